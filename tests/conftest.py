@@ -3,16 +3,7 @@ from hypothesis import HealthCheck, settings
 
 import llmspeed_lab as lab
 from llmspeed_lab.jit.toolchain import find_toolkit
-from llmspeed_lab.ladders.attention.call import plan_attention
-from llmspeed_lab.ladders.backward.call import plan_backward
-from llmspeed_lab.ladders.decode.call import plan_decode
-from llmspeed_lab.ladders.eight_bit.fp8 import plan_fp8
-from llmspeed_lab.ladders.eight_bit.grouped import check_grouped
-from llmspeed_lab.ladders.eight_bit.int8 import plan_int8
-from llmspeed_lab.ladders.eight_bit.quantize import plan_quantize
-from llmspeed_lab.ladders.gemm.call import plan_gemm
-from llmspeed_lab.ladders.kv_cache.call import plan_cache
-from llmspeed_lab.ops.flash import can_decode
+from llmspeed_lab.ladders.plan import forget_plans
 from tests.support import DEVICES, require_hopper
 
 settings.register_profile(
@@ -24,11 +15,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-PLANS = (
-    *(plan_gemm, plan_attention, plan_backward, plan_cache, plan_decode, can_decode),
-    *(plan_int8, plan_quantize, plan_fp8, check_grouped),
-)
 
 
 @pytest.fixture(params=DEVICES)
@@ -54,10 +40,6 @@ def skip_hopper_stages_on_other_gpus(request):
 @pytest.fixture
 def imitate(monkeypatch):
     """Sets LLMSPEED_LAB_ARCH, which is read when a plan is made."""
-
-    def forget_plans():
-        for cached in PLANS:
-            cached.cache_clear()
 
     def set_arch(arch):
         monkeypatch.setenv("LLMSPEED_LAB_ARCH", str(arch))

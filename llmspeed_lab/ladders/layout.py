@@ -80,6 +80,13 @@ def check_rank(name: str, layout: Layout, dimensions: tuple[str, ...]) -> None:
         raise InputError(f"{name} has shape {list(layout.shape)}, but sizes stop at {MAX_SIZE:,}")
 
 
+def check_shape(name: str, layout: Layout, shape: tuple[int, ...]) -> None:
+    if layout.shape != shape:
+        raise InputError(
+            f"{name} has shape {list(layout.shape)}, but must have shape {list(shape)}"
+        )
+
+
 def check_dtype(name: str, layout: Layout, dtype: torch.dtype, like: str) -> None:
     if layout.dtype != dtype:
         raise InputError(f"{name} is {layout.dtype}, but must be {dtype}, like {like}")
@@ -93,8 +100,7 @@ def check_one_device(**layouts: Layout | None) -> None:
 
 
 def check_out(out: Layout, shape: tuple[int, ...]) -> None:
-    if out.shape != shape:
-        raise InputError(f"out has shape {list(out.shape)}, but must have shape {list(shape)}")
+    check_shape("out", out, shape)
     if 0 in shape:
         return
     reach = 0

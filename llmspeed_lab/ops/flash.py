@@ -1,6 +1,5 @@
 """Which kernel serves `flash_attention`."""
 
-import functools
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from llmspeed_lab.ladders.attention.ladder import FLASH_STAGES
 from llmspeed_lab.ladders.decode.call import run_decode
 from llmspeed_lab.ladders.decode.ladder import DECODE
 from llmspeed_lab.ladders.kv_cache.cache import HEAD_DIMS
+from llmspeed_lab.ladders.plan import cached_plan
 
 
 def run_flash(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rest: tuple[Any, ...]) -> Any:
@@ -21,6 +21,6 @@ def run_flash(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rest: tuple[Any
     return run_attention(FLASH_STAGES, q, k, v, *rest)
 
 
-@functools.cache
+@cached_plan
 def can_decode(head_dim: int, dtype: torch.dtype, device: torch.device) -> bool:
     return head_dim in HEAD_DIMS and DECODE.suits(target_for(device), dtype)

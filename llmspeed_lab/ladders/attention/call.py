@@ -1,8 +1,6 @@
 """Calls an attention stage: a plan, made once per set of layouts, and then the launch."""
 
-import functools
 import itertools
-import operator
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,19 +9,25 @@ from typing import Any
 import torch
 
 from llmspeed_lab.dtypes import DTYPE_NAMES
-from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.ladders.arguments import as_factor, claim_out
+from llmspeed_lab.ladders.arguments import claim_out
+from llmspeed_lab.ladders.attention.params import (
+    ATTENTION_PARAMS,
+    addresses,
+    as_bounds,
+    scale_and_offset,
+    tensor_fields,
+)
+from llmspeed_lab.ladders.attention.plan import AttentionLaunch, AttentionPlan
 from llmspeed_lab.ladders.attention.problem import AttentionProblem, check_attention
-from llmspeed_lab.ladders.layout import Layout, LayoutKey, layout_key, with_vector_rows
-from llmspeed_lab.ladders.observers import Launch, Work, announce, observers
+from llmspeed_lab.ladders.layout import Layout, LayoutKey, layout_key
+from llmspeed_lab.ladders.observers import announce, observers
+from llmspeed_lab.ladders.plan import cached_plan
 from llmspeed_lab.ladders.stage import ON_CUDA_CORES, Overrides, Stage, round_up
 
-# AttentionParams in cuda/attention/params.cuh: four tensors, four pointers, the sizes, the scale.
-_PARAMS = struct.Struct("Pqqqq" * 4 + "PPPP" + "i" * 7 + "f" + "0P")
+_PARAMS = struct.Struct(ATTENTION_PARAMS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,67 +80,6 @@ class AttentionStage(Stage[AttentionProblem]):
         return self.workspace_rule(problem, defines) if self.workspace_rule else 0
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
-    kernel: Kernel
-    sizes: tuple[int, int, int, int, int, int]  # batch, heads, kv_heads, q_len, kv_len, head_dim
-    copies: tuple[bool, ...] | None  # for q, k and v, if any of them needs one
-    workspace_bytes: int
-    emulated_work: int
-    tensor_cores: bool
-
-
-@dataclass(frozen=True)
-class AttentionLaunch(Launch):
-    problem: AttentionProblem
-    causal_offset: int
-    kv_starts: torch.Tensor | None
-    kv_lens: torch.Tensor | None
-    has_lse: bool
-    cached_row_bytes: int | None  # of a key or a value, where that differs from a query's
-
-    @classmethod
-    def of(
-        cls,
-        device: torch.device,
-        tensor_cores: bool,
-        problem: AttentionProblem,
-        causal_offset: int,
-        kv_starts: torch.Tensor | None,
-        kv_lens: torch.Tensor | None,
-        lse: torch.Tensor | None,
-        cached_row_bytes: int | None = None,
-    ) -> "AttentionLaunch":
-        """Copies the bounds: to read them now would wait for the GPU, and later they may differ."""
-        starts, lens = (None if each is None else each.clone() for each in (kv_starts, kv_lens))
-        return cls(
-            device,
-            tensor_cores,
-            problem,
-            causal_offset,
-            starts,
-            lens,
-            lse is not None,
-            cached_row_bytes,
-        )
-
-    def work(self) -> Work:
-        """Counts only the pairs that no mask hides, and the keys that some query sees."""
-        p = self.problem
-        starts = [0] * p.batch if self.kv_starts is None else self.kv_starts.tolist()
-        ends = [p.kv_len] * p.batch if self.kv_lens is None else self.kv_lens.tolist()
-        causal_ends = torch.arange(p.q_len, device="cpu") + self.causal_offset + 1
-        pairs = keys = 0
-        for start, end in zip(starts, ends, strict=True):
-            first, last = (min(max(bound, 0), p.kv_len) for bound in (start, end))
-            seen = (causal_ends.clamp(max=last) - first).clamp(min=0)
-            pairs, keys = pairs + int(seen.sum()), keys + int(seen[-1])
-        queries, row_bytes = p.batch * p.heads * p.q_len, p.head_dim * p.dtype.itemsize
-        cached_bytes = keys * p.kv_heads * (self.cached_row_bytes or row_bytes)
-        least_bytes = 2 * (queries * row_bytes + cached_bytes) + 4 * queries * self.has_lse
-        return Work(4 * p.heads * pairs * p.head_dim, least_bytes)
-
-
 def run_attention(
     stages: tuple[AttentionStage, ...],
     q: torch.Tensor,
@@ -163,43 +106,35 @@ def run_attention(
         bool(is_causal),
         overrides,
     )
-    if plan.emulated_work:
-        check_work(plan.emulated_work, checked=plan.kernel.origin.checked)
-    batch, heads, _, q_len, kv_len, head_dim = plan.sizes
-    scale = head_dim**-0.5 if scale is None else as_factor("scale", scale)
-    offset = clamp_offset(causal_offset, q_len, kv_len) if is_causal else kv_len
-
+    plan.check_work()
+    p = plan.problem
+    scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
     if out is None:
-        out = q.new_empty((batch, heads, q_len, head_dim))
+        out = q.new_empty((p.batch, p.heads, p.q_len, p.head_dim))
     else:
         claim_out(out, q=q, k=k, v=v, kv_starts=kv_starts, kv_lens=kv_lens)
-    lse = q.new_empty((batch, heads, q_len), dtype=torch.float32) if return_lse else None
-    if batch and heads and q_len:
-        if plan.copies:
-            pairs = zip((q, k, v), plan.copies, strict=True)
-            q, k, v = (with_vector_rows(tensor) if copy else tensor for tensor, copy in pairs)
-        starts = None if kv_starts is None else kv_starts.long().contiguous()
-        lens = None if kv_lens is None else kv_lens.long().contiguous()
-        size = plan.workspace_bytes
-        workspace = q.new_empty(size, dtype=torch.uint8) if size else None
+    lse = q.new_empty((p.batch, p.heads, p.q_len), dtype=torch.float32) if return_lse else None
+
+    if p.batch and p.heads and p.q_len:
+        q, k, v = plan.readable(q, k, v)
+        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
         params = _PARAMS.pack(
-            *(q.data_ptr(), *q.stride()),
-            *(k.data_ptr(), *k.stride()),
-            *(v.data_ptr(), *v.stride()),
-            *(out.data_ptr(), *out.stride()),
-            *[0 if each is None else each.data_ptr() for each in (starts, lens, lse, workspace)],
-            *(*plan.sizes, offset, scale),
+            *tensor_fields(q),
+            *tensor_fields(k),
+            *tensor_fields(v),
+            *tensor_fields(out),
+            *addresses(starts, lens, lse, workspace),
+            *p.sizes,
+            offset,
+            scale,
         )
         if observers.get():
-            problem = AttentionProblem(*plan.sizes, q.dtype)
-            announce(
-                AttentionLaunch.of(q.device, plan.tensor_cores, problem, offset, starts, lens, lse)
-            )
+            announce(AttentionLaunch.of(plan, offset, starts, lens, lse is not None))
         plan.kernel.launch(params, (q, k, v, out, starts, lens, lse, workspace))
     return (out, lse) if return_lse else out
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def plan_attention(
     stages: tuple[AttentionStage, ...],
     q_key: LayoutKey,
@@ -210,46 +145,32 @@ def plan_attention(
     out_key: LayoutKey | None,
     causal: bool,
     overrides: Overrides,
-) -> _Plan:
+) -> AttentionPlan:
     q, k, v = Layout(*q_key), Layout(*k_key), Layout(*v_key)
     kv_starts, kv_lens, out = (
         key and Layout(*key) for key in (kv_starts_key, kv_lens_key, out_key)
     )
     p = check_attention(q, k, v, kv_starts, kv_lens, out, causal)
     target = target_for(q.device)
-    stage = first_that_runs(stages, target, q.dtype)
+    stage = _first_that_suits(stages, target, q.dtype)
     stage.check_runs_on(target, "q", q.dtype)
 
     kernel = stage.kernel(p, target, overrides)
-    copies = tuple(stage.needs_vector_rows and not each.has_vector_rows() for each in (q, k, v))
-    return _Plan(
+    return AttentionPlan(
         kernel,
-        sizes=(p.batch, p.heads, p.kv_heads, p.q_len, p.kv_len, p.head_dim),
-        copies=copies if any(copies) else None,
-        workspace_bytes=stage.workspace_bytes(p, target, overrides),
         emulated_work=_work(p, kernel.defines) if target.emulated else 0,
+        problem=p,
+        copies=tuple(stage.needs_vector_rows and not each.has_vector_rows() for each in (q, k, v)),
+        workspace_bytes=stage.workspace_bytes(p, target, overrides),
         tensor_cores=stage.oldest_arch != ON_CUDA_CORES,
     )
 
 
-def first_that_runs(
+def _first_that_suits(
     stages: tuple[AttentionStage, ...], target: Target, dtype: torch.dtype
 ) -> AttentionStage:
     """Or else the last, whose own check then says what is wrong."""
     return next((stage for stage in stages if stage.suits(target, dtype)), stages[-1])
-
-
-def clamp_offset(causal_offset: int, q_len: int, kv_len: int) -> int:
-    """Beyond these bounds nothing changes: no key is seen, or every one."""
-    return max(-q_len, min(as_offset(causal_offset), kv_len))
-
-
-def as_offset(causal_offset: Any) -> int:
-    if isinstance(causal_offset, (int, torch.SymInt)):
-        return causal_offset  # type: ignore[return-value]  # a compiler's symbol has to stay one
-    if isinstance(causal_offset, torch.Tensor) or not hasattr(causal_offset, "__index__"):
-        raise InputError(f"causal_offset is a {type(causal_offset).__name__}, but must be an int")
-    return operator.index(causal_offset)
 
 
 def _work(problem: AttentionProblem, defines: Defines) -> int:

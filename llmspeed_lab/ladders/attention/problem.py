@@ -1,5 +1,6 @@
 """Validation: from the layouts of attention's arguments to the problem that they pose."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
@@ -28,6 +29,10 @@ class AttentionProblem:
     head_dim: int
     dtype: torch.dtype
     causal: bool = False
+
+    @functools.cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return self.batch, self.heads, self.kv_heads, self.q_len, self.kv_len, self.head_dim
 
 
 def check_attention(

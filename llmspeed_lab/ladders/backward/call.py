@@ -1,6 +1,5 @@
 """Calls attention/backward: a plan, made once per set of layouts, and then the launch."""
 
-import functools
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,13 +8,18 @@ from typing import Any
 import torch
 
 from llmspeed_lab.dtypes import DTYPE_NAMES
-from llmspeed_lab.emulator.limits import check_work
-from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.ladders.arguments import as_factor
-from llmspeed_lab.ladders.attention.call import AttentionLaunch, clamp_offset
+from llmspeed_lab.ladders.attention.params import (
+    ATTENTION_PARAMS,
+    TENSOR,
+    addresses,
+    as_bounds,
+    scale_and_offset,
+    tensor_fields,
+)
+from llmspeed_lab.ladders.attention.plan import AttentionLaunch, AttentionPlan
 from llmspeed_lab.ladders.attention.problem import AttentionProblem, check_attention
 from llmspeed_lab.ladders.backward.units import HEAD_DIMS, Units, choose_units, padded_head_dim
 from llmspeed_lab.ladders.layout import (
@@ -23,14 +27,15 @@ from llmspeed_lab.ladders.layout import (
     LayoutKey,
     check_dtype,
     check_one_device,
+    check_shape,
     layout_key,
-    with_vector_rows,
 )
 from llmspeed_lab.ladders.observers import Work, announce, observers
+from llmspeed_lab.ladders.plan import cached_plan
 from llmspeed_lab.ladders.stage import Overrides, Stage, Tuning, round_up
 
 # BackwardParams in cuda/attention/backward_pass.cuh: AttentionParams, four tensors, a pointer.
-_PARAMS = struct.Struct("Pqqqq" * 4 + "PPPP" + "i" * 7 + "f" + "Pqqqq" * 4 + "P")
+_PARAMS = struct.Struct(ATTENTION_PARAMS + 4 * TENSOR + "P")
 _ROW_TERMS_BYTES = 8
 _OPTIONAL = ("grad_lse", "kv_starts", "kv_lens")
 _NAMES = ("grad_out", "q", "k", "v", "out", "lse", *_OPTIONAL)
@@ -68,32 +73,29 @@ class BackwardStage(Stage[AttentionProblem]):
             for name, tensor in zip(_NAMES, tensors, strict=True)
         )
         plan = plan_backward(self, keys, bool(is_causal), self.check_tunables(tunables))
-        if plan.emulated_work:
-            check_work(plan.emulated_work, checked=plan.kernel.origin.checked)
+        plan.check_work()
         p = plan.problem
-        scale = p.head_dim**-0.5 if scale is None else as_factor("scale", scale)
-        offset = clamp_offset(causal_offset, p.q_len, p.kv_len) if is_causal else p.kv_len
-
+        scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
         gradients = empty_gradients(q, k, v)
         if q.numel() == 0 or k.numel() == 0:
             for gradient in gradients:
                 gradient.zero_()
             return gradients
 
-        pairs = zip((grad_out, q, k, v), plan.copies, strict=True)
-        grad_out, q, k, v = (with_vector_rows(x) if copy else x for x, copy in pairs)
-        starts, lens = (None if x is None else x.long().contiguous() for x in (kv_starts, kv_lens))
+        grad_out, q, k, v = plan.readable(grad_out, q, k, v)
+        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
         lse, grad_lse = lse.contiguous(), None if grad_lse is None else grad_lse.contiguous()
-        workspace = q.new_empty(plan.workspace_bytes, dtype=torch.uint8)
         params = _PARAMS.pack(
-            *_described(q, k, v, out),
-            *map(_address, (starts, lens, lse, workspace)),
-            *(p.batch, p.heads, p.kv_heads, p.q_len, p.kv_len, p.head_dim, offset, scale),
-            *_described(grad_out, *gradients),
-            _address(grad_lse),
+            *(number for each in (q, k, v, out) for number in tensor_fields(each)),
+            *addresses(starts, lens, lse, workspace),
+            *p.sizes,
+            offset,
+            scale,
+            *(number for each in (grad_out, *gradients) for number in tensor_fields(each)),
+            *addresses(grad_lse),
         )
         if observers.get():
-            announce(_BackwardLaunch.of(q.device, plan.tensor_cores, p, offset, starts, lens, lse))
+            announce(_BackwardLaunch.of(plan, offset, starts, lens, has_lse=True))
         used = (grad_out, q, k, v, out, lse, grad_lse, starts, lens, workspace, *gradients)
         plan.kernel.launch(params, used)
         return gradients
@@ -129,16 +131,6 @@ class BackwardStage(Stage[AttentionProblem]):
         return problem.batch * problem.heads * problem.q_len * _ROW_TERMS_BYTES
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
-    kernel: Kernel
-    problem: AttentionProblem
-    copies: tuple[bool, ...]  # for grad_out, q, k and v
-    workspace_bytes: int
-    emulated_work: int
-    tensor_cores: bool
-
-
 class _BackwardLaunch(AttentionLaunch):
     def work(self) -> Work:
         """The result needs five products where the forward has two, however many are made."""
@@ -156,20 +148,20 @@ def empty_gradients(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Gradie
     return grad_q, grad_k, grad_v
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def plan_backward(
     stage: BackwardStage, keys: tuple[LayoutKey | None, ...], causal: bool, overrides: Overrides
-) -> _Plan:
+) -> AttentionPlan:
     given = {name: Layout(*key) for name, key in zip(_NAMES, keys, strict=True) if key}
     q, k, v = given["q"], given["k"], given["v"]
     p = check_attention(q, k, v, given.get("kv_starts"), given.get("kv_lens"), None, causal)
     check_one_device(**{"q": q} | given)
     for name in ("grad_out", "out"):
-        _check_shape(name, given[name], q.shape)
+        check_shape(name, given[name], q.shape)
         check_dtype(name, given[name], q.dtype, like="q")
     for name in ("lse", "grad_lse"):
         if name in given:
-            _check_shape(name, given[name], q.shape[:3])
+            check_shape(name, given[name], q.shape[:3])
             check_dtype(name, given[name], torch.float32, like="the lse of flash_attention")
     target = target_for(q.device)
     stage.check_runs_on(target, "q", q.dtype)
@@ -177,21 +169,14 @@ def plan_backward(
     kernel = stage.kernel(p, target, overrides)
     tensor_cores = kernel.defines["UNITS"] != Units.CUDA_CORES
     operands = (given["grad_out"], q, k, v)
-    return _Plan(
+    return AttentionPlan(
         kernel,
-        p,
+        emulated_work=_work(p, kernel.defines) if target.emulated else 0,
+        problem=p,
         copies=tuple(tensor_cores and not each.has_vector_rows() for each in operands),
         workspace_bytes=stage.workspace_bytes(p, target, overrides),
-        emulated_work=_work(p, kernel.defines) if target.emulated else 0,
         tensor_cores=tensor_cores,
     )
-
-
-def _check_shape(name: str, layout: Layout, shape: torch.Size) -> None:
-    if layout.shape != shape:
-        raise InputError(
-            f"{name} has shape {list(layout.shape)}, but must have shape {list(shape)}"
-        )
 
 
 def _work(p: AttentionProblem, defines: Defines) -> int:
@@ -200,11 +185,3 @@ def _work(p: AttentionProblem, defines: Defines) -> int:
 
     products = 3 * pairs("OWN_QUERIES", "STEP_KEYS") + 4 * pairs("STEP_QUERIES", "OWN_KEYS")
     return p.batch * p.heads * products * int(defines["HEAD_DIM"])
-
-
-def _described(*tensors: torch.Tensor) -> list[int]:
-    return [number for tensor in tensors for number in (tensor.data_ptr(), *tensor.stride())]
-
-
-def _address(tensor: torch.Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()

@@ -1,6 +1,5 @@
 """Calls attention/decode: a plan, made once per set of layouts, and then the launch."""
 
-import functools
 import itertools
 import struct
 from collections.abc import Iterator
@@ -10,22 +9,29 @@ from typing import Any
 import torch
 
 from llmspeed_lab.dtypes import DTYPE_NAMES
-from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.ladders.arguments import as_factor, claim_out
-from llmspeed_lab.ladders.attention.call import AttentionLaunch, clamp_offset
+from llmspeed_lab.ladders.arguments import claim_out
+from llmspeed_lab.ladders.attention.params import (
+    ATTENTION_PARAMS,
+    TENSOR,
+    addresses,
+    as_bounds,
+    scale_and_offset,
+    tensor_fields,
+)
+from llmspeed_lab.ladders.attention.plan import AttentionLaunch, AttentionPlan
 from llmspeed_lab.ladders.attention.problem import AttentionProblem, check_attention
-from llmspeed_lab.ladders.kv_cache.cache import HEAD_DIMS, Fp8Cache, check_head_dim
+from llmspeed_lab.ladders.kv_cache.cache import HEAD_DIMS, Fp8Cache, check_head_dim, row_bytes
 from llmspeed_lab.ladders.kv_cache.call import as_pairs
-from llmspeed_lab.ladders.layout import Layout, LayoutKey, layout_key, with_vector_rows
+from llmspeed_lab.ladders.layout import Layout, LayoutKey, layout_key
 from llmspeed_lab.ladders.observers import announce, observers
+from llmspeed_lab.ladders.plan import cached_plan
 from llmspeed_lab.ladders.stage import Overrides, Stage, ceil_div
 
 # DecodeParams in cuda/attention/42_decode.cu: AttentionParams, two tensors of factors, the splits.
-_PARAMS = struct.Struct("Pqqqq" * 4 + "PPPP" + "i" * 7 + "f" + "Pqqqq" * 2 + "i" + "0P")
+_PARAMS = struct.Struct(ATTENTION_PARAMS + 2 * TENSOR + "i" + "0P")
 _NO_FACTORS = (0,) * 10
 BLOCK_HEADS = 8
 
@@ -87,13 +93,8 @@ class DecodeStage(Stage[DecodeProblem]):
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
-    kernel: Kernel
-    problem: AttentionProblem
+class _Plan(AttentionPlan):
     splits: int
-    copies: tuple[bool, ...] | None  # for q, k and v, if any of them needs one
-    workspace_bytes: int
-    emulated_work: int
 
 
 def run_decode(
@@ -122,41 +123,38 @@ def run_decode(
         None if out is None else layout_key("out", out),
         overrides,
     )
-    if plan.emulated_work:
-        check_work(plan.emulated_work, checked=plan.kernel.origin.checked)
+    plan.check_work()
     p = plan.problem
-    scale = p.head_dim**-0.5 if scale is None else as_factor("scale", scale)
-    offset = clamp_offset(causal_offset, 1, p.kv_len) if is_causal else p.kv_len
-
+    scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
     if out is None:
         out = q.new_empty(q.shape)
     else:
         claim_out(out, q=q, k=k, v=v, kv_starts=kv_starts, kv_lens=kv_lens)
     lse = q.new_empty(q.shape[:3], dtype=torch.float32) if return_lse else None
     if p.batch and p.heads:
-        if plan.copies:
-            pairs = zip((q, k, v), plan.copies, strict=True)
-            q, k, v = (with_vector_rows(tensor) if copy else tensor for tensor, copy in pairs)
-        starts = None if kv_starts is None else kv_starts.long().contiguous()
-        lens = None if kv_lens is None else kv_lens.long().contiguous()
-        size = plan.workspace_bytes
-        workspace = q.new_empty(size, dtype=torch.uint8) if size else None
-        describe = as_pairs if factors else _described
+        q, k, v = plan.readable(q, k, v)
+        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
+        cache_fields = as_pairs if factors else tensor_fields
         params = _PARAMS.pack(
-            *(*_described(q), *describe(k), *describe(v), *_described(out)),
-            *[0 if each is None else each.data_ptr() for each in (starts, lens, lse, workspace)],
-            *(p.batch, p.heads, p.kv_heads, 1, p.kv_len, p.head_dim, offset, scale),
-            *((*_described(factors[0]), *_described(factors[1])) if factors else _NO_FACTORS),
+            *tensor_fields(q),
+            *cache_fields(k),
+            *cache_fields(v),
+            *tensor_fields(out),
+            *addresses(starts, lens, lse, workspace),
+            *p.sizes,
+            offset,
+            scale,
+            *((*tensor_fields(factors[0]), *tensor_fields(factors[1])) if factors else _NO_FACTORS),
             plan.splits,
         )
         if observers.get():
-            row_bytes = p.head_dim + 4 * factors[0].shape[3] if factors else None
-            announce(AttentionLaunch.of(q.device, True, p, offset, starts, lens, lse, row_bytes))
+            cached = row_bytes(p.head_dim, factors[0].shape[3]) if factors else None
+            announce(AttentionLaunch.of(plan, offset, starts, lens, lse is not None, cached))
         plan.kernel.launch(params, (q, k, v, out, starts, lens, lse, workspace, *factors))
     return (out, lse) if return_lse else out
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def plan_decode(
     stage: DecodeStage,
     q_key: LayoutKey,
@@ -184,16 +182,15 @@ def plan_decode(
     stage.check_runs_on(target, "q", q.dtype)
 
     problem = DecodeProblem(p, factors)
-    splits = stage.tuning(problem, target, overrides)["splits"]
-    copies = tuple(0 not in each.shape and not each.has_vector_rows() for each in (q, k, v))
     work = 2 * problem.blocks_per_split * 16 * p.kv_len * p.head_dim
     return _Plan(
         stage.kernel(problem, target, overrides),
-        p,
-        splits,
-        copies=copies if any(copies) else None,
-        workspace_bytes=stage.workspace_bytes(problem, target, overrides),
         emulated_work=work if target.emulated else 0,
+        problem=p,
+        copies=tuple(0 not in each.shape and not each.has_vector_rows() for each in (q, k, v)),
+        workspace_bytes=stage.workspace_bytes(problem, target, overrides),
+        tensor_cores=True,
+        splits=stage.tuning(problem, target, overrides)["splits"],
     )
 
 
@@ -208,7 +205,3 @@ def unpack_caches(
             "two Fp8Caches with shifts"
         )
     return k.values, v.values, (k.factors, v.factors)
-
-
-def _described(tensor: torch.Tensor) -> tuple[int, ...]:
-    return tensor.data_ptr(), *tensor.stride()

@@ -12,7 +12,7 @@ from llmspeed_lab.ladders.attention.case import expected_attention
 from llmspeed_lab.ladders.attention.problem import AttentionProblem
 from llmspeed_lab.ladders.case import Case, Expected, Inputs, random_normal
 from llmspeed_lab.ladders.decode.call import Cache, DecodeProblem
-from llmspeed_lab.ladders.kv_cache.cache import Fp8Cache
+from llmspeed_lab.ladders.kv_cache.cache import Fp8Cache, row_bytes
 from llmspeed_lab.ladders.kv_cache.call import quantize
 from llmspeed_lab.ladders.kv_cache.case import exact_contents
 from llmspeed_lab.ladders.kv_cache.ladder import FP8
@@ -78,7 +78,8 @@ class DecodeCase(Case):
 
     @property
     def input_bytes(self) -> int:
-        row = self.head_dim + 8 if self.fp8 else self.head_dim * DTYPES[self.dtype].itemsize
+        wide_row = self.head_dim * DTYPES[self.dtype].itemsize
+        row = row_bytes(self.head_dim, self.problem.factors) if self.fp8 else wide_row
         return self.output_bytes + 2 * self.batch * self.kv_heads * self.length * row
 
     @property

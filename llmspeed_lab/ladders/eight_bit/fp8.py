@@ -1,6 +1,5 @@
 """Calls gemm/fp8: a plan, made once per set of layouts, and the launch that follows it."""
 
-import functools
 import itertools
 import struct
 from collections.abc import Iterator
@@ -10,9 +9,7 @@ from typing import Any
 import torch
 
 from llmspeed_lab.dtypes import DTYPE_NAMES, DTYPES
-from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.ladders.eight_bit import operands
 from llmspeed_lab.ladders.eight_bit.scaled import (
@@ -22,6 +19,7 @@ from llmspeed_lab.ladders.eight_bit.scaled import (
     scaled_keys,
 )
 from llmspeed_lab.ladders.observers import Work, announce, observers
+from llmspeed_lab.ladders.plan import Plan, cached_plan
 from llmspeed_lab.ladders.stage import Overrides, Stage
 
 _PARAMS = struct.Struct(operands.SCALED_PRODUCT)
@@ -54,8 +52,7 @@ class Fp8Stage(Stage[Fp8Problem]):
                 f"out_dtype is {out_dtype!r}, but must be float32, float16 or bfloat16"
             )
         plan = plan_fp8(self, scaled_keys(a, a_scales, b, b_scales), out_dtype, overrides)
-        if plan.emulated_work:
-            check_work(plan.emulated_work, checked=plan.kernel.origin.checked)
+        plan.check_work()
         out = a.new_empty((a.shape[0], b.shape[0]), dtype=out_dtype)
         if out.numel() == 0:
             return out
@@ -83,14 +80,12 @@ class Fp8Stage(Stage[Fp8Problem]):
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
-    kernel: Kernel
+class _Plan(Plan):
     copy_a: bool
     copy_b: bool
-    emulated_work: int
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def plan_fp8(
     stage: Fp8Stage, keys: ScaledKeys, out_dtype: torch.dtype, overrides: Overrides
 ) -> _Plan:
@@ -99,7 +94,7 @@ def plan_fp8(
     kernel = stage.kernel(Fp8Problem(m, n, k, out_dtype), target, overrides)
     return _Plan(
         kernel,
+        emulated_work=operands.emulated_work(m, n, k, kernel.defines) if target.emulated else 0,
         copy_a=not a.has_vector_rows(),
         copy_b=not b.has_vector_rows(),
-        emulated_work=operands.emulated_work(m, n, k, kernel.defines) if target.emulated else 0,
     )

@@ -1,6 +1,5 @@
 """Calls gemm/grouped: a plan, made once per set of layouts, and the launch that follows it."""
 
-import functools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,8 +23,16 @@ from llmspeed_lab.ladders.eight_bit.scaled import (
     scaled_keys,
     scales_shape,
 )
-from llmspeed_lab.ladders.layout import MAX_SIZE, Layout, check_dtype, check_one_device, layout_key
+from llmspeed_lab.ladders.layout import (
+    MAX_SIZE,
+    Layout,
+    check_dtype,
+    check_one_device,
+    check_shape,
+    layout_key,
+)
 from llmspeed_lab.ladders.observers import Launch, Work, announce, observers
+from llmspeed_lab.ladders.plan import cached_plan
 from llmspeed_lab.ladders.stage import Overrides, Stage, ceil_div
 
 _PARAMS = struct.Struct(operands.SCALED_PRODUCT + "P")  # GroupedParams, up to its sizes
@@ -166,7 +173,7 @@ def run_grouped(
     return out
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def check_grouped(stage: GroupedStage, along_k: bool, keys: ScaledKeys) -> _Operands:
     b_dimensions, b_block = (("N", "K"), ROW_BLOCK) if along_k else (("G", "N", "K"), SQUARE_BLOCK)
     a, b, target = check_scaled(stage, keys, b_dimensions, b_block)
@@ -174,7 +181,7 @@ def check_grouped(stage: GroupedStage, along_k: bool, keys: ScaledKeys) -> _Oper
     return _Operands(problem, target, not a.has_vector_rows(), not b.has_vector_rows())
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def _plan_grouped(
     stage: GroupedStage, given: _Operands, groups: int, overrides: Overrides
 ) -> tuple[GroupedProblem, Kernel]:
@@ -189,10 +196,7 @@ def _as_addend(c: torch.Tensor, problem: GroupedProblem, a: Layout) -> torch.Ten
     layout = Layout(*layout_key("c", c))
     check_one_device(a=a, c=layout)
     check_dtype("c", layout, problem.out_dtype, like="the result")
-    if layout.shape != problem.out_shape:
-        raise InputError(
-            f"c has shape {list(layout.shape)}, but must have shape {list(problem.out_shape)}"
-        )
+    check_shape("c", layout, problem.out_shape)
     return c.contiguous()
 
 

@@ -1,6 +1,5 @@
 """Calls gemm/int8: a plan, made once per pair of layouts, and the launch that follows it."""
 
-import functools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +7,6 @@ from typing import Any
 
 import torch
 
-from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
@@ -17,6 +15,7 @@ from llmspeed_lab.ladders.eight_bit import operands
 from llmspeed_lab.ladders.gemm.problem import check_operands, is_k_major
 from llmspeed_lab.ladders.layout import VECTOR_BYTES, Layout, LayoutKey, layout_key
 from llmspeed_lab.ladders.observers import Work, announce, observers
+from llmspeed_lab.ladders.plan import Plan, cached_plan
 from llmspeed_lab.ladders.stage import Overrides, Stage, round_up
 
 MAX_K = 2**17 - 1  # one more product of -128 and -128 would overflow INT32
@@ -63,20 +62,17 @@ class Int8Stage(Stage[Int8Problem]):
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
-    kernel: Kernel
+class _Plan(Plan):
     problem: Int8Problem
     copy_a: bool
     copy_b: bool
-    emulated_work: int
 
 
 def run_int8(
     stage: Int8Stage, a: torch.Tensor, b: torch.Tensor, overrides: Overrides = ()
 ) -> torch.Tensor:
     plan = plan_int8(stage, layout_key("a", a), layout_key("b", b), overrides)
-    if plan.emulated_work:
-        check_work(plan.emulated_work, checked=plan.kernel.origin.checked)
+    plan.check_work()
     m, n, k = plan.problem.m, plan.problem.n, plan.problem.k
     out = a.new_empty((m, n), dtype=torch.int32)
     if m == 0 or n == 0:
@@ -95,7 +91,7 @@ def run_int8(
     return out
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def plan_int8(stage: Int8Stage, a_key: LayoutKey, b_key: LayoutKey, overrides: Overrides) -> _Plan:
     target = target_for(Layout(*a_key).device)
     stage.check_runs_on(target, "a", Layout(*a_key).dtype)
@@ -109,8 +105,8 @@ def plan_int8(stage: Int8Stage, a_key: LayoutKey, b_key: LayoutKey, overrides: O
     kernel = stage.kernel(problem, target, overrides)
     return _Plan(
         kernel,
-        problem,
+        emulated_work=operands.emulated_work(m, n, k, kernel.defines) if target.emulated else 0,
+        problem=problem,
         copy_a=not a.has_vector_rows(),
         copy_b=not (b.transposed() if problem.b_k_major else b).has_vector_rows(),
-        emulated_work=operands.emulated_work(m, n, k, kernel.defines) if target.emulated else 0,
     )

@@ -1,6 +1,5 @@
 """Calls the kernel that turns a tensor into e4m3 values and their blocks' scales."""
 
-import functools
 import math
 import struct
 from typing import Any
@@ -16,6 +15,7 @@ from llmspeed_lab.ladders.eight_bit.operands import E4M3, STEP_K, KnownLaunch
 from llmspeed_lab.ladders.eight_bit.scaled import ROW_BLOCK, SQUARE_BLOCK, scales_shape
 from llmspeed_lab.ladders.layout import MAX_SIZE, Layout, LayoutKey, layout_key
 from llmspeed_lab.ladders.observers import Work, announce, observers
+from llmspeed_lab.ladders.plan import cached_plan
 from llmspeed_lab.ladders.stage import CUDA_DIRECTORY, round_up
 
 SOURCE = CUDA_DIRECTORY / "eight_bit" / "quantize.cu"
@@ -56,7 +56,7 @@ def quantize(x: torch.Tensor, block: Any) -> tuple[torch.Tensor, torch.Tensor]:
     return values.view(x.shape), scales.view(scales_shape(x.shape, block))
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def plan_quantize(key: LayoutKey, block_rows: int) -> Kernel:
     x = Layout(*key)
     if len(x.shape) < 2:

@@ -1,6 +1,5 @@
 """Calls a GEMM stage: a plan, made once per set of layouts, and the launch that follows it."""
 
-import functools
 import itertools
 import math
 import struct
@@ -11,9 +10,7 @@ from typing import Any
 import torch
 
 from llmspeed_lab.dtypes import DTYPE_NAMES
-from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.ladders.arguments import as_factor, claim_out
@@ -25,6 +22,7 @@ from llmspeed_lab.ladders.gemm.problem import (
 )
 from llmspeed_lab.ladders.layout import Layout, LayoutKey, layout_key, with_vector_rows
 from llmspeed_lab.ladders.observers import Launch, Work, announce, observers
+from llmspeed_lab.ladders.plan import Plan, cached_plan
 from llmspeed_lab.ladders.stage import Overrides, Stage, round_up
 
 # GemmParams in cuda/gemm/params.cuh: four matrices, the sizes, alpha and beta.
@@ -82,13 +80,11 @@ Choice = Callable[[Layout, Layout, Target], GemmStage]
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
+class _Plan(Plan):
     stage: GemmStage
-    kernel: Kernel
     problem: GemmProblem
     copy_a: bool
     copy_b: bool
-    emulated_work: int
 
 
 @dataclass(frozen=True)
@@ -131,8 +127,7 @@ def run_gemm(
         out_dtype,
         overrides,
     )
-    if plan.emulated_work:
-        check_work(plan.emulated_work, checked=plan.kernel.origin.checked)
+    plan.check_work()
     problem = plan.problem
     m, n = problem.m, problem.n
 
@@ -164,7 +159,7 @@ def run_gemm(
     return out
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_plan
 def plan_gemm(
     stage: GemmStage | Choice,
     a_key: LayoutKey,
@@ -194,12 +189,12 @@ def plan_gemm(
     b_as_read = b.transposed() if problem.b_k_major else b
     kernel = stage.kernel(problem, target, overrides)
     return _Plan(
-        stage,
         kernel,
-        problem,
+        emulated_work=_work(problem, kernel.defines) if target.emulated else 0,
+        stage=stage,
+        problem=problem,
         copy_a=stage.needs_vector_rows and not a_as_read.has_vector_rows(),
         copy_b=stage.needs_vector_rows and not b_as_read.has_vector_rows(),
-        emulated_work=_work(problem, kernel.defines) if target.emulated else 0,
     )
 
 

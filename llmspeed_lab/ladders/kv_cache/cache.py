@@ -64,7 +64,7 @@ class Fp8Cache:
         tokens = (batch, heads, capacity)
         return cls(
             torch.zeros(*tokens, head_dim, dtype=torch.float8_e4m3fn, device=device),
-            torch.zeros(*tokens, 1 if symmetric else 2, dtype=torch.float32, device=device),
+            torch.zeros(*tokens, factor_count(symmetric), dtype=torch.float32, device=device),
         )
 
     @property
@@ -96,6 +96,15 @@ class Fp8Cache:
     def __repr__(self) -> str:
         kind = "symmetric" if self.symmetric else "with shifts"
         return f"<Fp8Cache {list(self.shape)} on {self.device}, {kind}>"
+
+
+def factor_count(symmetric: bool) -> int:
+    return 1 if symmetric else 2
+
+
+def row_bytes(head_dim: int, factors: int) -> int:
+    """What one token of one head takes: a byte for each value, and its FP32 factors."""
+    return head_dim + 4 * factors
 
 
 def check_head_dim(name: str, head_dim: int) -> None:

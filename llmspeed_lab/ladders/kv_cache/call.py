@@ -1,6 +1,5 @@
 """Calls the kernels that fill an FP8 cache and read it back."""
 
-import functools
 import itertools
 import struct
 from collections.abc import Iterator
@@ -16,8 +15,15 @@ from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.ladders.arguments import claim_out
+from llmspeed_lab.ladders.attention.params import TENSOR, addresses, tensor_fields
 from llmspeed_lab.ladders.attention.problem import MAX_QUERIES, check_per_sequence
-from llmspeed_lab.ladders.kv_cache.cache import HEAD_DIMS, Fp8Cache, check_head_dim
+from llmspeed_lab.ladders.kv_cache.cache import (
+    HEAD_DIMS,
+    Fp8Cache,
+    check_head_dim,
+    factor_count,
+    row_bytes,
+)
 from llmspeed_lab.ladders.layout import (
     Layout,
     check_one_device,
@@ -26,10 +32,11 @@ from llmspeed_lab.ladders.layout import (
     with_vector_rows,
 )
 from llmspeed_lab.ladders.observers import Launch, Work, announce, observers
+from llmspeed_lab.ladders.plan import cached_plan
 from llmspeed_lab.ladders.stage import Overrides, Stage
 
 # CacheParams in cuda/kv_cache/41_fp8.cu: four tensors, the positions, the sizes and two switches.
-_PARAMS = struct.Struct("Pqqqq" * 4 + "P" + "i" * 6 + "0P")
+_PARAMS = struct.Struct(4 * TENSOR + "P" + 6 * "i" + "0P")
 _NO_TENSOR = (0,) * 5
 _EMULATED_WORK_PER_VALUE = 16  # it takes about as long as so many multiply-adds
 
@@ -66,7 +73,7 @@ class CacheStage(Stage[CacheProblem]):
     def workspace_bytes(
         self, problem: CacheProblem, target: Target, overrides: Overrides = ()
     ) -> int:
-        return problem.rows * (problem.head_dim + (4 if problem.symmetric else 8))
+        return problem.rows * row_bytes(problem.head_dim, factor_count(problem.symmetric))
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ def quantize(
     batch, heads, tokens, head_dim = _checked_tokens(stage, x).shape
     cache = Fp8Cache(
         x.new_empty((batch, heads, tokens, head_dim), dtype=torch.float8_e4m3fn),
-        x.new_empty((batch, heads, tokens, 1 if symmetric else 2), dtype=torch.float32),
+        x.new_empty((batch, heads, tokens, factor_count(symmetric)), dtype=torch.float32),
     )
     _launch(stage, cache, x, quantizes=True, positions=None, overrides=overrides)
     return cache
@@ -160,21 +167,21 @@ def _launch(
     if quantizes and not Layout(*layout_key("x", wide)).has_vector_rows():
         wide = with_vector_rows(wide)
 
-    described = (wide.data_ptr(), *wide.stride())
+    described = tensor_fields(wide)
     params = _PARAMS.pack(
         *((*described, *_NO_TENSOR) if quantizes else (*_NO_TENSOR, *described)),
         *as_pairs(cache.values),
-        *(cache.factors.data_ptr(), *cache.factors.stride()),
-        0 if positions is None else positions.data_ptr(),
+        *tensor_fields(cache.factors),
+        *addresses(positions),
         *(batch, heads, tokens, cache.shape[2], quantizes, not quantizes),
     )
     if observers.get():
-        narrow = batch * heads * tokens * (head_dim + 4 * cache.factors.shape[3])
+        narrow = batch * heads * tokens * row_bytes(head_dim, cache.factors.shape[3])
         announce(_CacheLaunch(cache.device, False, wide.numel(), wide.nbytes + narrow))
     kernel.launch(params, (wide, cache.values, cache.factors, positions))
 
 
-@functools.lru_cache(maxsize=256)
+@cached_plan
 def plan_cache(
     stage: CacheStage, problem: CacheProblem, device: torch.device, overrides: Overrides
 ) -> Kernel:

@@ -9,7 +9,7 @@ import torch
 
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.ladders.case import FP32_EPSILON, Case, Expected, Inputs, random_normal
-from llmspeed_lab.ladders.kv_cache.cache import Fp8Cache
+from llmspeed_lab.ladders.kv_cache.cache import Fp8Cache, factor_count, row_bytes
 from llmspeed_lab.ladders.kv_cache.call import CacheProblem
 
 E4M3_MAX = 448
@@ -84,7 +84,7 @@ class CacheCase(Case):
 
     @property
     def cache_bytes(self) -> int:
-        return self.rows * (self.head_dim + (4 if self.symmetric else 8))
+        return self.rows * row_bytes(self.head_dim, factor_count(self.symmetric))
 
     @property
     def least_bytes(self) -> int:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from llmspeed_lab.ladders.arguments import as_factor
-from llmspeed_lab.ladders.attention.call import AttentionStage, as_offset, run_attention
+from llmspeed_lab.ladders.attention.call import AttentionStage, run_attention
 from llmspeed_lab.ladders.attention.ladder import NAIVE, TILED
+from llmspeed_lab.ladders.attention.params import as_offset
 from llmspeed_lab.ladders.backward.call import Gradients, empty_gradients
 from llmspeed_lab.ladders.backward.ladder import BACKWARD
 from llmspeed_lab.ladders.decode.call import Cache, unpack_caches
