@@ -110,10 +110,10 @@ def run_attention(
     p = plan.problem
     scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
     if out is None:
-        out = q.new_empty((p.batch, p.heads, p.q_len, p.head_dim))
+        out = q.new_empty(p.batch, p.heads, p.q_len, p.head_dim)  # a tuple takes longer to parse
     else:
         claim_out(out, q=q, k=k, v=v, kv_starts=kv_starts, kv_lens=kv_lens)
-    lse = q.new_empty((p.batch, p.heads, p.q_len), dtype=torch.float32) if return_lse else None
+    lse = q.new_empty(p.batch, p.heads, p.q_len, dtype=torch.float32) if return_lse else None
 
     if p.batch and p.heads and p.q_len:
         q, k, v = plan.readable(q, k, v)

@@ -127,10 +127,10 @@ def run_decode(
     p = plan.problem
     scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
     if out is None:
-        out = q.new_empty(q.shape)
+        out = q.new_empty(p.batch, p.heads, 1, p.head_dim)
     else:
         claim_out(out, q=q, k=k, v=v, kv_starts=kv_starts, kv_lens=kv_lens)
-    lse = q.new_empty(q.shape[:3], dtype=torch.float32) if return_lse else None
+    lse = q.new_empty(p.batch, p.heads, 1, dtype=torch.float32) if return_lse else None
     if p.batch and p.heads:
         q, k, v = plan.readable(q, k, v)
         starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)

@@ -133,7 +133,7 @@ def run_gemm(
 
     c = c.expand(m, n) if c is not None and beta else None
     if out is None:
-        out = a.new_empty((m, n), dtype=problem.out_dtype)
+        out = a.new_empty(m, n, dtype=problem.out_dtype)
     else:
         # Each element of c is read by the thread that then writes it, so c may be out itself.
         claim_out(out, a=a, b=b, c=None if c is not None and _is_same_view(c, out) else c)
