@@ -180,7 +180,7 @@ def _print(measurements: list[Measurement], title: str) -> None:
     peers = list(dict.fromkeys(peer for m in measurements for peer in m.peer_ms))
     family = measurements[0].case.family
     is_gemm, is_attention = family == "gemm", family == "attention"
-    unit = "TB/s" if family in ("kv_cache", "decode") else "TFLOP/s"
+    unit = "TB/s" if measurements[0].case.bound_by_bandwidth else "TFLOP/s"
 
     def row(m: Measurement) -> list[str]:
         name = " ".join([m.stage, *(f"{key}={value}" for key, value in m.tunables.items())])

@@ -5,7 +5,7 @@ import torch
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.ladders.stage import ceil_div
-from llmspeed_lab.measure.traffic import SECTOR_BYTES
+from llmspeed_lab.measure.traffic import SECTOR_BYTES, global_sectors
 
 
 def trials(attempt: Attempt) -> str:
@@ -15,7 +15,7 @@ def trials(attempt: Attempt) -> str:
         traced = attempt.run(f"n={n}", gate, up, out, n)
         exact = gate.double() * up.double()
         attempt.expect(out, Expected(exact, torch.zeros_like(exact)))
-        sectors = traced.global_load_sectors + traced.global_store_sectors
+        sectors = global_sectors(traced)
         # A few more, for an answer that moves vectors and does the last elements one by one.
         budget = 3 * (ceil_div(out.nbytes, SECTOR_BYTES) + 4)
         attempt.require(

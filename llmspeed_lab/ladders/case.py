@@ -3,9 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
+
+from llmspeed_lab.ladders.stage import Stage, Tuning
 
 FP32_EPSILON = torch.finfo(torch.float32).eps
 
@@ -29,6 +32,7 @@ def summation_error(terms: int) -> float:
 
 class Case(ABC):
     family: ClassVar[str]
+    bound_by_bandwidth: ClassVar[bool] = False  # so its speed is told in TB/s, not TFLOP/s
     dtype: str  # "fp32", "fp16" or "bf16"
 
     @property
@@ -71,13 +75,17 @@ class Case(ABC):
     def make_inputs(self, device: torch.device | str, *, seed: int = 0, scale: float = 1) -> Inputs:
         """Random normal inputs, with standard deviation `scale`."""
 
-    @abstractmethod
     def bind(self, fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
         """`fn`, a stage or another callable of the family, as a function of the inputs alone."""
+        return fn
 
     def bind_unjoined(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """Without the copy by which `bind` makes one tensor of several results."""
         return self.bind(fn)
+
+    def stages_before(self, tuning: Tuning) -> tuple[Stage[Any], ...]:
+        """Those that `bind` runs first, on a GPU for which the stage has this tuning."""
+        return ()
 
     @abstractmethod
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
@@ -85,6 +93,22 @@ class Case(ABC):
 
     @abstractmethod
     def expected(self, *inputs: torch.Tensor) -> Expected: ...
+
+
+@dataclass(frozen=True)
+class ProductCase(Case):
+    """[M, K] times [K, N]."""
+
+    m: int
+    n: int
+    k: int
+
+    def resized(self, size: int) -> Self:
+        return replace(self, m=size, n=size, k=size)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.n * self.k
 
 
 def random_normal(

@@ -1,6 +1,7 @@
 """What all stages have in common."""
 
 import operator
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 
+from llmspeed_lab.emulator.rewrite import code_only
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.kernel import SHIPPED, Kernel, Origin, kernel_for
 from llmspeed_lab.jit.recipes import Defines
@@ -20,6 +22,8 @@ CUDA_DIRECTORY = Path(__file__).resolve().parents[1] / "cuda"
 ON_CUDA_CORES = {torch.float32: 75, torch.float16: 75, torch.bfloat16: 75}
 ON_TENSOR_CORES = {torch.float16: 75, torch.bfloat16: 80}
 ON_HOPPER = {torch.float16: HOPPER, torch.bfloat16: HOPPER}
+
+_KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__\w+__\([^()]*\)\s*)*(\w+)\s*\(")
 
 Problem = TypeVar("Problem")
 Tuning = dict[str, int]
@@ -45,6 +49,7 @@ class Stage(ABC, Generic[Problem]):
 
     family: ClassVar[str]
     arguments: ClassVar[tuple[str, ...]] = ()  # tunables that a launch is given, and not a build
+    tile_sides: ClassVar[tuple[str, ...]] = ("block_",)  # how the names of those tunables begin
 
     name: str
     lesson: int  # the number of its source file and of its notebook
@@ -141,6 +146,15 @@ class Stage(ABC, Generic[Problem]):
 
     def tuning(self, problem: Problem, target: Target, overrides: Overrides = ()) -> Tuning:
         return self.tuning_rule(problem, target) | dict(overrides)
+
+    def tuning_like(self, newer: Tuning, problem: Problem, older: Target) -> Tuning:
+        """What an older GPU can run with the traffic that a newer one's tuning has."""
+        return newer | {"stages": 2} if "stages" in newer else newer  # a longer ring may not fit
+
+    def launched_functions(self, tuning: Tuning) -> list[str]:
+        """One for each launch of a call. Most stages launch each kernel of their source once."""
+        code = code_only(self.source.read_text(encoding="utf-8"))
+        return list(dict.fromkeys(_KERNEL_NAME.findall(code)))  # `#if` may give one two bodies
 
     def kernel(self, problem: Problem, target: Target, overrides: Overrides = ()) -> Kernel:
         if self.hopper_only and target.emulated:

@@ -1,7 +1,6 @@
 """A job is one call of a stage, described so that a child process or the tracer can repeat it."""
 
 import json
-import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,22 +8,12 @@ from typing import Any
 
 import torch
 
-from llmspeed_lab.emulator.rewrite import code_only
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.backward.units import Units
 from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.results import CASE_TYPES
-
-_KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__\w+__\([^()]*\)\s*)*(\w+)\s*\(")
-# Up to D = 128, the forward stage that goes with each of the backward's kernels.
-_BACKWARD_KERNELS = {
-    Units.CUDA_CORES: ("attention/flash", "attention_backward_cores"),
-    Units.MMA: ("attention/flash_mma", "attention_backward_mma"),
-    Units.WGMMA: ("attention/flash_hopper", "attention_backward_hopper"),
-}
 
 
 @dataclass(frozen=True)
@@ -45,22 +34,15 @@ class Job:
 
     @property
     def kernel_names(self) -> list[str]:
-        """One for each launch of the call. Most stages launch each kernel of their source once."""
-        if self.case.family != "backward":
-            return _kernels_of(self.stage)
-        forward, each_pass = _BACKWARD_KERNELS[Units(self.tunables["units"])]
-        return [*_kernels_of(forward), *_kernels_of(self.stage), each_pass, each_pass]
+        """One for each launch of the call."""
+        stages = (*self.case.stages_before(self.tunables), stage(self.stage))
+        return [name for each in stages for name in each.launched_functions(self.tunables)]
 
     def kernel(self, target: Target) -> Kernel:
         return stage(self.stage).kernel(self.case.problem, target, self.contender.overrides)
 
     def run(self, device: str) -> None:
         self.contender.bound_to(self.case)(*self.case.make_inputs(device))
-
-
-def _kernels_of(name: str) -> list[str]:
-    code = code_only(stage(name).source.read_text(encoding="utf-8"))
-    return list(dict.fromkeys(_KERNEL_NAME.findall(code)))  # `#if` may give one two bodies
 
 
 def run_on_gpu(listing: Path) -> None:

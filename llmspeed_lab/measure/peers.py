@@ -8,8 +8,10 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from llmspeed_lab.ladders.case import Case, Inputs
-from llmspeed_lab.ladders.eight_bit.case import GroupedCase
+from llmspeed_lab.ladders.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.ladders.eight_bit.operands import STEP_K
+from llmspeed_lab.ladders.gemm.case import GemmCase
+from llmspeed_lab.ladders.kv_cache.case import CacheCase
 from llmspeed_lab.ops.eight_bit import fp8_gemm
 
 Peer = Callable[..., torch.Tensor]
@@ -31,19 +33,19 @@ _SDPA_BACKENDS: dict[str, tuple[SDPBackend, Callable[[], bool]]] = {
 
 def peers_for(case: Case, inputs: Inputs, *, with_math: bool = False) -> dict[str, Peer]:
     """Those that can run this case here. SDPA's unfused backend joins if asked, or if alone."""
-    if case.family == "gemm":
-        return {CUBLAS: case.pytorch}
-    if case.family == "kv_cache":
-        return {EAGER: case.pytorch}
-    if case.family in ("int8", "fp8", "grouped"):
-        offered = _eight_bit_peers(case, inputs)
-        return {name: peer for name, peer in offered.items() if _runs(peer, inputs)}
-    peers: dict[str, Peer] = {}
-    for name, (backend, is_enabled) in _SDPA_BACKENDS.items():
-        wanted = with_math or name != SDPA_MATH or not peers
-        if wanted and is_enabled() and _runs(peer := _restricted_to(backend, case), inputs):
-            peers[name] = peer
-    return peers
+    match case:
+        case GemmCase():
+            return {CUBLAS: case.pytorch}
+        case CacheCase():
+            return {EAGER: case.pytorch}
+        case Int8Case():
+            return _those_that_run({INT_MM: torch._int_mm}, inputs)
+        case Fp8Case():
+            return _those_that_run({SCALED_MM: _scaled_mm}, inputs)
+        case GroupedCase():
+            return _those_that_run(_grouped_peers(case, inputs), inputs)
+        case _:
+            return _sdpa_peers(case, inputs, with_math)
 
 
 @contextmanager
@@ -57,11 +59,16 @@ def true_fp32() -> Iterator[None]:
         torch.backends.cuda.matmul.fp32_precision = before
 
 
-def _eight_bit_peers(case: Case, inputs: Inputs) -> dict[str, Peer]:
-    if case.family == "int8":
-        return {INT_MM: torch._int_mm}
-    if not isinstance(case, GroupedCase):
-        return {SCALED_MM: _scaled_mm}
+def _sdpa_peers(case: Case, inputs: Inputs, with_math: bool) -> dict[str, Peer]:
+    peers: dict[str, Peer] = {}
+    for name, (backend, is_enabled) in _SDPA_BACKENDS.items():
+        wanted = with_math or name != SDPA_MATH or not peers
+        if wanted and is_enabled() and _runs(peer := _restricted_to(backend, case), inputs):
+            peers[name] = peer
+    return peers
+
+
+def _grouped_peers(case: GroupedCase, inputs: Inputs) -> dict[str, Peer]:
     if case.along_k:
         return {DENSE_FP8: lambda a, of_a, b, of_b, _: fp8_gemm(a, of_a, b, of_b[::STEP_K])}
 
@@ -88,6 +95,10 @@ def _restricted_to(backend: SDPBackend, case: Case) -> Peer:
             return case.pytorch(*inputs)
 
     return peer
+
+
+def _those_that_run(peers: dict[str, Peer], inputs: Inputs) -> dict[str, Peer]:
+    return {name: peer for name, peer in peers.items() if _runs(peer, inputs)}
 
 
 def _runs(peer: Peer, inputs: Inputs) -> bool:

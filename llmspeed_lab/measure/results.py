@@ -23,8 +23,8 @@ MAX_FILE_BYTES = 50 * 2**20
 CASE_TYPES: dict[str, type[Case]] = {
     kind.family: kind
     for kind in (
-        *(GemmCase, Int8Case, Fp8Case, GroupedCase),
-        *(AttentionCase, BackwardCase, CacheCase, DecodeCase),
+        *(GemmCase, AttentionCase, BackwardCase),
+        *(Int8Case, Fp8Case, GroupedCase, CacheCase, DecodeCase),
     )
 }
 

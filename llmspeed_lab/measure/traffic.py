@@ -12,7 +12,6 @@ from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.measure.contender import Contender
 
 SECTOR_BYTES = 32
-_TILE_SIDES = ("block_", "own_", "step_")
 
 
 def traced(contender: Contender, case: Case) -> Counts:
@@ -22,8 +21,12 @@ def traced(contender: Contender, case: Case) -> Counts:
     return _trace_of_stage(contender, case, contender.source_digest)
 
 
+def global_sectors(counts: Counts) -> int:
+    return counts.global_load_sectors + counts.global_store_sectors
+
+
 def sector_bytes(counts: Counts) -> int:
-    return (counts.global_load_sectors + counts.global_store_sectors) * SECTOR_BYTES
+    return global_sectors(counts) * SECTOR_BYTES
 
 
 def shared_wavefronts(counts: Counts) -> int:
@@ -38,16 +41,13 @@ def extrapolate(
     Over whole tiles, a count is exactly one term that grows with the FLOPs and one that grows with
     the output. Two small traces give both.
     """
-    assert contender.stage is not None
-    tuning = contender.stage.tuning(case.problem, gpu, contender.overrides)
-    emulator = target_for(torch.device("cpu"))
-    if emulator.arch < gpu.arch and not contender.stage.hopper_only:
-        if "units" in tuning:  # the GPU's may be lacking
-            tuning = contender.stage.tuning(case.problem, emulator)
-        elif "stages" in tuning:  # the GPU's ring may not fit, and its length changes no count
-            tuning["stages"] = 2
-    tuned = Contender.of(contender.stage, tuning)
-    tile = max([64, *(size for name, size in tuning.items() if name.startswith(_TILE_SIDES))])
+    stage, emulator = contender.stage, target_for(torch.device("cpu"))
+    assert stage is not None
+    tuning = stage.tuning(case.problem, gpu, contender.overrides)
+    if emulator.arch < gpu.arch and not stage.hopper_only:
+        tuning = stage.tuning_like(tuning, case.problem, emulator)
+    tuned = Contender.of(stage, tuning)
+    tile = max([64, *(size for name, size in tuning.items() if name.startswith(stage.tile_sides))])
     small, large = case.sample(tile, 1), case.sample(tile, 2)
 
     # Per byte of output, the count is a straight line in the FLOPs.

@@ -16,7 +16,7 @@ from llmspeed_lab.emulator.tracing import Counts, Trace
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.sources import read_source, take_snapshot
 from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
-from llmspeed_lab.measure.traffic import shared_wavefronts
+from llmspeed_lab.measure.traffic import global_sectors, shared_wavefronts
 from llmspeed_lab.own.module import Module
 from llmspeed_lab.widgets.page import Page, small_print
 from llmspeed_lab.widgets.subject import StageLike, as_stage
@@ -26,7 +26,7 @@ _CSS_CLASS = "highlight"
 _MARKED = "background:rgba(255,200,0,0.16);display:block"
 _MARGIN = "opacity:0.75;border-right:1px solid gray;margin-right:8px;user-select:none"
 _COLUMNS: dict[str, Callable[[Counts], int]] = {
-    "sectors": lambda counts: counts.global_load_sectors + counts.global_store_sectors,
+    "sectors": global_sectors,
     "wavefronts": shared_wavefronts,
     "conflicts": lambda counts: counts.bank_conflicts,
 }

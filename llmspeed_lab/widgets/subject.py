@@ -17,6 +17,7 @@ from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.stage import Stage
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.contest import usable_gpu
+from llmspeed_lab.measure.results import CASE_TYPES
 from llmspeed_lab.measure.suites import EIGHT_BIT_FAMILIES
 from llmspeed_lab.ops.gemm import tensor_core_gemm
 from llmspeed_lab.widgets.panel import Control
@@ -25,9 +26,6 @@ StageLike = str | Stage[Any]
 Measurable = StageLike | Callable[..., torch.Tensor]
 
 _FAMILY_BY_TENSORS = {2: "gemm", 3: "attention"}
-_BOUND_BY_BANDWIDTH = ("kv_cache", "decode")
-_OF_ONE_STAGE = ("backward", *EIGHT_BIT_FAMILIES, *_BOUND_BY_BANDWIDTH)
-_FAMILIES = (*_FAMILY_BY_TENSORS.values(), *_OF_ONE_STAGE)
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Subject:
 
     @property
     def is_bound_by_bandwidth(self) -> bool:
-        return self.family in _BOUND_BY_BANDWIDTH
+        return CASE_TYPES[self.family].bound_by_bandwidth
 
     def field(self, dtype: str) -> list[Contender]:
         """The baseline, if it takes this dtype, and then the subject."""
@@ -60,8 +58,8 @@ def subject_of(
     contender = _contender_for(fn)
     stage = contender.stage
     family = stage.family if stage else family or _guess_family(contender)
-    if family not in _FAMILIES:
-        *others, last = map(repr, _FAMILIES)
+    if family not in CASE_TYPES:
+        *others, last = map(repr, CASE_TYPES)
         raise InputError(f"family is {family!r}, but must be {', '.join(others)} or {last}")
 
     before = as_stage(baseline) if baseline else stage and registry.stage_before(stage)
@@ -69,7 +67,8 @@ def subject_of(
         raise InputError(f"baseline is {before.name}, but must be a {family} stage")
 
     like = stage or (registry.stage("gemm/mma") if fn is tensor_core_gemm else None)
-    takes = like or (registry.ladder_of(family)[0] if family in _OF_ONE_STAGE else None)
+    ladder = registry.ladder_of(family)
+    takes = like or (ladder[0] if len(ladder) == 1 else None)
     dtypes = (
         tuple(name for name in ALL_DTYPES if _is_emulated_in(takes, name)) if takes else (*DTYPES,)
     )

@@ -7,7 +7,7 @@ from llmspeed_lab.doctor import examine
 from llmspeed_lab.emulator.symbols import Place
 from llmspeed_lab.emulator.tracing import Counts, Trace
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.measure.traffic import shared_wavefronts
+from llmspeed_lab.measure.traffic import global_sectors, shared_wavefronts
 from llmspeed_lab.widgets import page
 from llmspeed_lab.widgets.page import Page, small_print
 
@@ -51,7 +51,7 @@ def traffic(trace: Trace) -> Page:
 
 _COLUMNS: dict[str, Callable[[Counts], int]] = {
     "Global requests": lambda c: c.global_load_requests + c.global_store_requests,
-    "Sectors": lambda c: c.global_load_sectors + c.global_store_sectors,
+    "Sectors": global_sectors,
     "Wavefronts": shared_wavefronts,
     "Bank conflicts": lambda c: c.bank_conflicts,
 }

@@ -16,6 +16,31 @@ from llmspeed_lab.ladders.case import Case, Expected, Inputs, random_normal, sum
 _SCORES_AT_ONCE = 2**26  # half a gigabyte in float64
 
 
+def padding_of(
+    k: torch.Tensor, kv_starts: torch.Tensor | None, kv_lens: torch.Tensor | None
+) -> torch.Tensor:
+    """Booleans [B, 1, 1, Nkv]."""
+    batch, _, kv_len, _ = k.shape
+    keys = torch.arange(kv_len, device=k.device)
+    padding = torch.zeros(batch, 1, 1, kv_len, dtype=torch.bool, device=k.device)
+    if kv_starts is not None:
+        padding |= keys < kv_starts.view(-1, 1, 1, 1)
+    if kv_lens is not None:
+        padding |= keys >= kv_lens.view(-1, 1, 1, 1)
+    return padding
+
+
+def masked_softmax(
+    scores: torch.Tensor, padding: torch.Tensor, is_causal: bool, causal_offset: int
+) -> torch.Tensor:
+    """Overwrites `scores`. A row that sees no key gets zeros, and not NaN."""
+    hidden = padding
+    if is_causal:
+        queries, keys = (torch.arange(size, device=scores.device) for size in scores.shape[-2:])
+        hidden = hidden | (keys > queries[:, None] + causal_offset)
+    return scores.masked_fill_(hidden, -math.inf).softmax(-1).masked_fill_(hidden, 0)
+
+
 def expected_attention(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -33,12 +58,7 @@ def expected_attention(
     scale = head_dim**-0.5 if scale is None else scale
     weight_epsilon = torch.finfo(q.dtype).eps
 
-    keys = torch.arange(kv_len, device=q.device)
-    padding = torch.zeros(batch, 1, 1, kv_len, dtype=torch.bool, device=q.device)
-    if kv_starts is not None:
-        padding |= keys < kv_starts.view(-1, 1, 1, 1)
-    if kv_lens is not None:
-        padding |= keys >= kv_lens.view(-1, 1, 1, 1)
+    padding = padding_of(k, kv_starts, kv_lens)
     k, v = (x.double().masked_fill(padding.mT, 0).repeat_interleave(group, 1) for x in (k, v))
 
     exact = torch.zeros(q.shape, dtype=torch.float64, device=q.device)
@@ -50,12 +70,7 @@ def expected_attention(
     for first in range(0, q_len, step):
         rows = slice(first, first + step)
         scaled_q = q[:, :, rows].double() * scale
-        hidden = padding
-        if is_causal:
-            queries = torch.arange(q_len, device=q.device)[rows, None]
-            hidden = hidden | (keys > queries + causal_offset)
-        weights = (scaled_q @ k.mT).masked_fill_(hidden, -math.inf).softmax(-1)
-        weights.masked_fill_(hidden, 0)  # a row with no key came out as NaN
+        weights = masked_softmax(scaled_q @ k.mT, padding, is_causal, first + causal_offset)
         exact[:, :, rows] = out = weights @ v
 
         # An absolute error in a score is a relative error in its weight.
@@ -109,11 +124,11 @@ class AttentionCase(Case):
 
     @property
     def input_bytes(self) -> int:
-        return self.output_bytes + 2 * self.output_bytes // self.group
+        return self._bytes_of(self.heads + 2 * self.kv_heads)
 
     @property
     def output_bytes(self) -> int:
-        return self.batch * self.heads * self.length * self.head_dim * DTYPES[self.dtype].itemsize
+        return self._bytes_of(self.heads)
 
     @property
     def score_bytes(self) -> int:
@@ -138,3 +153,6 @@ class AttentionCase(Case):
     def expected(self, *inputs: torch.Tensor) -> Expected:
         q, k, v = inputs
         return expected_attention(q, k, v, is_causal=self.causal)
+
+    def _bytes_of(self, heads: int) -> int:
+        return self.batch * heads * self.length * self.head_dim * DTYPES[self.dtype].itemsize

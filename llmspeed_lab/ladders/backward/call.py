@@ -39,6 +39,11 @@ _PARAMS = struct.Struct(ATTENTION_PARAMS + 4 * TENSOR + "P")
 _ROW_TERMS_BYTES = 8
 _OPTIONAL = ("grad_lse", "kv_starts", "kv_lens")
 _NAMES = ("grad_out", "q", "k", "v", "out", "lse", *_OPTIONAL)
+_PASS_KERNELS = {
+    Units.CUDA_CORES: "attention_backward_cores",
+    Units.MMA: "attention_backward_mma",
+    Units.WGMMA: "attention_backward_hopper",
+}
 
 Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # of q, k and v
 
@@ -46,6 +51,7 @@ Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # of q, k and v
 @dataclass(frozen=True, eq=False, repr=False)
 class BackwardStage(Stage[AttentionProblem]):
     family = "backward"
+    tile_sides = ("own_", "step_")
 
     tile_rule: Callable[[AttentionProblem, Target, Units], Tuning] = field(kw_only=True)
 
@@ -115,6 +121,15 @@ class BackwardStage(Stage[AttentionProblem]):
         units = Units(self.tuning(problem, target, overrides)["units"])
         width = ("head_dim", padded_head_dim(problem.head_dim, units))
         return super().kernel(problem, target, (*overrides, width))
+
+    def tuning_like(self, newer: Tuning, problem: AttentionProblem, older: Target) -> Tuning:
+        """The nearest is its own, because it may lack the newer one's units."""
+        return self.tuning(problem, older)
+
+    def launched_functions(self, tuning: Tuning) -> list[str]:
+        """Both passes are one kernel, which is in a header."""
+        each_pass = _PASS_KERNELS[Units(tuning["units"])]
+        return [*super().launched_functions(tuning), each_pass, each_pass]
 
     def problem_defines(self, problem: AttentionProblem) -> Defines:
         return {"ELEMENT": DTYPE_NAMES[problem.dtype]}

@@ -1,19 +1,21 @@
 """The reference, tolerance, FLOPs and bytes of attention's gradients."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.ladders.attention.call import run_attention
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.attention.ladder import FLASH_STAGES
+from llmspeed_lab.ladders.attention.case import AttentionCase, masked_softmax, padding_of
+from llmspeed_lab.ladders.attention.ladder import FLASH, FLASH_HOPPER, FLASH_MMA, FLASH_STAGES
+from llmspeed_lab.ladders.backward.units import Units
 from llmspeed_lab.ladders.case import Expected, Inputs, random_normal, summation_error
+from llmspeed_lab.ladders.stage import Stage, Tuning
 
 _SCORES_AT_ONCE = 2**24  # a dozen such matrices are alive together, in float64
+# Up to D = 128, the forward stage that goes with each of the backward's kernels.
+_FORWARD_STAGES = {Units.CUDA_CORES: FLASH, Units.MMA: FLASH_MMA, Units.WGMMA: FLASH_HOPPER}
 
 
 def expected_gradients(
@@ -36,12 +38,7 @@ def expected_gradients(
     scale = head_dim**-0.5 if scale is None else scale
     kind = torch.finfo(q.dtype)
 
-    keys = torch.arange(kv_len, device=q.device)
-    padding = torch.zeros(batch, 1, 1, kv_len, dtype=torch.bool, device=q.device)
-    if kv_starts is not None:
-        padding |= keys < kv_starts.view(-1, 1, 1, 1)
-    if kv_lens is not None:
-        padding |= keys >= kv_lens.view(-1, 1, 1, 1)
+    padding = padding_of(k, kv_starts, kv_lens)
     grad_out, q, k, v = (x.detach().double() for x in (grad_out, q, k, v))
     k, v = (x.masked_fill(padding.mT, 0).repeat_interleave(group, 1) for x in (k, v))
     dq, dk, dv = (x.new_zeros(2, *x.shape) for x in (q, k, v))  # each exact value and its slack
@@ -61,12 +58,7 @@ def expected_gradients(
     for first in range(0, q_len if k.numel() else 0, step):
         rows = slice(first, first + step)
         scaled_q, dout = q[:, :, rows] * scale, grad_out[:, :, rows]
-        hidden = padding
-        if is_causal:
-            queries = torch.arange(q_len, device=q.device)[rows, None]
-            hidden = hidden | (keys > queries + causal_offset)
-        weights = (scaled_q @ k.mT).masked_fill_(hidden, -math.inf).softmax(-1)
-        weights.masked_fill_(hidden, 0)  # a row with no key came out as NaN
+        weights = masked_softmax(scaled_q @ k.mT, padding, is_causal, first + causal_offset)
         out = weights @ v
         delta = (out * dout).sum(-1, keepdim=True)
         if grad_lse is not None:
@@ -140,6 +132,9 @@ class BackwardCase(AttentionCase):
 
         return forward_and_backward
 
+    def stages_before(self, tuning: Tuning) -> tuple[Stage[Any], ...]:
+        return (_FORWARD_STAGES[Units(tuning["units"])],)
+
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
         leaves = [x.detach().requires_grad_() for x in inputs[:3]]
         with torch.enable_grad():
@@ -150,6 +145,3 @@ class BackwardCase(AttentionCase):
         q, k, v, grad_out = inputs
         gradients = expected_gradients(grad_out, q, k, v, is_causal=self.causal)
         return Expected(*(torch.cat(parts, 1) for parts in zip(*gradients, strict=True)))
-
-    def _bytes_of(self, heads: int) -> int:
-        return self.batch * heads * self.length * self.head_dim * DTYPES[self.dtype].itemsize

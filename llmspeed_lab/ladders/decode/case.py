@@ -47,6 +47,7 @@ class DecodeCase(Case):
     """
 
     family = "decode"
+    bound_by_bandwidth = True
 
     batch: int
     length: int

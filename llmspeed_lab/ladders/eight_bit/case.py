@@ -1,13 +1,19 @@
 """The 8-bit products' references, tolerances, FLOPs and bytes."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 
-from llmspeed_lab.ladders.case import Case, Expected, Inputs, random_normal, summation_error
+from llmspeed_lab.ladders.case import (
+    Case,
+    Expected,
+    Inputs,
+    ProductCase,
+    random_normal,
+    summation_error,
+)
 from llmspeed_lab.ladders.eight_bit.fp8 import Fp8Problem
 from llmspeed_lab.ladders.eight_bit.grouped import GroupedProblem
 from llmspeed_lab.ladders.eight_bit.int8 import Int8Problem
@@ -110,12 +116,9 @@ def _scaled_inputs(
 
 
 @dataclass(frozen=True)
-class Int8Case(Case):
+class Int8Case(ProductCase):
     family = "int8"
 
-    m: int
-    n: int
-    k: int
     dtype: str = "int8"
     row_major_b: bool = False  # otherwise b is the transposed view of an [N, K] weight
 
@@ -126,15 +129,8 @@ class Int8Case(Case):
     def problem(self) -> Int8Problem:
         return Int8Problem(self.m, self.n, self.k, not self.row_major_b)
 
-    def resized(self, size: int) -> "Int8Case":
-        return replace(self, m=size, n=size, k=size)
-
     def sample(self, tile: int, steps: int) -> "Int8Case":
         return replace(self, m=tile, n=tile, k=STEP_K * steps)
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.m * self.n * self.k
 
     @property
     def input_bytes(self) -> int:
@@ -151,9 +147,6 @@ class Int8Case(Case):
         a, b = (each.round_().clamp_(-128, 127).to(torch.int8) for each in floats)
         return a, b if self.row_major_b else b.t()
 
-    def bind(self, fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
-        return fn
-
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
         """`torch._int_mm`, on the CPU for the sizes that it refuses on a GPU."""
         a, b = inputs
@@ -166,12 +159,9 @@ class Int8Case(Case):
 
 
 @dataclass(frozen=True)
-class Fp8Case(Case):
+class Fp8Case(ProductCase):
     family = "fp8"
 
-    m: int
-    n: int
-    k: int
     dtype: str = "e4m3"
 
     def __str__(self) -> str:
@@ -181,15 +171,8 @@ class Fp8Case(Case):
     def problem(self) -> Fp8Problem:
         return Fp8Problem(self.m, self.n, self.k)
 
-    def resized(self, size: int) -> "Fp8Case":
-        return replace(self, m=size, n=size, k=size)
-
     def sample(self, tile: int, steps: int) -> "Fp8Case":
         return replace(self, m=tile, n=tile, k=STEP_K * steps)
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.m * self.n * self.k
 
     @property
     def input_bytes(self) -> int:
@@ -202,9 +185,6 @@ class Fp8Case(Case):
 
     def make_inputs(self, device: torch.device | str, *, seed: int = 0, scale: float = 1) -> Inputs:
         return _scaled_inputs((self.m, self.k), (self.n, self.k), SQUARE_BLOCK, device, seed, scale)
-
-    def bind(self, fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
-        return fn
 
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
         """What any device can do: dequantise to BF16, and multiply."""
@@ -270,9 +250,6 @@ class GroupedCase(Case):
         b_shape = (p.n, p.k) if self.along_k else (p.groups, p.n, p.k)
         operands = _scaled_inputs((p.m, p.k), b_shape, p.b_block, device, seed, scale)
         return *operands, torch.tensor(self.sizes, dtype=torch.int32, device=device)
-
-    def bind(self, fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
-        return fn
 
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
         """What any device can do: dequantise, and multiply group by group."""

@@ -8,7 +8,13 @@ from typing import Any
 import torch
 
 from llmspeed_lab.dtypes import DTYPES
-from llmspeed_lab.ladders.case import Case, Expected, Inputs, random_normal, summation_error
+from llmspeed_lab.ladders.case import (
+    Expected,
+    Inputs,
+    ProductCase,
+    random_normal,
+    summation_error,
+)
 from llmspeed_lab.ladders.gemm.call import GemmStage
 from llmspeed_lab.ladders.gemm.problem import GemmProblem
 
@@ -29,12 +35,9 @@ def expected_gemm(
 
 
 @dataclass(frozen=True)
-class GemmCase(Case):
+class GemmCase(ProductCase):
     family = "gemm"
 
-    m: int
-    n: int
-    k: int
     dtype: str = "fp16"
     linear: bool = False  # b is the transposed view of an [N, K] weight, as in a linear layer
     fp32_out: bool = False  # otherwise the result has the inputs' dtype
@@ -52,15 +55,8 @@ class GemmCase(Case):
         sizes = (self.m, self.n, self.k)
         return GemmProblem(*sizes, DTYPES[self.dtype], self.out_dtype, b_k_major=self.linear)
 
-    def resized(self, size: int) -> "GemmCase":
-        return replace(self, m=size, n=size, k=size)
-
     def sample(self, tile: int, steps: int) -> "GemmCase":
         return replace(self, m=tile, n=tile, k=64 * steps)
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.m * self.n * self.k
 
     @property
     def input_bytes(self) -> int:

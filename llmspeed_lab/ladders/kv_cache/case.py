@@ -44,6 +44,7 @@ class CacheCase(Case):
     """Quantising a tensor, and dequantising it again."""
 
     family = "kv_cache"
+    bound_by_bandwidth = True
 
     batch: int
     heads: int
