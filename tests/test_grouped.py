@@ -134,6 +134,15 @@ def test_unread_rows_are_clamped_and_the_rest_are_zero(hopper, unread, given, dt
     assert profiler.get_metrics().flops == 2 * sum(taken) * 40 * 128
 
 
+def test_the_profiler_counts_the_sizes_that_the_launch_saw(hopper, unread):
+    inputs, profiler = by_rows(300, 40, 128, 3, hopper), lab.profiler.CUDAProfiler()
+    sizes = unread([100, 0, 50])
+    with profiler.profile("groups"):
+        lab.m_grouped_fp8_gemm(*inputs, sizes)
+    sizes.zero_()  # as a router's next step would overwrite them
+    assert profiler.get_metrics().flops == 2 * 150 * 40 * 128
+
+
 def test_unread_depths_are_rounded_down_and_clamped(hopper, unread):
     inputs = along_k(20, 40, 511, hopper)
     sizes = unread([255, 9, -128, 9, 127, 9, 4096, 9, 128, 9])[::2]

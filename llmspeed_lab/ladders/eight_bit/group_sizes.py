@@ -29,6 +29,10 @@ class GroupSizes(NamedTuple):
             return _FIELDS.pack(tensor.data_ptr(), self.groups, tensor.dtype == torch.int64, b"")
         return _FIELDS.pack(0, self.groups, 0, struct.pack(f"{self.groups}i", *self.from_host))
 
+    def snapshot(self) -> "GroupSizes":
+        """To be read later, when the caller may have overwritten its tensor."""
+        return self if self.on_device is None else self._replace(on_device=self.on_device.clone())
+
     def clamped(self, total: int, unit: int) -> list[int]:
         """The sizes that the kernel goes by. This waits for the GPU if they are there."""
         sizes = []

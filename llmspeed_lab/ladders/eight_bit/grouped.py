@@ -163,7 +163,8 @@ def run_grouped(
     if along_k:  # padding must not complete a step
         a, b = (each[:, : problem.k - problem.k % operands.STEP_K] for each in (a, b))
     if observers.get():
-        announce(_GroupedLaunch(a.device, True, problem, sizes, 0 if c is None else c.nbytes))
+        c_bytes = 0 if c is None else c.nbytes
+        announce(_GroupedLaunch(a.device, True, problem, sizes.snapshot(), c_bytes))
     params = _PARAMS.pack(
         *operands.product_fields(a, b, out),
         *operands.scale_fields(a_scales, b_scales),
