@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,6 +18,7 @@ from llmspeed_lab.progress import progress
 _ENTRY_NAME = re.compile(r"\w+-[0-9a-f]{16}")
 # ninja and nvcc give a meaning to characters such as $ and : in the path of a source.
 _HARMLESS_PATH = re.compile(r"[\w ./@+-]+")
+_LOCK_NAME = "entry.lock"
 LOG_NAME = "build.log"
 
 
@@ -29,20 +32,25 @@ def library_for(recipe: Recipe) -> Path:
     """The recipe's library, built first if need be. Safe from several processes at once."""
     entry = cache_directory() / f"{re.sub(r'[^A-Za-z0-9]', '_', recipe.name)}-{recipe.digest}"
     library = entry / "library.so"
-    try:
-        if library.exists():
-            return library
-        entry.mkdir(parents=True, exist_ok=True)
-        # The operating system releases this lock when its holder dies.
-        with progress(f"Building {recipe.purpose} ..."), FileLock(entry / "entry.lock"):
+    if not os.path.exists(library):  # Path's own would raise in an unreadable folder
+        with writing_to(entry, f"Building {recipe.purpose} ..."):
             if not library.exists():
                 _build(recipe, library)
+    return library
+
+
+@contextmanager
+def writing_to(entry: Path, message: str) -> Iterator[None]:
+    """Makes an entry's folder and holds its lock, which is released if its holder dies."""
+    try:
+        entry.mkdir(parents=True, exist_ok=True)
+        with progress(message), FileLock(entry / _LOCK_NAME):
+            yield
     except OSError as error:
         raise BuildError(
             f"cannot build in {cache_directory()} ({error.strerror or error}): "
             "name a writable folder in LLMSPEED_LAB_CACHE"
         ) from error
-    return library
 
 
 def clear_cache() -> int:
@@ -50,7 +58,7 @@ def clear_cache() -> int:
     entries = [path for path in cache_directory().glob("*") if _ENTRY_NAME.fullmatch(path.name)]
     try:
         for entry in entries:
-            with FileLock(entry / "entry.lock"):  # lets a build that is under way finish
+            with FileLock(entry / _LOCK_NAME):  # lets a build that is under way finish
                 shutil.rmtree(entry)
     except OSError as error:
         raise BuildError(f"cannot clear {cache_directory()}: {error.strerror or error}") from error

@@ -1,10 +1,9 @@
-"""A kernel is one variant of one source file, for one target. It is built when first launched."""
+"""A kernel is a variant that can be launched. It is built when it first is."""
 
 import ctypes
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
@@ -25,6 +24,7 @@ from llmspeed_lab.jit.toolchain import (
     find_host_compiler,
     find_toolkit,
 )
+from llmspeed_lab.jit.variant import SHIPPED, Origin, Variant
 
 # Looking for edits costs as much as a launch, so a GPU kernel does it only this often.
 _SECONDS_BETWEEN_LOOKS = 0.1
@@ -33,18 +33,6 @@ _REFUSED_LAUNCHES = (1, 9, 701)
 
 # For each free-standing source, the parameters of each launcher's latest call, oldest first.
 _latest_calls: dict[Path, dict[bytes, bytes]] = {}
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Whose source it is, which decides how far it is trusted."""
-
-    readers: bool = False  # the emulator watches for endless loops
-    checked: bool = False  # and checks every access, traced or not
-    free_standing: bool = False  # no stage, but launchers wrapped by cuda/common/launchers.cuh
-
-
-SHIPPED = Origin()
 
 
 class _Loaded:
@@ -71,15 +59,8 @@ class _Loaded:
         self.describe_error.restype = ctypes.c_char_p
 
 
-@dataclass(eq=False)
-class Kernel(ABC):
+class Kernel(Variant, ABC):
     """The source exports `int launch(const Params*, cudaStream_t)`, and includes launch.cuh."""
-
-    name: str
-    source: Path
-    defines: Defines
-    target: Target
-    origin: Origin
 
     @abstractmethod
     def build(self) -> Path:

@@ -14,21 +14,15 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from filelock import FileLock
 
 from llmspeed_lab.errors import BuildError
-from llmspeed_lab.jit.cache import cache_directory
+from llmspeed_lab.jit.cache import cache_directory, writing_to
 from llmspeed_lab.jit.diagnostics import first_error
 from llmspeed_lab.jit.occupancy import LaunchCheck, check_launch
 from llmspeed_lab.jit.recipes import Recipe, gpu_recipe
 from llmspeed_lab.jit.sources import read_source, take_snapshot
 from llmspeed_lab.jit.toolchain import check_toolkit, find_host_compiler, find_toolkit
-from llmspeed_lab.progress import progress
-
-if TYPE_CHECKING:
-    from llmspeed_lab.jit.kernel import Kernel
+from llmspeed_lab.jit.variant import Variant
 
 _STAND_IN = Path(__file__).with_name("rehearsal.cpp")
 _REHEARSAL_SECONDS = 10
@@ -78,7 +72,7 @@ class Usage:
         return self.fault if check.fits else check.reason
 
 
-def compile_resources(kernel: "Kernel") -> list[Resources]:
+def compile_resources(kernel: Variant) -> list[Resources]:
     """Compile with the loader's flags, and refuse what ptxas has had to slow down.
 
     A CPU build of torch cannot load CUDA sources, so this calls nvcc itself.
@@ -90,7 +84,7 @@ def compile_resources(kernel: "Kernel") -> list[Resources]:
     return _read_report(report)
 
 
-def rehearse(kernel: "Kernel", calls: Iterable[bytes]) -> list[Usage]:
+def rehearse(kernel: Variant, calls: Iterable[bytes]) -> list[Usage]:
     """Each distinct launch that these packed parameters lead to, then the functions left over."""
     entry = _built_rehearsal(kernel)
     report = (entry / "report.txt").read_text(encoding="utf-8")
@@ -167,37 +161,29 @@ def _events(program: Path, params: bytes) -> Iterator[list[str]]:
     return (line.split() for line in lines)
 
 
-def _recipe(kernel: "Kernel") -> Recipe:
+def _recipe(kernel: Variant) -> Recipe:
     toolkit, target = find_toolkit(), replace(kernel.target, imitated=False)
     check_toolkit(toolkit, find_host_compiler(), target.arch, driver=None, as_ptx=False)
     text, wrap = take_snapshot(kernel.source).text, kernel.origin.free_standing
     return gpu_recipe(kernel.name, text, kernel.defines, target, toolkit, wrap_streams=wrap)
 
 
-def _built_rehearsal(kernel: "Kernel") -> Path:
+def _built_rehearsal(kernel: Variant) -> Path:
     """The cache's folder with the program `rehearsal`, and `report.txt`, which is written last."""
     recipe = _recipe(kernel)
     recipe = replace(recipe, files=recipe.files | {_STAND_IN.name: read_source(_STAND_IN)})
     entry = cache_directory() / f"rehearsal-{recipe.digest}"
     if (entry / "report.txt").exists():
         return entry
-    try:
-        entry.mkdir(parents=True, exist_ok=True)
-        with (
-            progress(f"Compiling {recipe.purpose} ..."),
-            FileLock(entry / "entry.lock"),
-            tempfile.TemporaryDirectory() as folder,
-        ):
-            if not (entry / "report.txt").exists():
-                report = _build_rehearsal(recipe, Path(folder), kernel.origin.free_standing)
-                shutil.move(Path(folder, "rehearsal"), entry / "rehearsal")
-                (entry / "report.new").write_text(report, encoding="utf-8")
-                (entry / "report.new").replace(entry / "report.txt")
-    except OSError as error:
-        raise BuildError(
-            f"cannot build in {cache_directory()} ({error.strerror or error}): "
-            "name a writable folder in LLMSPEED_LAB_CACHE"
-        ) from error
+    with (
+        writing_to(entry, f"Compiling {recipe.purpose} ..."),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        if not (entry / "report.txt").exists():
+            report = _build_rehearsal(recipe, Path(folder), kernel.origin.free_standing)
+            shutil.move(Path(folder, "rehearsal"), entry / "rehearsal")
+            (entry / "report.new").write_text(report, encoding="utf-8")
+            (entry / "report.new").replace(entry / "report.txt")
     return entry
 
 

@@ -3,6 +3,7 @@
 That text is both what is hashed and what is compiled, so an edit cannot slip in between.
 """
 
+import hashlib
 import json
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
@@ -13,6 +14,7 @@ from llmspeed_lab.errors import BuildError
 
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
+_NOT_CODE = re.compile(r"^#line .*|//.*|\s", re.MULTILINE)
 
 Stamp = tuple[int, int, int] | None
 
@@ -21,6 +23,10 @@ Stamp = tuple[int, int, int] | None
 class Snapshot:
     text: str  # with #line directives, so that messages name the real files
     stamps: dict[Path, Stamp]
+
+    def digest(self, extra: str = "") -> str:
+        """Of the code and `extra`. Comments, layout and paths do not count."""
+        return hashlib.sha256((_NOT_CODE.sub("", self.text) + extra).encode()).hexdigest()[:12]
 
     def is_current(self) -> bool:
         return all(_stamp(path) == stamp for path, stamp in self.stamps.items())

@@ -12,9 +12,10 @@ import torch
 
 from llmspeed_lab.emulator.rewrite import code_only
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.jit.kernel import SHIPPED, Kernel, Origin, kernel_for
+from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import HOPPER, Target, usable_target
+from llmspeed_lab.jit.variant import SHIPPED, Origin
 
 CUDA_DIRECTORY = Path(__file__).resolve().parents[1] / "cuda"
 

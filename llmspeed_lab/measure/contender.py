@@ -1,8 +1,6 @@
 """A contender is what a benchmark or a panel measures: a stage, tuned or not, or any callable."""
 
 import functools
-import hashlib
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +13,6 @@ from llmspeed_lab.jit.target import Target
 from llmspeed_lab.ladders.case import Case, Inputs
 from llmspeed_lab.ladders.stage import Overrides, Stage
 from llmspeed_lab.measure.memory import peak_memory
-
-_NOT_CODE = re.compile(r"^#line .*|//.*|\s", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -40,10 +36,7 @@ class Contender:
     @property
     def source_digest(self) -> str:
         """Changes with the code of a stage and its headers, but not with comments or layout."""
-        if self.stage is None:
-            return ""
-        code = _NOT_CODE.sub("", take_snapshot(self.stage.source).text)
-        return hashlib.sha256(code.encode()).hexdigest()[:12]
+        return take_snapshot(self.stage.source).digest() if self.stage else ""
 
     def takes(self, case: Case, target: Target) -> bool:
         return self.stage is None or self.stage.runs_on(target, ALL_DTYPES[case.dtype])

@@ -1,9 +1,7 @@
 """A stage's or a module's resources: from nvcc, or without it from the record in the package."""
 
 import functools
-import hashlib
 import json
-import re
 import struct
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
@@ -27,7 +25,7 @@ FORMAT_VERSION = 1
 _CPU = torch.device("cpu")
 # A stage's block does not depend on the problem, so its launcher is told that all sizes are 2.
 _EVERY_SIZE_TWO = struct.pack("i", 2) * 1024
-_NOT_CODE = re.compile(r"//.*|^#line .*|\s+", re.MULTILINE)
+
 
 Program = Stage[Any] | Module
 
@@ -125,6 +123,5 @@ def _kernel_of(program: Program, arch: int) -> Kernel:
 
 
 def _digest(program: Program, kernel: Kernel) -> str:
-    """Of the code and its tuning. Comments, layout and paths do not count."""
-    code = _NOT_CODE.sub("", take_snapshot(program.source).text)
-    return hashlib.sha256(f"{code}{sorted(kernel.defines.items())}".encode()).hexdigest()[:12]
+    """Of the code and its tuning."""
+    return take_snapshot(program.source).digest(str(sorted(kernel.defines.items())))

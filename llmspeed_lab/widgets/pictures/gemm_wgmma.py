@@ -13,8 +13,8 @@ from matplotlib.patches import Patch
 
 from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.errors import KernelError
-from llmspeed_lab.jit.kernel import Origin
 from llmspeed_lab.jit.sources import read_source
+from llmspeed_lab.jit.variant import Origin
 from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.ladders.stage import Edit
 from llmspeed_lab.own.files import save_source

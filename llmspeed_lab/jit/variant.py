@@ -1,0 +1,28 @@
+"""A variant is one source file with one set of `-D` flags, for one target."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.target import Target
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Whose source it is, which decides how far it is trusted."""
+
+    readers: bool = False  # the emulator watches for endless loops
+    checked: bool = False  # and checks every access, traced or not
+    free_standing: bool = False  # no stage, but launchers wrapped by cuda/common/launchers.cuh
+
+
+SHIPPED = Origin()
+
+
+@dataclass(eq=False)
+class Variant:
+    name: str
+    source: Path
+    defines: Defines
+    target: Target
+    origin: Origin
