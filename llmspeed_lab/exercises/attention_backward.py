@@ -63,7 +63,7 @@ def _expected(
     offset = len(k) - len(q)
     dout, q, k, v = (x[None, None] for x in (dout, q, k, v))
     gradients = expected_gradients(dout, q, k, v, scale=1, is_causal=True, causal_offset=offset)
-    return [Expected(exact[0, 0], slack[0, 0]) for exact, slack in gradients]
+    return [gradient.at(0, 0) for gradient in gradients]
 
 
 EXERCISE = Exercise(

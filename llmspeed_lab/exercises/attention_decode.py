@@ -4,9 +4,10 @@ import torch
 
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.case import FP32_EPSILON, Expected, summation_error
+from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
 HEAD_DIM = 128
-PART_SECTORS = HEAD_DIM * 4 // 32
+PART_SECTORS = HEAD_DIM * 4 // SECTOR_BYTES
 LSE_READS = 4  # enough for any order of finding the maximum, the sum and the weights
 
 

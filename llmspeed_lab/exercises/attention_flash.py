@@ -40,8 +40,7 @@ def trials(attempt: Attempt) -> str:
 def _expected(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Expected:
     q, k, v = (x[None, None] for x in (q, k, v))
     offset = k.shape[2] - q.shape[2]
-    exact, slack = expected_attention(q, k, v, scale=1, is_causal=True, causal_offset=offset)
-    return Expected(exact[0, 0], slack[0, 0])
+    return expected_attention(q, k, v, scale=1, is_causal=True, causal_offset=offset).at(0, 0)
 
 
 EXERCISE = Exercise(

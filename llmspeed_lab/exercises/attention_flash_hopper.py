@@ -8,7 +8,6 @@ import torch
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.attention.case import expected_attention
-from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.ladders.stage import ceil_div
 
 SIDE, CONSUMERS, MOST_STEPS = 64, 3, 4  # as in the starter
@@ -25,8 +24,8 @@ def trials(attempt: Attempt) -> str:
         k, v = attempt.normal(2, keys, SIDE, dtype=torch.float16)
         out = attempt.output(queries, SIDE)
         attempt.run(f"queries={queries}, keys={keys}", q, k, v, out, queries, keys)
-        exact, slack = expected_attention(q[None, None], k[None, None], v[None, None])
-        attempt.expect(out, Expected(exact[0, 0], slack[0, 0]))
+        expected = expected_attention(q[None, None], k[None, None], v[None, None])
+        attempt.expect(out, expected.at(0, 0))
 
         events = attempt.events_of(q, k, v, out, queries, keys)
         for block in range(ceil_div(queries, CONSUMERS * SIDE)):

@@ -4,7 +4,6 @@ import torch
 
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.attention.case import expected_attention
-from llmspeed_lab.ladders.case import Expected
 
 SIDE = 16  # queries, keys and dimensions: one fragment of each matrix
 
@@ -21,8 +20,8 @@ def trials(attempt: Attempt) -> str:
         out = attempt.output(heads, SIDE, SIDE)
         trial = f"heads={heads}, keys={keys}, with scores of {level} ± {spread}"
         traced = attempt.run(trial, q, k, v.mT.contiguous(), out, heads, keys)
-        exact, slack = expected_attention(q[None], k[None, :, :keys], v[None, :, :keys], scale=1)
-        attempt.expect(out, Expected(exact[0], slack[0]))
+        expected = expected_attention(q[None], k[None, :, :keys], v[None, :, :keys], scale=1)
+        attempt.expect(out, expected.at(0))
 
         attempt.require(
             traced.shared_store_wavefronts == 0,

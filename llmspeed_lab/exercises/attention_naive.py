@@ -4,6 +4,7 @@ import torch
 
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.case import FP32_EPSILON, Expected, summation_error
+from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
 PASSES = 3  # for the maximum, for the sum and for the result
 
@@ -26,7 +27,7 @@ def trials(attempt: Attempt) -> str:
         "give each lane its own columns",
     )
     attempt.require(
-        traced.global_load_sectors <= PASSES * scores.nbytes / 32,
+        traced.global_load_sectors <= PASSES * scores.nbytes / SECTOR_BYTES,
         "the values are right, but the reads are not coalesced: neighbouring lanes should take "
         "neighbouring columns",
     )

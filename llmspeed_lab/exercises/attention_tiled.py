@@ -31,10 +31,10 @@ def _try(attempt: Attempt, trial: str, scores: torch.Tensor) -> None:
     traced = attempt.run(trial, scores, weights, maxima, sums, rows, cols)
 
     tile_max = _in_tiles(scores, -torch.inf).amax(-1)
-    attempt.expect(maxima, Expected(tile_max, torch.zeros_like(tile_max)), "maxima")
+    attempt.expect(maxima, Expected.exactly(tile_max), "maxima")
     shift = tile_max.nan_to_num(neginf=0).repeat_interleave(TILE, -1)[:, :cols]
     exact = (scores - shift).exp()
-    attempt.expect(weights, Expected(exact, torch.zeros_like(exact)), "weights")
+    attempt.expect(weights, Expected.exactly(exact), "weights")
     stored = _in_tiles(weights, 0).sum(-1)
     attempt.expect(sums, Expected(stored, summation_error(TILE) * stored), "sums")
 

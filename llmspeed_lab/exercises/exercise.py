@@ -1,6 +1,7 @@
 """An exercise, and how an answer to it is judged."""
 
 import io
+import math
 import random
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -81,7 +82,7 @@ class Attempt:
             wrong = (comparison.ratios > 1).nonzero()
             first = tuple(wrong[0].tolist())
             found = float(result[first])
-            hint = " (never written?)" if found != found else ""
+            hint = " (never written?)" if math.isnan(found) else ""
             raise NotYet(
                 f"{len(wrong):,} of {result.numel():,} values are wrong. The first is "
                 f"{name}{list(first)}: {found:.5g}{hint}, and should be {expected.exact[first]:.5g}"

@@ -1,7 +1,5 @@
 """Lesson 11: an elementwise product whose threads each walk along memory, until it is repaired."""
 
-import torch
-
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.ladders.stage import ceil_div
@@ -14,7 +12,7 @@ def trials(attempt: Attempt) -> str:
         gate, up, out = attempt.normal(n), attempt.normal(n), attempt.output(n)
         traced = attempt.run(f"n={n}", gate, up, out, n)
         exact = gate.double() * up.double()
-        attempt.expect(out, Expected(exact, torch.zeros_like(exact)))
+        attempt.expect(out, Expected.exactly(exact))
         sectors = global_sectors(traced)
         # A few more, for an answer that moves vectors and does the last elements one by one.
         budget = 3 * (ceil_div(out.nbytes, SECTOR_BYTES) + 4)

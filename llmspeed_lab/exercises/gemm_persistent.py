@@ -2,9 +2,10 @@
 
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.exercises.gemm_wgmma import CHUNK, SIDE, project, ragged_shape
+from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
 SLOTS, PAIR = 3, 2  # as in the starter
-VALUES_PER_SECTOR = 16
+VALUES_PER_SECTOR = SECTOR_BYTES // 2
 
 
 def trials(attempt: Attempt) -> str:
@@ -12,10 +13,8 @@ def trials(attempt: Attempt) -> str:
     m, n, k = PAIR * SIDE, SIDE, (2 * SLOTS + 2) * SIDE
     for shape in [(1, 1, CHUNK), ragged_shape(attempt, PAIR * SIDE, steps=SLOTS + 2)]:
         project(attempt, *shape)
-    sectors, budget = (
-        project(attempt, m, n, k).global_load_sectors,
-        (m + n) * k // VALUES_PER_SECTOR,
-    )
+    sectors = project(attempt, m, n, k).global_load_sectors
+    budget = (m + n) * k // VALUES_PER_SECTOR
     attempt.require(
         sectors <= budget,
         f"the values are right, but the pair loads {sectors:,} sectors, and the budget is "

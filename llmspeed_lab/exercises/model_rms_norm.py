@@ -4,10 +4,11 @@ import torch
 
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.case import FP32_EPSILON, Expected, summation_error
+from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
 EPS = 1e-5
 MAX_WIDTH = 1024
-FLOATS_PER_SECTOR = 8
+FLOATS_PER_SECTOR = SECTOR_BYTES // 4
 
 
 def trials(attempt: Attempt) -> str:

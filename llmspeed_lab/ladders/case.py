@@ -21,6 +21,14 @@ class Expected(NamedTuple):
     exact: torch.Tensor
     slack: torch.Tensor
 
+    @classmethod
+    def exactly(cls, exact: torch.Tensor) -> "Expected":
+        return cls(exact, torch.zeros_like(exact))
+
+    def at(self, *index: int) -> "Expected":
+        """A part of it, such as one head of one sequence."""
+        return Expected(self.exact[index], self.slack[index])
+
 
 def summation_error(terms: int) -> float:
     """The error allowed to an FP32 sum, as a share of the sum of its terms' magnitudes.

@@ -53,8 +53,7 @@ def _per_value(scales: torch.Tensor, shape: Sequence[int], block: tuple[int, int
 
 
 def expected_int8(a: torch.Tensor, b: torch.Tensor) -> Expected:
-    exact = a.double() @ b.double()  # which holds integers up to 2^53
-    return Expected(exact, torch.zeros_like(exact))
+    return Expected.exactly(a.double() @ b.double())  # float64 holds integers up to 2^53
 
 
 def expected_scaled(a: torch.Tensor, b: torch.Tensor) -> Expected:
