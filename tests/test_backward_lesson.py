@@ -5,13 +5,9 @@ import torch
 from matplotlib.figure import Figure
 
 from llmspeed_lab.widgets.pictures import attention_backward as pictures
-from llmspeed_lab.widgets.pictures.attention_backward import (
-    HEAD_DIM,
-    SCALE_POWERS,
-    TILE,
-    TILES,
-    outcome,
-)
+from llmspeed_lab.widgets.pictures import backward_traces as traces
+from llmspeed_lab.widgets.pictures.attention_backward import SCALE_POWERS
+from llmspeed_lab.widgets.pictures.backward_traces import HEAD_DIM, TILE, TILES, outcome
 
 
 def drawn(draw, **values):
@@ -21,7 +17,7 @@ def drawn(draw, **values):
 
 @pytest.mark.parametrize(("query", "tile"), [(4, 0), (44, 2), (60, 3)])
 def test_the_dots_are_the_true_weights_and_the_crosses_are_not(query, tile):
-    q, k, *_ = (x[0, 0].double() for x in pictures.example(torch.float16))
+    q, k, *_ = (x[0, 0].double() for x in traces.example(torch.float16))
     weights = (k @ q[query] / HEAD_DIM**0.5).softmax(0).view(TILES, TILE)[tile].numpy()
     figure = drawn(pictures._draw_remade, query=query, tile=tile)
     dots, crosses = (line.get_ydata() for line in figure.axes[1].lines)
@@ -34,7 +30,7 @@ def test_the_dots_are_the_true_weights_and_the_crosses_are_not(query, tile):
 def test_each_pass_visits_the_tiles_that_the_mask_lets_through(causal):
     tiles = range(TILES)
     seen = [(query, key) for query in tiles for key in tiles if key <= query or not causal]
-    by_queries, by_keys = pictures.passes(causal)
+    by_queries, by_keys = traces.passes(causal)
     assert [(own, step) for own, steps in by_queries for step in steps] == seen
     assert sorted((step, own) for own, steps in by_keys for step in steps) == seen
 
@@ -50,9 +46,9 @@ def test_only_the_single_pass_shares_a_sum(causal, writers):
 
 
 def test_the_exact_gradients_are_those_of_autograd_times_the_scale():
-    leaves = [x.double().requires_grad_() for x in pictures.example(torch.float16)[:3]]
+    leaves = [x.double().requires_grad_() for x in traces.example(torch.float16)[:3]]
     out = torch.nn.functional.scaled_dot_product_attention(*leaves)
-    unscaled = torch.cat(torch.autograd.grad(out, leaves, pictures.scaled_grad_out(0)))
+    unscaled = torch.cat(torch.autograd.grad(out, leaves, traces.scaled_grad_out(0)))
     torch.testing.assert_close(outcome("fp16", 20).exact, unscaled * 2**20)
 
 
@@ -67,7 +63,7 @@ def test_too_large_a_scale_ruins_gradients_that_would_have_fitted():
     assert [power for power in SCALE_POWERS if outcome("fp16", power).not_finite] == [36, 40]
     ruined = outcome("fp16", 36)
     assert (ruined.exact.abs() < pictures.FP16.max).double().mean() > 0.99
-    assert pictures.scaled_grad_out(36).half().isinf().any()
+    assert traces.scaled_grad_out(36).half().isinf().any()
     assert ruined.not_finite == 1
 
 

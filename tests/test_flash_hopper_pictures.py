@@ -11,7 +11,8 @@ from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.measure.speeds import RecordedSpeeds
 from llmspeed_lab.widgets.pictures import attention_flash_hopper as pictures
 from llmspeed_lab.widgets.pictures import flash_hopper_traces as traces
-from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, Model, covering, replay
+from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, Model, replay
+from llmspeed_lab.widgets.pictures.timeline import covering
 
 SWITCHES = list(itertools.product((False, True), repeat=2))
 each_setting = pytest.mark.parametrize(("overlap", "take_turns"), SWITCHES)

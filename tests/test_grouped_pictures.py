@@ -9,7 +9,9 @@ import llmspeed_lab as lab
 from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.ladders.eight_bit.case import GroupedCase
 from llmspeed_lab.widgets.pictures import gemm_grouped as pictures
-from llmspeed_lab.widgets.pictures.gemm_grouped import IDLE, SIDE, TILE, Step, Task, tasks_of
+from llmspeed_lab.widgets.pictures import grouped_traces as traces
+from llmspeed_lab.widgets.pictures.gemm_grouped import IDLE
+from llmspeed_lab.widgets.pictures.grouped_traces import SIDE, TILE, Step, Task, tasks_of
 
 
 @pytest.mark.parametrize("tokens", [1, 1024])
@@ -61,30 +63,30 @@ def test_the_tiles_that_the_lesson_names():
 
 def test_the_probe_has_as_many_steps_as_the_kernel_loads():
     inputs = GroupedCase(pictures.DEPTH_SIZES, SIDE, SIDE, along_k=True).make_inputs("cpu")
-    tuning = dict(block_m=TILE, block_n=TILE, stages=pictures.SLOTS, multicast=1)
+    tuning = dict(block_m=TILE, block_n=TILE, stages=traces.SLOTS, multicast=1)
     events = log_events(lab.stage("gemm/grouped"), *inputs, **tuning)
     steps = sum(task.steps for task in tasks_of(pictures.DEPTH_SIZES, along_k=True))
     assert sum(event.kind == "load" for event in events) == 2 * steps
 
 
 def test_a_block_loads_every_column_in_order_and_each_slot_in_turn():
-    steps = pictures.steps_of_first_block(pictures.SMALL_GROUPS)
+    steps = traces.steps_of_first_block(pictures.SMALL_GROUPS)
     assert [step.column for step in steps] == list(range(0, 1536, 128))
     assert [step.group for step in steps] == [0, 1, 1, 2, 3, 4, 4, 4, 5, 6, 6, 7]
     starts = [step.flight[0] for step in steps]
     assert starts == sorted(starts)
-    for step, next_in_slot in zip(steps, steps[pictures.SLOTS :], strict=False):
+    for step, next_in_slot in zip(steps, steps[traces.SLOTS :], strict=False):
         assert step.flight[1] < next_in_slot.flight[0]
 
 
 def test_a_load_is_exposed_from_the_next_groups_first_load_until_it_lands():
     flights = [(0, (0, 10)), (0, (5, 30)), (1, (20, 35)), (1, (25, 50)), (2, (40, 60))]
     steps = [Step(group, 0, flight) for group, flight in flights]
-    assert pictures.rewrites_of(steps) == [0, 20, 40]
-    assert pictures.exposures_of(steps) == {1: (20, 30), 3: (40, 50)}
+    assert traces.rewrites_of(steps) == [0, 20, 40]
+    assert traces.exposures_of(steps) == {1: (20, 30), 3: (40, 50)}
 
 
 def test_smaller_groups_expose_more_loads():
-    timelines = (pictures.steps_of_first_block(pictures.merged(groups)) for groups in (2, 4, 8))
-    few, more, most = (len(pictures.exposures_of(steps)) for steps in timelines)
+    timelines = (traces.steps_of_first_block(pictures.merged(groups)) for groups in (2, 4, 8))
+    few, more, most = (len(traces.exposures_of(steps)) for steps in timelines)
     assert 0 < few < more < most

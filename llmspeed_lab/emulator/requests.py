@@ -1,5 +1,6 @@
 """The requests that a call's warps made, address by address, for the pictures to draw."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -27,3 +28,9 @@ class Request:
         storage = tensor.untyped_storage()
         end = storage.data_ptr() + storage.nbytes()
         return [(a - start) // size if a and start <= a < end else None for a in self.addresses]
+
+
+def rows_touched(requests: Iterable[Request], matrix: torch.Tensor) -> list[int]:
+    """In order. Those of a contiguous tensor of more dimensions are numbered straight through."""
+    elements = (each for request in requests for each in request.elements_of(matrix))
+    return sorted({each // matrix.shape[-1] for each in elements if each is not None})

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.results import Measurement
 from llmspeed_lab.measure.speeds import Field, Speeds, speeds_for
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
+from llmspeed_lab.widgets.speed_lines import draw_speed_lines
 from llmspeed_lab.widgets.subject import Subject
 
 _METHOD = (
@@ -76,19 +76,8 @@ def _summary(contender: Contender, speeds: Speeds, case: Case, field: Field) -> 
 def _draw_against_length(
     axes: Axes, speeds: Speeds, field: Sequence[Contender], by_size: dict[int, Field], chosen: int
 ) -> None:
-    peers: dict[str, dict[int, float]] = {}
-    for contender in field:
-        series = {size: found[contender] for size, found in by_size.items() if contender in found}
-        rates, color = [each.tb_per_s for each in series.values()], style.color_of(contender.name)
-        axes.plot(list(series), rates, "o-", color=color, lw=2, label=contender.label)
-        for size, measurement in series.items():
-            for peer in measurement.peer_ms:
-                peers.setdefault(peer, {})[size] = _peer_rate(measurement, peer)
-    for peer, line in peers.items():
-        color, dashes = style.PEER_LINES[peer]
-        axes.plot(*zip(*sorted(line.items()), strict=True), dashes, color=color, label=peer)
+    draw_speed_lines(axes, field, by_size, chosen, lambda measurement: measurement.tb_per_s)
     axes.axhline(_ceiling(speeds), color=style.RED, lw=1, label="memory's ceiling")
-    axes.axvline(chosen, color=style.FAINT, lw=10, zorder=0)
     style.size_axis(axes, list(by_size), "tokens in each sequence")
     axes.set(title="Speed against length", ylabel="TB/s", ylim=(0, None))
     axes.yaxis.grid(True)
@@ -103,7 +92,7 @@ def _draw_race(axes: Axes, speeds: Speeds, field: Field, labels: dict[Contender,
     colors = [style.color_of(contender.name) for contender in field]
     last = list(field.values())[-1]
     for peer in list(last.peer_ms)[:1]:
-        rates[peer] = _peer_rate(last, peer)
+        rates[peer] = last.tb_per_s / last.speedup_over(peer)
         colors.append(style.MUTED)
     rates["memory's ceiling"] = _ceiling(speeds)
     texts = [rounded(rate) for rate in rates.values()]
@@ -136,10 +125,6 @@ def _draw_steps(axes: Axes, contender: Contender, speeds: Speeds, field: Field) 
     axes.margins(x=0.5)
     axes.set(title=f"Batch × length, {steps[0].dtype}", xlabel=f"speedup over {peer}\non 16 bits")
     return speeds
-
-
-def _peer_rate(measurement: Measurement, peer: str) -> float:
-    return measurement.tb_per_s / measurement.speedup_over(peer)
 
 
 def _ceiling(speeds: Speeds) -> float:

@@ -144,10 +144,8 @@ def _draw_speeds(name: str, figure: Figure) -> None:
         style.footnote(figure, speeds.provenance(variants))
         return
 
-    labels, first = (
-        dict(zip(variants, _labels_beside_first(variants), strict=True)),
-        field[variants[0]],
-    )
+    labels = dict(zip(variants, _labels_beside_first(variants), strict=True))
+    first = field[variants[0]]
     rates = {labels[variant]: measurement.tflops for variant, measurement in field.items()}
     changes = ["", *(f"  ({rate / first.tflops - 1:+.1%})" for rate in list(rates.values())[1:])]
     texts = [rounded(rate) + change for rate, change in zip(rates.values(), changes, strict=True)]

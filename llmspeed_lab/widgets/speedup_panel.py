@@ -21,6 +21,7 @@ from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.bandwidth import bandwidth_panel
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.roofline import draw_roofs
+from llmspeed_lab.widgets.speed_lines import draw_speed_lines
 from llmspeed_lab.widgets.subject import Measurable, StageLike, Subject, size_label, subject_of
 
 
@@ -139,20 +140,7 @@ def _draw_sixteen_bits(axes: Axes, speeds: Speeds) -> None:
 def _draw_rates(
     axes: Axes, field: list[Contender], by_size: dict[int, Field], chosen: int, label: str
 ) -> None:
-    peers: dict[str, dict[int, float]] = {}
-    for contender in field:
-        series = {size: found[contender] for size, found in by_size.items() if contender in found}
-        if series:
-            rates = [measurement.tflops for measurement in series.values()]
-            color = style.color_of(contender.name)
-            axes.plot(list(series), rates, "o-", color=color, lw=2, label=contender.label)
-        for size, measurement in series.items():
-            for peer in measurement.peer_ms:
-                peers.setdefault(peer, {})[size] = measurement.peer_tflops(peer)
-    for peer, line in peers.items():
-        color, dashes = style.PEER_LINES[peer]
-        axes.plot(*zip(*sorted(line.items()), strict=True), dashes, color=color, label=peer)
-    axes.axvline(chosen, color=style.FAINT, lw=10, zorder=0)
+    draw_speed_lines(axes, field, by_size, chosen, lambda measurement: measurement.tflops)
     style.size_axis(axes, list(by_size), label)
     style.log_axis(axes, "TFLOP/s")
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=20))

@@ -47,9 +47,10 @@ PEER_LINES = {
     peers.SDPA_MATH: ("#BBBBBB", ":"),
 }
 
-# For the lessons' pictures: three operands or roles, each with a tint to fill areas with.
+# For the lessons' pictures: four operands or roles, each with a tint to fill areas with.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PALE_BLUE, PALE_ORANGE, PALE_GREEN, PALE_RED = "#CCE3F0", "#FAECCC", "#CCECE3", "#F7DFCC"
+COLORS, TINTS = (BLUE, ORANGE, GREEN, RED), (PALE_BLUE, PALE_ORANGE, PALE_GREEN, PALE_RED)
 INK, MUTED, FAINT = "#222222", "#666666", "#E6E6E6"
 
 WIDTH_INCHES = 9.0

@@ -1,4 +1,7 @@
-"""The lessons' pictures. Each module here belongs to one lesson, and lists its own in PICTURES."""
+"""The lessons' pictures. A lesson's module lists its own in PICTURES.
+
+The modules named `*_traces` run the kernels that pictures are drawn from, and the rest are helpers.
+"""
 
 import functools
 import importlib

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from llmspeed_lab.emulator.requests import rows_touched
 from llmspeed_lab.emulator.tracing import log_requests, trace
 from llmspeed_lab.ladders.decode.call import run_decode
 from llmspeed_lab.ladders.decode.ladder import DECODE
@@ -18,8 +19,6 @@ from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures.drawing import box, canvas, grid, label
 
-COLORS = (style.BLUE, style.ORANGE, style.GREEN, style.RED)
-TINTS = (style.PALE_BLUE, style.PALE_ORANGE, style.PALE_GREEN, style.PALE_RED)
 HEAD_DIM, WARPS, STEP = 128, 4, 16
 
 SM_ROWS, SM_COLUMNS = 11, 12  # an H100's 132
@@ -114,7 +113,7 @@ def _draw_merge(figure: Figure, peak: int, length: int) -> None:
     weights, lse = attend_by_split(peak, length)
     shares = lse.softmax(0)
     apart, merged = figure.subplots(2, 1, sharex=True)
-    for split, (color, tint) in enumerate(zip(COLORS, TINTS, strict=True)):
+    for split, (color, tint) in enumerate(zip(style.COLORS, style.TINTS, strict=True)):
         keys = range(split * SPLIT_KEYS, (split + 1) * SPLIT_KEYS)
         steps = [
             (apart, weights[split, keys], f"log-sum-exp {lse[split]:.2f}"),
@@ -154,7 +153,7 @@ def keys_read(splits: int) -> dict[Reader, list[int]]:
     read = defaultdict(set)
     for request in log_requests(DECODE, q, k, v, lens, warps=WARPS, step=STEP, splits=splits):
         if request.access == "global load":
-            for row in {each // HEAD_DIM for each in request.elements_of(k) if each is not None}:
+            for row in rows_touched([request], k):
                 sequence, key = divmod(row, CAPACITY)
                 read[Reader(sequence, request.block, request.warp)].add(key)
     return {reader: sorted(keys) for reader, keys in sorted(read.items())}
@@ -170,7 +169,9 @@ def _draw_readers(figure: Figure, splits: int) -> None:
     by_block: dict[tuple[int, int], list[int]] = defaultdict(list)
     for (sequence, block, warp), keys in keys_read(splits).items():
         by_block[sequence, block] += keys
-        axes.broken_barh(_runs(keys), (sequence - 0.2, 0.5), fc=COLORS[warp], ec="white", lw=0.5)
+        axes.broken_barh(
+            _runs(keys), (sequence - 0.2, 0.5), fc=style.COLORS[warp], ec="white", lw=0.5
+        )
     for (sequence, block), keys in by_block.items():
         first, count = min(keys), max(keys) + 1 - min(keys)
         box(axes, (first, sequence - 0.2), (count, 0.5), edge=style.INK, lw=1.4, zorder=3)
@@ -184,7 +185,7 @@ def _draw_readers(figure: Figure, splits: int) -> None:
     axes.set(xlim=(-3, CAPACITY + 2), ylim=(len(LENGTHS) - 0.5, -0.6), xlabel="key")
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
-    legend = [Patch(color=color, label=f"warp {warp}") for warp, color in enumerate(COLORS)]
+    legend = [Patch(color=color, label=f"warp {warp}") for warp, color in enumerate(style.COLORS)]
     legend.append(Patch(color=style.FAINT, label="never read"))
     axes.legend(handles=legend, loc="center left", bbox_to_anchor=(1, 0.5))
     blocks, longest = len(LENGTHS) * splits, max(map(len, by_block.values()))

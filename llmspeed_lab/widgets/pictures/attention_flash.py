@@ -14,7 +14,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.emulator.requests import Request
+from llmspeed_lab.emulator.requests import Request, rows_touched
 from llmspeed_lab.emulator.tracing import log_requests
 from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.measure import suites
@@ -56,9 +56,8 @@ class RunningRow(NamedTuple):
 def example_scores() -> torch.Tensor:
     """By query and key."""
     shares = torch.rand(QUERIES, STEPS, TILE, generator=torch.Generator().manual_seed(0)) ** 2
-    return (shares / shares.amax(-1, keepdim=True) * torch.tensor(TILE_MAXIMA)[..., None]).flatten(
-        1
-    )
+    scores = shares / shares.amax(-1, keepdim=True) * torch.tensor(TILE_MAXIMA)[..., None]
+    return scores.flatten(1)
 
 
 @functools.cache
@@ -157,16 +156,11 @@ def walks(mask: str) -> list[Walk]:
             loads[request.block].append(request)
 
     def walk(requests: list[Request]) -> Walk:
-        keys = _rows_loaded(requests, k)
+        keys = rows_touched(requests, k)
         steps = [keys[first : first + TILE] for first in range(0, len(keys), TILE)]
-        return Walk(_rows_loaded(requests, q), steps)
+        return Walk(rows_touched(requests, q), steps)
 
     return [walk(loads[block]) for block in sorted(loads)]
-
-
-def _rows_loaded(requests: list[Request], matrix: torch.Tensor) -> list[int]:
-    elements = (each for request in requests for each in request.elements_of(matrix))
-    return sorted({each // matrix.shape[-1] for each in elements if each is not None})
 
 
 def causal_tiles() -> Panel:

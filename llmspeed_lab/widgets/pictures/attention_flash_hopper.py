@@ -32,8 +32,8 @@ from llmspeed_lab.widgets.pictures.flash_hopper_traces import (
     lazy_shifts,
     steps_in_time,
 )
-from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, covering
-from llmspeed_lab.widgets.pictures.timeline import Span, bar, time_axes
+from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES
+from llmspeed_lab.widgets.pictures.timeline import Span, bar, covering, legend_below, time_axes
 
 SLACK = 6  # as in lazy_softmax.cuh
 LAZY_STEPS = 32
@@ -118,13 +118,13 @@ def _draw_timelines(figure: Figure, overlap: bool, take_turns: bool, head_dim: i
             f"The tensor cores work {busy_share(run):.0%} of the time."
         )
     plots[0].set_xlabel("")
-    keys = [
-        Patch(fc=style.PALE_BLUE, ec=style.BLUE, label="S: q @ keys"),
-        Patch(fc=style.PALE_ORANGE, ec=style.ORANGE, label="softmax"),
-        Patch(fc=style.PALE_GREEN, ec=style.GREEN, label="V: weights @ values"),
-        Patch(color=style.PALE_RED, label="idle"),
-    ]
-    plots[1].legend(handles=keys, ncols=len(keys), loc="upper left", bbox_to_anchor=(0, 0))
+    meanings = {
+        "S: q @ keys": (style.PALE_BLUE, style.BLUE),
+        "softmax": (style.PALE_ORANGE, style.ORANGE),
+        "V: weights @ values": (style.PALE_GREEN, style.GREEN),
+        "idle": (style.PALE_RED, style.PALE_RED),
+    }
+    legend_below(plots[1], meanings)
     style.headline(
         figure, f"One SM takes {BLOCK_Q} queries through {STEPS} steps of keys, at D = {head_dim}"
     )

@@ -11,12 +11,10 @@ from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures.drawing import Point, arrow, box, canvas, grid, label
 
-WARP_COLORS = (style.PALE_BLUE, style.PALE_ORANGE, style.PALE_GREEN, style.PALE_RED)
 TILE_SIDE = 16
 
 BLOCK = 8  # fragments are made of 8x8 blocks
 ROW_LANES = 4
-REGISTER_COLORS = (style.BLUE, style.ORANGE, style.GREEN, style.RED)
 
 # The timeline is a sketch: these lengths are in no unit, and were not measured.
 PRODUCT_TIME, SOFTMAX_TIME = 4.0, 3.0
@@ -37,9 +35,9 @@ def _draw_shares(figure: Figure) -> None:
 
 
 def _draw_share(axes: Axes, corner: Point, across: int, title: str, outcome: str) -> None:
-    (x, y), down = corner, len(WARP_COLORS) // across
+    (x, y), down = corner, len(style.TINTS) // across
     width, height = TILE_SIDE / across, TILE_SIDE / down
-    for warp, color in enumerate(WARP_COLORS):
+    for warp, color in enumerate(style.TINTS):
         left, top = x + warp % across * width, y + warp // across * height
         box(axes, (left, top), (width, height), color, style.MUTED)
         label(axes, (left + width / 2, top + height / 2 + 0.4), f"warp {warp}")
@@ -59,7 +57,7 @@ def _draw_handover(figure: Figure, lane: int) -> None:
     top, right_sums_x, operand_x = 2, BLOCK + 1, 28
     for right, lower in itertools.product(range(2), repeat=2):
         register, y = 2 * right + lower, top + lower * BLOCK
-        color = REGISTER_COLORS[register]
+        color = style.COLORS[register]
         _draw_block(axes, (right * right_sums_x, y), lane, color, per_register=1)
         _draw_block(axes, (operand_x + right * BLOCK, y), lane, color, per_register=2)
 

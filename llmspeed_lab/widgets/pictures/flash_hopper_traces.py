@@ -3,25 +3,22 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.jit.sources import read_source
-from llmspeed_lab.jit.target import STANDARD_EMULATOR
 from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.ladders.stage import ceil_div
-from llmspeed_lab.own.module import Module
-from llmspeed_lab.widgets.pictures.hopper_traces import WARPGROUP_WARPS
+from llmspeed_lab.widgets.pictures.hopper_traces import WARPGROUP_WARPS, load_probes
 from llmspeed_lab.widgets.pictures.replay import Model, Timed, replay
 from llmspeed_lab.widgets.pictures.timeline import Span
 
 BLOCK_Q, BLOCK_KV, CONSUMERS, WARP_ROWS = 128, 128, 2, 16
 STEPS = 6  # of the tile in the timeline
 WORKERS = 132
+_PROBES = "flash_hopper_probes.cu"
 
 # Warps that want a unit at the same time share it, because each asks for a little at a time.
 # Copies were lesson 17's subject, and would only add gaps that the picture does not explain.
@@ -105,7 +102,7 @@ def lazy_shifts(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """For [steps, WARP_ROWS, BLOCK_KV] scores: each row's shifts, and which steps rescale."""
     steps = len(scores)
     shifts, moved = torch.empty(steps, WARP_ROWS), torch.empty(steps, dtype=torch.int32)
-    _probes().follow_shifts(scores, steps, shifts, moved)
+    load_probes(_PROBES).follow_shifts(scores, steps, shifts, moved)
     return shifts, moved.bool()
 
 
@@ -113,16 +110,10 @@ def dealt_by_work_order(heads: int, tiles_per_head: int) -> list[list[QueryTile]
     """Each worker's tiles under a causal mask, in the order in which it takes them."""
     rounds = ceil_div(heads * tiles_per_head, WORKERS)
     taken = torch.full((WORKERS, rounds, 2), -1, dtype=torch.int32)
-    _probes().deal_causal_tiles(heads, tiles_per_head, WORKERS, rounds, taken)
+    load_probes(_PROBES).deal_causal_tiles(heads, tiles_per_head, WORKERS, rounds, taken)
     return [[QueryTile(head, place) for head, place in own if head >= 0] for own in taken.tolist()]
 
 
 def dealt_plainly(heads: int, tiles_per_head: int) -> list[list[QueryTile]]:
     tiles = [QueryTile(head, place) for head in range(heads) for place in range(tiles_per_head)]
     return [tiles[worker::WORKERS] for worker in range(WORKERS)]
-
-
-@functools.cache
-def _probes() -> Any:
-    text = read_source(Path(__file__).with_name("flash_hopper_probes.cu"))
-    return Module(text, checked=True, target=STANDARD_EMULATOR)

@@ -1,41 +1,32 @@
 """Lesson 32: experts on a GPU's SMs, the tiles of both kinds of group, and a map in use."""
 
-import functools
 import itertools
-import math
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
-from llmspeed_lab.emulator.events import Event
-from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.jit.sources import read_source
-from llmspeed_lab.jit.target import STANDARD_EMULATOR
-from llmspeed_lab.ladders.eight_bit.case import GroupedCase
 from llmspeed_lab.ladders.eight_bit.operands import STEP_K
-from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.ladders.stage import ceil_div
-from llmspeed_lab.own.module import Module
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures.drawing import Point, box, canvas, label
-from llmspeed_lab.widgets.pictures.gemm_persistent import EMULATED_MULTIPROCESSORS
-from llmspeed_lab.widgets.pictures.replay import Model, covering, replay
-from llmspeed_lab.widgets.pictures.timeline import Span, bar, time_axes
+from llmspeed_lab.widgets.pictures.grouped_traces import (
+    SIDE,
+    SLOTS,
+    TILE,
+    Sizes,
+    exposures_of,
+    rewrites_of,
+    steps_of_first_block,
+    tasks_of,
+)
+from llmspeed_lab.widgets.pictures.timeline import bar, legend_below, time_axes
 
-Sizes = tuple[int, ...]
-
-TILE, SLOTS = 64, 4  # as in grouped_probes.cu
-SIDE = 2 * TILE  # of the small products, wherever the groups do not decide it
 ROW_SIZES, DEPTH_SIZES = (150, 0, 230, 100), (256, 0, 384, 128)
 TINTS = (style.PALE_BLUE, style.FAINT, style.PALE_GREEN, style.PALE_ORANGE)  # of those groups
 LABEL_LIFT = 11  # labels stand at the bottom of their box, where no other group's tile reaches
@@ -45,36 +36,6 @@ MULTIPROCESSORS = 132
 IDLE = -1
 
 SMALL_GROUPS = (128, 256, 128, 128, 384, 128, 256, 128)
-MODEL = replace(Model(), multiply_adds_per_cycle=2 * Model().multiply_adds_per_cycle)  # for FP8
-
-
-class Task(NamedTuple):
-    """As in eight_bit/pipeline.cuh."""
-
-    a_row: int
-    b_row: int
-    first_step: int
-    steps: int
-    row: int
-    col: int
-    end_row: int
-
-
-@functools.cache
-def _probes() -> Any:
-    text = read_source(Path(__file__).with_name("grouped_probes.cu"))
-    return Module(text, checked=True, target=STANDARD_EMULATOR)
-
-
-@functools.cache
-def tasks_of(sizes: Sizes, *, along_k: bool) -> list[Task]:
-    """What the kernel's own `task_of` says of each tile."""
-    m, k = (SIDE, sum(sizes)) if along_k else (sum(sizes), SIDE)
-    most_tiles = len(sizes) * ceil_div(m, TILE) * SIDE // TILE
-    fields = torch.full((most_tiles, len(Task._fields)), -1, dtype=torch.int32)
-    on_device = torch.tensor(sizes, dtype=torch.int32)
-    _probes().list_tasks(along_k, on_device, len(sizes), m, SIDE, k, fields)
-    return [Task(*task) for task in fields.tolist() if task[0] >= 0]
 
 
 def starts_of(sizes: Sequence[int]) -> list[int]:
@@ -262,14 +223,6 @@ def _draw_depth_groups(figure: Figure, tile: int) -> str:
     return f"tile {tile} is expert {task.row // SIDE}'s, and takes {task.steps} of the steps"
 
 
-class Step(NamedTuple):
-    """One turn of a block's ring."""
-
-    group: int
-    column: int  # of a and of b, where its boxes begin
-    flight: Span
-
-
 def map_in_use() -> Panel:
     groups = Control("groups", [8, 4, 2])
     return Panel("A tensor map in use", _draw_maps, {"groups": groups}, height=5.4)
@@ -278,51 +231,6 @@ def map_in_use() -> Panel:
 def merged(groups: int) -> Sizes:
     """The same columns as SMALL_GROUPS, in fewer groups."""
     return tuple(torch.tensor(SMALL_GROUPS).view(groups, -1).sum(1).tolist())
-
-
-@functools.cache
-def steps_of_first_block(sizes: Sizes) -> list[Step]:
-    """Its tasks say where each step's boxes lie, and its events when they are on their way."""
-    inputs = GroupedCase(sizes, SIDE, SIDE, along_k=True).make_inputs("cpu")
-    tuning = dict(block_m=TILE, block_n=TILE, stages=SLOTS, multicast=1)
-    events = log_events(stage("gemm/grouped"), *inputs, **tuning)
-    flights = defaultdict(list)
-    for timed in replay(_with_one_producer([e for e in events if e.block == 0]), MODEL):
-        if timed.event.kind == "load":
-            flights[timed.event.barrier, timed.event.turn].append(timed.work)
-    places = [
-        (task.row // SIDE, step * STEP_K)
-        for task in tasks_of(sizes, along_k=True)[::EMULATED_MULTIPROCESSORS]
-        for step in range(task.first_step, task.first_step + task.steps)
-    ]
-    turns = zip(places, flights.values(), strict=True)
-    return [Step(*place, covering(boxes)) for place, boxes in turns]
-
-
-def _with_one_producer(events: Sequence[Event]) -> list[Event]:
-    """The kernel has a producer for each slot. Only a single one could rewrite a map in order."""
-    producers = {event.warp for event in events if event.kind == "load"}
-    turns, unfinished = {}, defaultdict(list)
-    for event in events:
-        if event.warp in producers:
-            unfinished[event.warp].append(event._replace(warp=min(producers)))
-            if event.kind == "arrive":  # a turn's last act
-                turns[event.barrier, event.turn] = unfinished.pop(event.warp)
-    consumers = [event for event in events if event.warp not in producers]
-    awaited = [(e.barrier, e.turn) for e in consumers if e.warp == 0 and e.kind == "wait"]
-    return consumers + [event for phase in awaited for event in turns[phase]]
-
-
-def rewrites_of(steps: Sequence[Step]) -> list[float]:
-    """When a map would have to turn to each group: as the first load of that group starts."""
-    return [next(own).flight[0] for _, own in itertools.groupby(steps, lambda step: step.group)]
-
-
-def exposures_of(steps: Sequence[Step]) -> dict[int, Span]:
-    """For each turn that has one, the part of its flight during which the map is another's."""
-    ends = [*rewrites_of(steps)[1:], math.inf]
-    spans = ((ends[step.group], step.flight[1]) for step in steps)
-    return {turn: (start, end) for turn, (start, end) in enumerate(spans) if start < end}
 
 
 def _draw_maps(figure: Figure, groups: int) -> str:
@@ -351,8 +259,7 @@ def _draw_maps(figure: Figure, groups: int) -> str:
     rewritten.set_title(f"If the map described one group at a time: {verdict}")
     fixed.set_title("gemm/grouped: the same loads, and the map never changes")
     meanings = {"a step's loads are in flight": safe, "and the map is another group's": exposed}
-    keys = [Patch(fc=fill, ec=edge, label=text) for text, (fill, edge) in meanings.items()]
-    fixed.legend(handles=keys, ncols=2, loc="upper left", bbox_to_anchor=(0, 0))
+    legend_below(fixed, meanings)
     style.headline(figure, f"One block takes a tile from each of {groups} groups along k")
     style.footnote(
         figure,

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from llmspeed_lab.emulator.events import Event
+from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.ladders.stage import Tuning, ceil_div
-from llmspeed_lab.measure import peers, suites
+from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.units import format_bytes, rounded
@@ -23,17 +23,18 @@ from llmspeed_lab.widgets.pictures.drawing import box, canvas, grid, label
 from llmspeed_lab.widgets.pictures.gemm_traces import Cell
 from llmspeed_lab.widgets.pictures.hopper_traces import (
     BLOCK_K,
+    EMULATED_MULTIPROCESSORS,
     WARPGROUP_WARPS,
     first_block,
     probes,
 )
-from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, Model, Timed, covering, replay
-from llmspeed_lab.widgets.pictures.timeline import Span, bar, time_axes
+from llmspeed_lab.widgets.pictures.paired_bars import draw_beside_cublas
+from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, Model, Timed, replay
+from llmspeed_lab.widgets.pictures.timeline import Span, bar, covering, legend_below, time_axes
 
 BLOCK_M, BLOCK_N, STEPS, TILES = 128, 256, 6, 2  # what one multiprocessor does in the timeline
 CONSUMERS = 2
 BOXES, BOX_BYTES = 4, 2048  # in which a warp's results leave
-EMULATED_MULTIPROCESSORS = 4
 MODEL = Model()
 
 SIZE, PAIR_TILE, PAIRS = 8192, 256, 66  # the order is of pairs of blocks, on 132 multiprocessors
@@ -102,8 +103,7 @@ def _draw_pipelines(figure: Figure, stages: int) -> None:
         style.ORANGE: "results",
         style.PALE_RED: "idle",
     }
-    keys = [Patch(color=color, label=text) for color, text in meanings.items()]
-    plots[1].legend(handles=keys, ncols=len(keys), loc="upper left", bbox_to_anchor=(0, 0))
+    legend_below(plots[1], {text: (color, color) for color, text in meanings.items()})
     style.headline(
         figure, f"One SM computes two tiles of {BLOCK_M}×{BLOCK_N}, with a ring of {stages} slots"
     )
@@ -234,29 +234,23 @@ def _draw_layers(figure: Figure, tokens: int) -> None:
     persistent = stage("gemm/persistent")
     cases, contender = [c for c in suites.LLAMA_LAYERS if c.m == tokens], Contender.of(persistent)
     speeds = speeds_for(cases[0], contender)
-    colors = {persistent.name: style.color_of(persistent.name), peers.CUBLAS: style.MUTED}
     axes = figure.subplots()
-    for place, case in enumerate(cases):
-        if ours := speeds.measure(case, [contender]).get(contender):
-            rates = [ours.tflops, ours.peer_tflops(peers.CUBLAS)]
-            sides = [place - BAR_WIDTH / 2, place + BAR_WIDTH / 2]
-            bars = axes.bar(sides, rates, BAR_WIDTH, color=list(colors.values()))
-            terabytes = [rate * case.least_bytes / case.flops for rate in rates]
-            texts = [f"{rounded(r)}\n{tb:.2f} TB/s" for r, tb in zip(rates, terabytes, strict=True)]
-            axes.bar_label(bars, texts, padding=2, fontsize=8.5)
-    ticks = [_describe(case, persistent.tuning_rule(case.problem, speeds.gpu)) for case in cases]
-    axes.set_xticks(range(len(cases)), ticks, linespacing=1.4)
-    axes.tick_params(axis="x", length=0)
+    ticks: dict[Case, str] = {
+        case: _describe(case, persistent.tuning_rule(case.problem, speeds.gpu)) for case in cases
+    }
+    draw_beside_cublas(axes, speeds, contender, ticks, _both_rates, BAR_WIDTH)
     axes.set(ylabel="TFLOP/s", xlim=(-0.5, len(cases) - 0.5))
     axes.margins(y=0.22)
-    keys = [Patch(color=color, label=name) for name, color in colors.items()]
-    axes.legend(handles=keys, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
     style.headline(figure, f"The four products of a Llama 3.1 8B layer, for {tokens:,} tokens")
     style.footnote(
         figure,
         "bf16, with the tunables that the tile rule picks. TB/s counts each operand and the result "
         f"once. {speeds.provenance([contender])}",
     )
+
+
+def _both_rates(case: Case, tflops: float) -> str:
+    return f"{rounded(tflops)}\n{tflops * case.least_bytes / case.flops:.2f} TB/s"
 
 
 def _describe(case: GemmCase, tuning: Tuning) -> str:

@@ -38,7 +38,6 @@ TUNING = {"block_m": TILE, "block_n": TILE, "stages": SLOTS}
 SHAPE = (TILE, TILE, LAPS * SLOTS * BLOCK_K)
 
 WARPGROUP_ROWS, GROUP_ROWS = 64, 8
-WARP_COLORS = (style.BLUE, style.ORANGE, style.GREEN, style.RED)
 
 # Edits of the stage's source.
 MISTAKES = {
@@ -239,12 +238,12 @@ def _draw_descriptor(figure: Figure, warpgroup: int, k: int) -> None:
 
     for (line, place), warp in reads.items():
         x, y = corner_of(line)
-        box(axes, (x + place, y), (1, 1), WARP_COLORS[warp])
+        box(axes, (x + place, y), (1, 1), style.COLORS[warp])
     for line in range(0, TILE, GROUP_ROWS):
         x, y = corner_of(line)
         grid(axes, (x, y), GROUP_ROWS, CHUNKS_PER_ROW)
         label(axes, (x + 4, y - 1), f"rows {line}–{line + 7}", size=8, color=style.MUTED)
-    keys = [Patch(color=color, label=f"for warp {w}") for w, color in enumerate(WARP_COLORS)]
+    keys = [Patch(color=color, label=f"for warp {w}") for w, color in enumerate(style.COLORS)]
     axes.legend(handles=keys, ncols=len(keys), loc="upper center", bbox_to_anchor=(0.5, 0))
     style.headline(
         figure, f"The descriptor {descriptor:#018x}, and the 64×16 of a that one wgmma reads by it"

@@ -3,16 +3,14 @@
 import itertools
 
 import torch
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from llmspeed_lab.ladders import registry
+from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.stage import ceil_div
-from llmspeed_lab.measure import peers, suites
+from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.results import Measurement
 from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
@@ -20,6 +18,7 @@ from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures import banks
 from llmspeed_lab.widgets.pictures.drawing import box, canvas, grid, label
 from llmspeed_lab.widgets.pictures.gemm_traces import Run, run_block
+from llmspeed_lab.widgets.pictures.paired_bars import draw_beside_cublas
 
 # A block's tiles, in fragments.
 FRAGMENT = 16
@@ -112,31 +111,19 @@ def _draw_near_a_tile(figure: Figure, stage: str) -> None:
     contender = Contender.of(timed)
     speeds = speeds_for(suites.NEAR_A_TILE[0], contender)
     axes = figure.subplots()
-    ticks = []
-    for place, case in enumerate(suites.NEAR_A_TILE):
-        if measurement := speeds.measure(case, [contender]).get(contender):
-            _draw_pair(axes, place, measurement)
-        ticks.append(_describe(case, timed.tuning_rule(case.problem, speeds.gpu)))
-    axes.set_xticks(range(len(ticks)), ticks, linespacing=1.4)
-    axes.tick_params(axis="x", length=0)
+    ticks: dict[Case, str] = {
+        case: _describe(case, timed.tuning_rule(case.problem, speeds.gpu))
+        for case in suites.NEAR_A_TILE
+    }
+    draw_beside_cublas(axes, speeds, contender, ticks, lambda _, rate: rounded(rate), BAR_WIDTH)
     axes.set_ylabel("useful TFLOP/s")
     axes.margins(x=0.01, y=0.1)
-    colors = {stage: style.color_of(stage), peers.CUBLAS: style.MUTED}
-    keys = [Patch(color=color, label=text) for text, color in colors.items()]
-    axes.legend(handles=keys, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
     style.headline(figure, "Nearly the same work, at very different speeds")
     style.footnote(
         figure,
         f"M = N = K, fp16, on {speeds.gpu.multiprocessors} SMs. Rows are aligned if each starts "
         f"at a multiple of 16 bytes. {speeds.provenance([contender])}",
     )
-
-
-def _draw_pair(axes: Axes, place: int, measurement: Measurement) -> None:
-    rates = [measurement.tflops, measurement.peer_tflops(peers.CUBLAS)]
-    colors = [style.color_of(measurement.stage), style.MUTED]
-    bars = axes.bar([place - BAR_WIDTH / 2, place + BAR_WIDTH / 2], rates, BAR_WIDTH, color=colors)
-    axes.bar_label(bars, [rounded(rate) for rate in rates], padding=2, fontsize=8.5)
 
 
 def _describe(case: GemmCase, tuning: dict[str, int]) -> str:

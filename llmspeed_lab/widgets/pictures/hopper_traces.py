@@ -15,12 +15,18 @@ from llmspeed_lab.own.module import Module
 
 BLOCK_K = 64  # as in gemm/operand_tile.cuh
 WARPGROUP_WARPS = 4
+EMULATED_MULTIPROCESSORS = 4  # what the emulator tells a launcher that asks
 
 
 @functools.cache
-def probes() -> Any:
-    text = read_source(Path(__file__).with_name("hopper_probes.cu"))
+def load_probes(file_name: str) -> Any:
+    """The launchers of a `.cu` file in this folder."""
+    text = read_source(Path(__file__).with_name(file_name))
     return Module(text, checked=True, target=STANDARD_EMULATOR)
+
+
+def probes() -> Any:
+    return load_probes("hopper_probes.cu")
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from llmspeed_lab.jit.occupancy import (
 )
 from llmspeed_lab.jit.target import ARCHITECTURES
 from llmspeed_lab.ladders.registry import stages_of
+from llmspeed_lab.ladders.stage import ceil_div
 from llmspeed_lab.measure.resources import report_for
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
@@ -48,7 +49,7 @@ def _draw_register_file(figure: Figure, registers: int, threads: int) -> None:
         box(axes, corner, (given, ROW_HEIGHT), edge=style.BLUE if fits else style.RED)
         label(axes, (corner[0] + needed / 2, partition), str(warp))
     axes.axvline(QUARTER, color=style.INK, lw=1.5)
-    longest = -(-warps_in(threads) // PARTITIONS) * given
+    longest = ceil_div(warps_in(threads), PARTITIONS) * given
     axes.set(xlim=(0, max(longest, 1.15 * QUARTER) * 1.01), ylim=(PARTITIONS - 0.5, -0.5))
     axes.set_yticks(range(PARTITIONS), [f"partition {each}" for each in range(PARTITIONS)])
     ticks = range(0, QUARTER + 1, QUARTER // 4)

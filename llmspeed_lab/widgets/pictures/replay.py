@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llmspeed_lab.emulator.events import Event
@@ -69,11 +69,6 @@ def replay(events: Sequence[Event], model: Model) -> list[Timed]:
     if asleep:
         raise ValueError("these events wait for each other, so they are not those of one cluster")
     return timeline
-
-
-def covering(spans: Iterable[Span]) -> Span:
-    starts, ends = zip(*spans, strict=True)
-    return min(starts), max(ends)
 
 
 class _Machine:

@@ -1,8 +1,9 @@
 """Rows of bars along a time axis, for pictures of who waits for whom."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.pictures.drawing import box, label
@@ -10,6 +11,11 @@ from llmspeed_lab.widgets.pictures.drawing import box, label
 Span = tuple[float, float]  # from, to
 
 _BAR_HEIGHT = 0.7
+
+
+def covering(spans: Iterable[Span]) -> Span:
+    starts, ends = zip(*spans, strict=True)
+    return min(starts), max(ends)
 
 
 def time_axes(axes: Axes, rows: Sequence[str], duration: float) -> None:
@@ -25,3 +31,9 @@ def bar(axes: Axes, row: int, span: Span, text: str, fill: str, edge: str) -> No
     start, end = span
     box(axes, (start, row - _BAR_HEIGHT / 2), (end - start, _BAR_HEIGHT), fill, edge)
     label(axes, ((start + end) / 2, row), text, size=8.5)
+
+
+def legend_below(axes: Axes, meanings: Mapping[str, tuple[str, str]]) -> None:
+    """One row, of the fill and the edge of each kind of bar."""
+    keys = [Patch(fc=fill, ec=edge, label=text) for text, (fill, edge) in meanings.items()]
+    axes.legend(handles=keys, ncols=len(keys), loc="upper left", bbox_to_anchor=(0, 0))
