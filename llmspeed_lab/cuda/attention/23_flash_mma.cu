@@ -20,9 +20,6 @@ constexpr int STRIPS = WARP_Q / 16;      // in strips of one fragment's height
 constexpr int ROW_LANES = 4;             // lanes that share a row of a fragment
 static_assert(WARP_Q % 16 == 0, "each warp needs a multiple of 16 queries");
 
-// Scores are kept in units of log 2, because the hardware's exponential is 2^x.
-constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
-
 using QueryTile = SwizzledTile<BLOCK_Q, HEAD_DIM>;
 using KeyTile = SwizzledTile<BLOCK_KV, HEAD_DIM>;
 

@@ -6,9 +6,6 @@
 #include "../common/fragment.cuh"
 #include "softmax.cuh"
 
-// Scores are kept in units of log 2, because the hardware's exponential is 2^x.
-constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
-
 // A lane has parts of two rows: the upper (0) and, 8 below it, the lower (1).
 template <int BLOCKS>
 __device__ __forceinline__ void scale_rows(Sums (&sums)[BLOCKS], float upper, float lower) {

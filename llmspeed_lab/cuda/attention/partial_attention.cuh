@@ -3,9 +3,6 @@
 #include "../common/ptx.cuh"
 #include "softmax.cuh"
 
-// Scores are kept in units of log 2, because the hardware's exponential is 2^x.
-constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
-
 // One query's part, not yet divided by `sum`. Its log-sum-exp is max + log2(sum); the two are kept
 // apart, because beside a huge maximum the other term would be rounded away.
 struct alignas(16) Partial {

@@ -4,6 +4,9 @@
 
 #include "../common/launch.cuh"
 
+// From attention/flash_mma on, scores are in units of log 2, for the hardware's exponential is 2^x.
+constexpr float LOG2_E = 1.44269504f, LN_2 = 0.69314718f;
+
 // Each group of LANES neighbouring lanes agrees on its maximum. At every step a lane swaps values
 // with the one whose number differs in one bit, so 32 lanes need five steps.
 template <int LANES>
