@@ -6,7 +6,7 @@
 // product runs. The consumers take turns to issue, so that one's softmax meets another's products.
 //
 // Tunables: BLOCK_Q, BLOCK_KV, STAGES, and the switches OVERLAP, TAKE_TURNS, LAZY_RESCALE
-// (lazy_softmax.cuh) and PERSISTENT. HEAD_DIM is the head dimension rounded up to a multiple of 64.
+// (lazy_softmax.cuh) and PERSISTENT. HEAD_DIM is the head dimension rounded up: a multiple of 32.
 // Rows of q, k and v must be whole, aligned chunks.
 // Shared memory: STAGES tiles each of k and v, one or two of q, and results on their way out.
 // Registers: at 128x128 with HEAD_DIM 128, 64 scores, 32 of weights and 64 outputs per thread.
@@ -188,7 +188,9 @@ class Consumer {
 
   __device__ __forceinline__ void take_work() {
     at.queries().await();
-    work = shared.works[at.round % Q_STAGES];
+    const Work& next = shared.works[at.round % Q_STAGES];
+    work = {uniform(next.sequence),  uniform(next.head),    uniform(next.first_query),
+            uniform(next.first_key), uniform(next.end_key), uniform(next.steps)};
     softmax = {};
   }
 

@@ -49,7 +49,7 @@ __device__ __forceinline__ void fill_box(Box<fp32>& box, const Sums* results) {
 // The most boxes that fit in `bytes` and that divide a row of `cols` results evenly; at least one.
 template <class T>
 constexpr int boxes_within(int bytes, int cols) {
-  const int per_row = cols / Box<T>::PANEL_COLS;
+  const int per_row = ceil_div(cols, Box<T>::PANEL_COLS);
   int boxes = per_row;
   while (boxes > 1 && (boxes * int(sizeof(Box<T>)) > bytes || per_row % boxes)) --boxes;
   return boxes;
@@ -66,14 +66,17 @@ struct Outbox {
   __device__ __forceinline__ void send(const Sums (&results)[BLOCKS], const CUtensorMap& map,
                                        int row, int first_col, Indices... matrix) {
 #pragma unroll
-    for (int number = 0; number < 8 * BLOCKS / BOX_COLS; ++number) {
+    for (int number = 0; number * BOX_COLS < 8 * BLOCKS; ++number) {
       ptx::tma_store_wait<BOXES - 1>();  // the box's last contents have left
       const Box<T>& box = fill(number, results);
       if (ptx::elect_one()) {
-        ptx::tma_store(map, row, first_col + number * BOX_COLS, &box, matrix...);
+        ptx::tma_store(map, row, first_col + start_of<BLOCKS>(number), &box, matrix...);
         ptx::tma_store_commit();
       }
     }
+    // Without this, ptxas doubts that the lanes meet again. It then works out the main loop's
+    // counters and descriptors in every lane, and not once per warp.
+    __syncwarp();
   }
 
   // TMA writes only whole, aligned 16-byte chunks. To any other output the warp stores by itself.
@@ -81,9 +84,9 @@ struct Outbox {
   __device__ __forceinline__ void send_by_hand(const Sums (&results)[BLOCKS], const Matrix<T>& out,
                                                int rows, int cols, int row, int first_col) {
 #pragma unroll
-    for (int number = 0; number < 8 * BLOCKS / BOX_COLS; ++number) {
+    for (int number = 0; number * BOX_COLS < 8 * BLOCKS; ++number) {
       Box<T>& box = fill(number, results);
-      const int col = first_col + number * BOX_COLS;
+      const int col = first_col + start_of<BLOCKS>(number);
 #pragma unroll 2
       for (int i = threadIdx.x % WARP_SIZE; i < 16 * BOX_COLS; i += WARP_SIZE) {
         const int down = i / BOX_COLS, right = i % BOX_COLS;
@@ -94,10 +97,18 @@ struct Outbox {
   }
 
  private:
-  __device__ __forceinline__ Box<T>& fill(int number, const Sums* results) {
+  // Where the results are no whole number of boxes, the last one repeats some of the one before.
+  template <int BLOCKS>
+  static __device__ __forceinline__ int start_of(int number) {
+    constexpr int LAST = 8 * BLOCKS - BOX_COLS;
+    return number * BOX_COLS < LAST ? number * BOX_COLS : LAST;
+  }
+
+  template <int BLOCKS>
+  __device__ __forceinline__ Box<T>& fill(int number, const Sums (&results)[BLOCKS]) {
     Box<T>& box = boxes[number % BOXES];
     __syncwarp();
-    fill_box(box, &results[number * BOX_COLS / 8]);
+    fill_box(box, &results[start_of<BLOCKS>(number) / 8]);
     ptx::fence_for_async();
     __syncwarp();
     return box;

@@ -6,15 +6,14 @@
 
 // The tile is cut into panels 128 bytes wide, each swizzled as SwizzledTile is: 16-byte chunk c of
 // row r lives at position c XOR (r % 8). The hardware takes r from the address, hence the
-// alignment.
+// alignment. The last panel is whole too, even if the tile needs only a part of it.
 //
 // SHARERS blocks of a cluster, with neighbouring ranks, may want the same tile. Then each loads
 // its share of the rows, for all of them.
 template <class T, int ROWS, int COLS, int SHARERS = 1>
 struct alignas(1024) TmaTile {
-  static constexpr int PANEL_COLS = 128 / sizeof(T), PANELS = COLS / PANEL_COLS;
+  static constexpr int PANEL_COLS = 128 / sizeof(T), PANELS = ceil_div(COLS, PANEL_COLS);
   static constexpr int BOX_ROWS = ROWS / SHARERS;  // what one copy moves of one panel
-  static_assert(COLS % PANEL_COLS == 0, "a tile's rows must be whole panels of 128 bytes");
   static_assert(BOX_ROWS % 8 == 0, "a block's share of a tile must be whole groups of 8 rows");
 
   T panels[PANELS][ROWS][PANEL_COLS];

@@ -20,15 +20,15 @@ class _HopperTile(NamedTuple):
 _HOPPER_TILES = {
     64: [
         _HopperTile(128, 128, 4, 1),
-        _HopperTile(192, 128, 4, 0.88),
-        _HopperTile(256, 64, 4, 0.96),
+        _HopperTile(192, 128, 4, 0.87),
+        _HopperTile(256, 64, 4, 0.88),
         _HopperTile(64, 128, 4, 1.5),
     ],
+    96: [_HopperTile(128, 128, 2, 1), _HopperTile(64, 128, 2, 1.5)],
     128: [_HopperTile(128, 128, 2, 1), _HopperTile(64, 128, 2, 1.5)],
     192: [_HopperTile(128, 96, 2, 1)],
     256: [_HopperTile(128, 64, 2, 1)],
 }
-_MASKED_KEYS_PER_QUERY = 2  # as measured: a masked step is slower, too
 
 
 def _fp32_scores(problem: AttentionProblem, defines: Defines) -> int:
@@ -73,7 +73,9 @@ def _tune_flash_hopper(problem: AttentionProblem, target: Target) -> Tuning:
         if not problem.causal:
             return ceil_div(tiles, target.multiprocessors) * tile.block_q * tile.cost
         # Tiles of many lengths even out, but the taller they are, the more of them is masked.
-        keys = problem.kv_len / 2 + _MASKED_KEYS_PER_QUERY * tile.block_q
+        shorter, longer = sorted((tile.block_q, tile.block_kv))
+        straddling = tile.block_kv if longer % shorter else 0  # a further masked step
+        keys = (problem.kv_len + tile.block_q) / 2 + straddling
         return max(tiles / target.multiprocessors, 2) * tile.block_q * tile.cost * keys
 
     choices = _HOPPER_TILES[min(dim for dim in _HOPPER_TILES if dim >= problem.head_dim)]
