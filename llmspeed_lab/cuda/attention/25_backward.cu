@@ -17,7 +17,6 @@
 // Tunables: UNITS, which picks one of three kernels; OWN_QUERIES and STEP_KEYS for the first pass;
 // OWN_KEYS and STEP_QUERIES for the second; STAGES. Workspace: two floats per query.
 #include "backward_pass.cuh"
-#include "softmax.cuh"
 
 #define CUDA_CORES 0
 #define MMA 1
@@ -64,9 +63,7 @@ __global__ void __launch_bounds__(TERMS_THREADS) attention_row_terms(const Backw
 
   // The derivative of lse by a score is that score's weight, so its gradient adds P * dlse to dS.
   if (p.grad_lse) delta -= p.grad_lse[row];
-  const float lse = a.lse[row];
-  const RowTerms terms = lse == -INFINITY ? RowTerms::weightless() : RowTerms{lse * LOG2_E, delta};
-  p.row_terms()[row] = terms;
+  p.row_terms()[row] = RowTerms::of(a.lse[row], delta);
 }
 
 EXPORT int launch(const BackwardParams* p, cudaStream_t stream) {

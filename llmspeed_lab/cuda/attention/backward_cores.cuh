@@ -86,7 +86,8 @@ __global__ void __launch_bounds__(THREADS, 1) attention_backward_cores(const Bac
         const auto [lse, delta] =
             Pass::BY_KEYS ? pass.terms_of(step.head, other) : pass.terms_of(pass.own_head, own);
         const bool hidden = Pass::is_hidden(other, pass.edge_of(own));
-        weights[i][j] = hidden ? 0 : weight_of(weights[i][j], a.scale, lse);
+        // These scores are not added up in the forward's order, so a huge one may pass its lse.
+        weights[i][j] = hidden ? 0 : __saturatef(weight_of(weights[i][j], a.scale, lse));
         grads[i][j] = weights[i][j] * (grads[i][j] - delta);
       }
     }

@@ -1,8 +1,8 @@
 // A pass of attention/backward by TMA and wgmma, in the frame of attention/flash_hopper.
 //
 // A producer warp fills a ring with steps, and each consumer warpgroup owns 64 rows. A consumer
-// issues S and dP together, and makes P while dP is still running. While it makes dS, the tensor
-// cores have the other consumers' products to work on.
+// issues S behind the previous step's last products, and makes P while dP is still running. While
+// it makes dS, the tensor cores have the other consumers' products to work on.
 // Rows of q, k, v and dout must be whole, aligned chunks.
 // Shared memory: two own tiles, a box per warp, and two tiles for each of up to STAGES steps.
 // Registers: by keys, with steps of 64 at HEAD_DIM 128, 128 sums of dk and dv and 64 of P and dS.
@@ -35,6 +35,7 @@ struct Shared {
   static constexpr int ROOM =  // each ring's barriers take 1 KB
       MAX_SHARED_BYTES - sizeof(OwnTiles) - WARPS * sizeof(Box<Element>) - 2 * 1024;
   static constexpr int SLOTS = ROOM / sizeof(Slot) < STAGES ? ROOM / sizeof(Slot) : STAGES;
+  static_assert(SLOTS >= 2, "a consumer holds two slots at a time");
 
   Ring<OwnTiles, 1> own;
   Ring<Slot, SLOTS> steps;
@@ -149,12 +150,17 @@ __device__ __forceinline__ void consume(Shared<Pass>& shared, const Params& p, i
   const auto& own = Cursor(shared.own).await();
   const int row = warp / 4 * WARPGROUP_M;
 
-  Cursor at(shared.steps);
+  Cursor at(shared.steps), previous = at;
   Step step = pass.first_step();
+  ptx::wgmma_fence(strip.grad_qk);  // or the compiler may set them to zero in the midst of it all
+  if constexpr (Pass::MAKES_V) ptx::pin(strip.grad_v);
 #pragma unroll 1
-  for (int left = pass.steps(); left > 0; --left, step = pass.after(step), at.advance()) {
+  for (int done = 0; done < pass.steps(); ++done, step = pass.after(step), at.advance()) {
     const auto& [tiles, terms] = at.await();
     start_rows(strip.weights, own.qk, row, tiles.qk);
+    ptx::wgmma_wait<1>(strip.grad_qk);  // the previous step's, which leave their registers to dP
+    if (done > 0) previous.release();
+    previous = at;
     start_rows(strip.grads, own.vo, row, tiles.vo);
     ptx::wgmma_wait<1>(strip.weights);
     strip.make_weights(step, terms);
@@ -166,10 +172,9 @@ __device__ __forceinline__ void consume(Shared<Pass>& shared, const Params& p, i
     if constexpr (Pass::MAKES_V) round_to(weights, strip.weights);
     start_accumulating(strip.grad_qk, grads, tiles.qk);
     if constexpr (Pass::MAKES_V) start_accumulating(strip.grad_v, weights, tiles.vo);
-    ptx::wgmma_wait<0>(strip.grad_qk);
-    if constexpr (Pass::MAKES_V) ptx::pin(strip.grad_v);
-    at.release();
   }
+  ptx::wgmma_wait<0>(strip.grad_qk);
+  if constexpr (Pass::MAKES_V) ptx::pin(strip.grad_v);
 
   const AttentionParams& a = p.backward.forward;
   const auto send = [&](const auto& sums, const CUtensorMap& map, const Matrix<Element>& gradient) {

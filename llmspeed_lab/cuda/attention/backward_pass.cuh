@@ -11,9 +11,7 @@
 #pragma once
 #include "../common/ptx.cuh"
 #include "params.cuh"
-
-// Scores are kept in units of log 2, because the hardware's exponential is 2^x.
-constexpr float LOG2_E = 1.44269504f;
+#include "softmax.cuh"
 
 // What turns a query's scores into P, and its dP into dS.
 struct alignas(8) RowTerms {
@@ -21,12 +19,17 @@ struct alignas(8) RowTerms {
 
   // For a query that sees no key, or lies beyond the last: all its weights come out as 0.
   static __device__ __forceinline__ RowTerms weightless() { return {INFINITY, 0}; }
+
+  // Beyond 2^20, the rounding of lse alone could make a weight overflow, so it errs upwards.
+  static __device__ __forceinline__ RowTerms of(float natural_lse, float delta) {
+    if (natural_lse == -INFINITY) return weightless();
+    const float lse = natural_lse * LOG2_E;
+    return {lse + fmaxf(fabsf(lse) * 0x1p-20f - 1, 0), delta};
+  }
 };
 
-// No weight is above 1. But where the scores are huge, the rounding of lse alone could make one
-// overflow.
 __device__ __forceinline__ float weight_of(float score, float scale, float lse) {
-  return __saturatef(ptx::exp2(fmaf(score, scale * LOG2_E, -lse)));
+  return ptx::exp2(fmaf(score, scale * LOG2_E, -lse));
 }
 
 // ladders/backward/call.py packs the same fields.

@@ -8,7 +8,7 @@ from llmspeed_lab.ladders.stage import ON_CUDA_CORES, Tuning
 
 
 def _tiles(problem: AttentionProblem, target: Target, units: Units) -> Tuning:
-    """Large tiles that fit in the registers and the shared memory. None has been timed."""
+    """Large tiles that fit in the registers and the shared memory."""
     head_dim, has_64_kb = problem.head_dim, target.arch < 80
     if units == Units.WGMMA:
         own, step_keys, step_queries, stages = 128, 128, 128 if head_dim <= 64 else 64, 4
