@@ -27,6 +27,7 @@ H100 = Target(torch.device("cuda", 0), 90, multiprocessors=132)
 FORMS = {
     "multicast": dict(block_m=128, block_n=256, stages=4, multicast=2, split_k=1, swap=0),
     "three consumers": dict(block_m=192, block_n=192, stages=4, multicast=1, split_k=1, swap=0),
+    "part of a panel": dict(block_m=128, block_n=144, stages=5, multicast=1, split_k=1, swap=0),
     "two to an SM": dict(block_m=64, block_n=64, stages=2, multicast=1, split_k=1, swap=0),
     "split": dict(block_m=128, block_n=128, stages=3, multicast=1, split_k=4, swap=0),
     "swapped": dict(block_m=64, block_n=16, stages=5, multicast=1, split_k=1, swap=1),
@@ -50,6 +51,19 @@ def test_each_form_on_ragged_sizes(tuning, out_dtype, device):
         checked(PERSISTENT, a, b, -0.5, 2, c=c, out=out, **tuning)
         assert_right(out, expected_gemm(a, b, -0.5, 2, c=c))
         assert_wrote_only(out)
+
+
+@EACH_FORM
+@pytest.mark.parametrize("linear", [False, True])
+def test_the_last_tiles_overlap_unless_they_add_to_the_output(tuning, linear, device):
+    require_hopper(device)
+    a, b = GemmCase(200, 328, 72, linear=linear).make_inputs(device)
+    out = blank((200, 328), "padded", torch.float32, device)
+    checked(PERSISTENT, a, b, out=out, **tuning)
+    assert_right(out, expected_gemm(a, b))
+    PERSISTENT(a, b, 1, 1, c=out, out=out, **tuning)
+    assert_right(out, expected_gemm(a, b, 2))
+    assert_wrote_only(out)
 
 
 @pytest.mark.parametrize("band", [1, 2])
@@ -111,7 +125,7 @@ def tile_for(problem):
 
 
 def test_the_samples_reach_every_tile():
-    reached = set(map(tile_for, PERSISTENT.sample_problems(torch.float16, every_layout=False)))
+    reached = set(map(tile_for, PERSISTENT.sample_problems(torch.float16, every_layout=True)))
     assert reached >= set(TILES)
     assert {(tile.block_n, tile.split_k) for tile in reached if tile.swap} == {
         (width, parts) for width in (16, 32) for parts in (1, 2, 4)

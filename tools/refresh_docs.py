@@ -290,6 +290,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "llama_layers": lambda: suite([case for case in suites.LLAMA_LAYERS if case.m > 128]),
     "thin_llama_layers": lambda: suite([case for case in suites.LLAMA_LAYERS if case.m <= 128]),
     "off_the_tile": lambda: suite(suites.OFF_THE_TILE),
+    "awkward": lambda: suite(suites.AWKWARD),
     "small_attention": lambda: suite(suites.SMALL_ATTENTION),
     "large_attention": lambda: suite(suites.LARGE_ATTENTION),
     "model_attention": lambda: suite(suites.MODEL_ATTENTION),

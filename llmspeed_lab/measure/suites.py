@@ -54,6 +54,14 @@ LLAMA_LAYERS = [
 OFF_THE_TILE = [
     GemmCase(*sizes, "bf16") for sizes in ((3000, 5000, 2008), (1000,) * 3, (4097, 4104, 4104))
 ]
+# Token counts that fill no tile, few tiles over a long k, and a last round that is mostly idle.
+AWKWARD = [
+    GemmCase(*sizes, "bf16", linear=True)
+    for sizes in (
+        *((136, 4096, 4096), (275, 11008, 5120), (1100, 4096, 4096), (2688, 3584, 6144)),
+        *((320, 576, 14336), (1024, 1024, 8192), (129, 4864, 2008)),
+    )
+] + [square(1536, "bf16")]
 NEAR_A_TILE = [square(size, "fp16") for size in (2032, 2040, 2047, 2048, 2049, 2056, 2064, 2176)]
 
 EIGHT_BIT_FAMILIES = {"int8": "int8", "fp8": "e4m3", "grouped": "e4m3"}  # with their dtypes
@@ -176,6 +184,8 @@ def _entries() -> Iterator[tuple[Case, list[Contender]]]:
     yield square(8192, "fp32"), named("gemm/register")
     for product in (square(8192, "fp16"), *SQUARES_TO_FP32, *LLAMA_LAYERS, *OFF_THE_TILE):
         yield product, named("gemm/mma", "gemm/persistent")
+    for product in AWKWARD:
+        yield product, named("gemm/persistent")
     yield square(8192, "fp16"), named("gemm/wgmma")
     for product in NEAR_A_TILE:
         yield product, named("gemm/wmma", "gemm/mma", "gemm/persistent")

@@ -68,6 +68,7 @@ struct Params {
   CUtensorMap a, b, out;
   GemmParams gemm;
   Order order;
+  Corner last;  // no tile starts beyond this
   int prefetched_steps;
   bool has_out_map;
 };
@@ -88,7 +89,7 @@ struct Share {
 
   __device__ __forceinline__ Corner corner_of(const Params& p, int tile) const {
     const Corner cluster = p.order[tile];
-    return {cluster.row + row_in_cluster, cluster.col};
+    return {min(cluster.row + row_in_cluster, p.last.row), min(cluster.col, p.last.col)};
   }
 };
 
@@ -98,8 +99,8 @@ constexpr int MOST_BYTES_TO_PREFETCH = 6 * 1024 * 1024, PREFETCHED_STEPS = 16;
 // While the previous kernel finishes, the first steps' tiles can already come as far as L2. The
 // blocks that will want the same tiles take turns, so that each is asked for once.
 __device__ __forceinline__ void prefetch(const Params& p, const Share& share) {
-  const Corner corner = share.corner_of(p, share.first_tile);
-  const int down = corner.row / (MULTICAST * BLOCK_M), across = corner.col / BLOCK_N;
+  const Corner corner = share.corner_of(p, share.first_tile), place = p.order[share.first_tile];
+  const int down = place.row / (MULTICAST * BLOCK_M), across = place.col / BLOCK_N;
   const int end_step = min(share.end_step, share.first_step + p.prefetched_steps);
 #pragma unroll 1
   for (int step = share.first_step + across; step < end_step; step += p.order.across) {
@@ -201,7 +202,12 @@ __global__ void __launch_bounds__(THREADS, RESIDENT)
 
 EXPORT int launch(const GemmParams* gemm, cudaStream_t stream) {
   const auto& [a, b, c, out, m, n, k, alpha, beta] = *gemm;
-  Params p = {.gemm = *gemm, .order = Order::covering(SWAP ? n : m, SWAP ? m : n)};
+  const int rows = SWAP ? n : m, cols = SWAP ? m : n;
+  Params p = {.gemm = *gemm, .order = Order::covering(rows, cols), .last = {rows, cols}};
+  if (beta == 0) {  // else `out` may be c, to which overlapping tiles would add twice
+    p.last = {last_start(rows, BLOCK_M, TileA::ALIGNMENT),
+              last_start(cols, BLOCK_N, TileB::ALIGNMENT)};
+  }
   const bool is_small = (int64_t(m) + n) * k * sizeof(Element) <= MOST_BYTES_TO_PREFETCH;
   p.prefetched_steps = EARLY_LAUNCH && is_small ? PREFETCHED_STEPS : 0;
   p.has_out_map = TMA_STORE && !THIN && suits_tma(*gemm);
@@ -215,7 +221,8 @@ EXPORT int launch(const GemmParams* gemm, cudaStream_t stream) {
   }
 
   const int at_once = max(count_multiprocessors() * RESIDENT / CLUSTER_SIZE, 1);
-  const int clusters = PERSISTENT && !THIN ? min(p.order.count(), at_once) : p.order.count();
+  const int tiles = p.order.count();
+  const int clusters = PERSISTENT && !THIN ? fewest_workers(tiles, at_once) : tiles;
   return launch_clusters<Shared>(gemm_persistent, clusters, CLUSTER_SIZE, THREADS, EARLY_LAUNCH,
                                  stream, p);
 }

@@ -11,6 +11,7 @@ template <int WIDTH, bool K_MAJOR, int SHARERS = 1>
 struct OperandTile {
   using Tile = TmaTile<Element, K_MAJOR ? WIDTH : BLOCK_K, K_MAJOR ? BLOCK_K : WIDTH, SHARERS>;
   static constexpr bool ALONG_K = K_MAJOR;
+  static constexpr int ALIGNMENT = K_MAJOR ? 16 : 64;  // of `outer`, for whole sectors and lines
 
   Tile tile;
 

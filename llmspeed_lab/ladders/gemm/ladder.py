@@ -133,7 +133,7 @@ PERSISTENT = GemmStage(
     ON_HOPPER,
     tunables={
         "block_m": (64, 128, 192),
-        "block_n": (16, 32, 64, 128, 192, 256),
+        "block_n": (16, 32, *range(64, 257, 16)),
         "stages": tuple(range(2, 17)),
         "multicast": (1, 2),
         "split_k": (1, 2, 4, 8),
