@@ -20,13 +20,21 @@ using Order = TileOrder<MULTICAST * BLOCK_M, BLOCK_N, BAND>;
 // Made on the host and passed by value, so nothing can change them while a copy is using them.
 struct Maps {
   CUtensorMap a, b, out;
-  bool has_out;  // TMA writes only whole 16-byte chunks
+  bool has_operands;  // k may be 0
+  bool has_out;       // TMA writes only whole 16-byte chunks
 
   bool describe(const Product& p, int out_rows) {
+    has_operands = p.a.row_pairs > 0 && p.b.rows > 0;
     has_out = p.n * sizeof(Output) % 16 == 0;
     return TileA::describe(a, p.a.pairs, p.a.row_stride, 1, p.a.rows, p.a.row_pairs) &&
            TileB::describe(b, p.b.pairs, p.b.row_stride, 1, p.b.rows, p.b.row_pairs) &&
            (!has_out || Box<Output>::describe(out, p.out, p.n, out_rows, p.n));
+  }
+
+  __device__ __forceinline__ void prefetch() const {
+    if (has_operands) ptx::tma_prefetch_map(a);
+    if (has_operands) ptx::tma_prefetch_map(b);
+    if (has_out) ptx::tma_prefetch_map(out);
   }
 };
 
@@ -36,9 +44,15 @@ struct Task {
   int row, col, end_row;                // where it goes; rows from end_row on are not its own
 };
 
-// A cluster's blocks lie one above the other, and take tiles first_tile(), + tile_stride(), ...
-__device__ __forceinline__ int first_tile() { return blockIdx.x / MULTICAST; }
-__device__ __forceinline__ int tile_stride() { return gridDim.x / MULTICAST; }
+// A cluster's blocks lie one above the other, and take tiles first, first + stride, and so on.
+struct Share {
+  int first, stride, end;
+
+  __device__ __forceinline__ explicit Share(int tiles)
+      : first(blockIdx.x / MULTICAST),
+        stride(fewest_workers(tiles, gridDim.x / MULTICAST)),
+        end(first < stride ? tiles : 0) {}
+};
 
 __device__ __forceinline__ Corner own_corner(const Order& order, int tile) {
   const Corner cluster = order[tile];
@@ -46,7 +60,8 @@ __device__ __forceinline__ Corner own_corner(const Order& order, int tile) {
 }
 
 __device__ __forceinline__ Task dense_task(const Product& p, const Order& order, int tile) {
-  const auto [row, col] = own_corner(order, tile);
+  const Corner corner = own_corner(order, tile);
+  const int row = min(corner.row, last_start(p.m, BLOCK_M, 1)), col = corner.col;
   return {row, col, 0, ceil_div(p.a.row_pairs, BLOCK_K), row, col, p.m};
 }
 
@@ -73,8 +88,9 @@ struct Pipeline {
       outboxes[CONSUMER_WARPS];
 
   // Every thread's first act. Until it returns, the previous kernel may still be running.
-  __device__ __forceinline__ void start_up(int warp) {
+  __device__ __forceinline__ void start_up(const Maps& maps, int warp) {
     if (warp == 0 && ptx::elect_one()) ring.init(CONSUMER_WARPS);
+    if (warp == 1 && ptx::elect_one()) maps.prefetch();
     MULTICAST > 1 ? ptx::cluster_meet() : __syncthreads();
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();

@@ -49,10 +49,10 @@ __device__ __forceinline__ void produce_tile(Place& place, const ScaledProduct& 
 #pragma unroll 1
   for (int step = task.first_step; step < task.first_step + task.steps; ++step, place.advance()) {
     if (place.slots_left % PRODUCER_WARPS != producer) continue;
-    ScaledSlot& slot = place.claim();
-    if (ptx::elect_one()) slot.tiles.start_loads(maps, task, step, place.barriers->full);
     const ScaleColumn<BLOCK_M> of_a(p.a_scales, task.a_row, p.product.a.rows, step);
     const ScaleColumn<B_SCALES> of_b(p.b_scales, first_b, end_b, step);
+    ScaledSlot& slot = place.claim();
+    if (ptx::elect_one()) slot.tiles.start_loads(maps, task, step, place.barriers->full);
     of_a.store(slot.a_scales);
     of_b.store(slot.b_scales);
     __syncwarp();
@@ -72,43 +72,77 @@ __device__ __forceinline__ void start_step(Sums (&partial)[PART_N / 8], uint64_t
 }
 
 // totals += partial * a's scale * b's scale, on CUDA cores and so in true FP32. A lane has two
-// rows, and in each two columns out of every eight.
+// rows, and in each two columns out of every eight. It goes row by row, because a scale that the
+// instruction before has used need not be read from its register again.
+__device__ __forceinline__ void add_scaled(Sums* totals, const Sums (&partial)[PART_N / 8],
+                                           const float (&of_rows)[2]) {
+#pragma unroll
+  for (int i = 0; i < PART_N / 2; ++i) {
+    const int row = i / (PART_N / 4), j = i % (PART_N / 4) / 2, e = 2 * row + i % 2;
+    totals[j].at[e] = fmaf(partial[j].at[e], of_rows[row], totals[j].at[e]);
+  }
+}
+
+// The same where every column has a scale of its own, which takes twice the instructions.
 __device__ __forceinline__ void add_scaled(Sums* totals, const Sums (&partial)[PART_N / 8],
                                            const float (&of_rows)[2], const float* of_columns) {
 #pragma unroll
   for (int j = 0; j < PART_N / 8; ++j) {
-    Vector<float, 2> of_pair = {1, 1};
-    if constexpr (B_BLOCK == 1) of_pair = vector_at<2>(of_columns + 8 * j + threadIdx.x % 4 * 2);
+    const Vector<float, 2> of_pair = vector_at<2>(of_columns + 8 * j + threadIdx.x % 4 * 2);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      totals[j].at[i] = fmaf(partial[j].at[i], of_rows[i / 2] * of_pair.at[i % 2], totals[j].at[i]);
+    for (int e = 0; e < 4; ++e) {
+      totals[j].at[e] = fmaf(partial[j].at[e] * of_rows[e / 2], of_pair.at[e % 2], totals[j].at[e]);
     }
   }
 }
 
-// While one warpgroup scales and adds, the other has the tensor cores.
+// For each part, the scales of a lane's two rows. Where b has one for the whole part, times that.
+struct RowScales {
+  float of_part[PARTS][2];
+
+  __device__ __forceinline__ RowScales(const ScaledSlot& slot, int warp) {
+    const int row = 16 * warp + threadIdx.x % WARP_SIZE / 4;
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) {
+      const float of_block = B_BLOCK == 1 ? 1 : slot.b_scales[part];
+      of_part[part][0] = slot.a_scales[row] * of_block;
+      of_part[part][1] = slot.a_scales[row + 8] * of_block;
+    }
+  }
+};
+
+// While one warpgroup scales and adds, the other has the tensor cores. Whatever the next step needs
+// is fetched while this one's last product runs.
 __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCK_N / 8], Place& place, int steps,
                                               int warp) {
-  const int row = 16 * warp + threadIdx.x % WARP_SIZE / 4;
+  if (steps == 0) return;
+  const int row = warp / 4 * WARPGROUP_M;
+  RowScales scales(place.await(), warp);
+  Operands operands(place.slot->tiles.a, row, place.slot->tiles.b);
 #pragma unroll 1
-  for (int step = 0; step < steps; ++step, place.advance()) {
-    const ScaledSlot& slot = place.await();
+  while (steps-- > 0) {
+    const Place here = place;
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) {
       Sums partial[PART_N / 8];
-      start_step(partial, slot.tiles.a.descriptor(warp / 4 * WARPGROUP_M),
-                 slot.tiles.b.descriptor(part * PART_N));
-      const float of_block = B_BLOCK == 1 ? 1 : slot.b_scales[part];
-      const float of_rows[] = {slot.a_scales[row] * of_block, slot.a_scales[row + 8] * of_block};
+      const uint32_t to_part = TileB::Tile::distance_to(part * PART_N, 0);
+      start_step(partial, operands.a, moved_by(operands.b, to_part));
+      const float of_rows[] = {scales.of_part[part][0], scales.of_part[part][1]};
+      if (part == PARTS - 1) {
+        place.advance();
+        operands = Operands(place.slot->tiles.a, row, place.slot->tiles.b);
+        if (steps > 0) scales = RowScales(place.await(), warp);
+      }
       ptx::wgmma_wait<0>(partial);
-      if (B_BLOCK > 1 && part == PARTS - 1) place.release();
-      add_scaled(&totals[part * PART_N / 8], partial, of_rows,
-                 &slot.b_scales[part * PART_N / B_BLOCK]);
-      ptx::pin(totals);  // or the next part might start first, and want registers of its own
-    }
-    if constexpr (B_BLOCK == 1) {
+#if B_BLOCK == 1
+      add_scaled(&totals[part * PART_N / 8], partial, of_rows, &here.slot->b_scales[part * PART_N]);
       __syncwarp();  // every lane has read its columns' scales
-      place.release();
+      if (part == PARTS - 1) here.release();
+#else
+      if (part == PARTS - 1) here.release();
+      add_scaled(&totals[part * PART_N / 8], partial, of_rows);
+#endif
+      ptx::pin(totals);  // or the next part might start first, and want registers of its own
     }
   }
 }

@@ -132,7 +132,8 @@ struct Params {
 };
 
 __device__ __forceinline__ void produce(Shared::Place place, const Params& p) {
-  for (int tile = first_tile(); tile < p.order.count(); tile += tile_stride()) {
+  const Share share(p.order.count());
+  for (int tile = share.first; tile < share.end; tile += share.stride) {
     const Task task = dense_task(p.product, p.order, tile);
 #pragma unroll 1
     for (int step = 0; step < task.steps; ++step, place.advance()) {
@@ -172,7 +173,8 @@ __device__ __forceinline__ void multiply_tile(IntSums (&sums)[BLOCK_N / 8], Shar
 
 __device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
   Shared::Place place(shared.ring);
-  for (int tile = first_tile(); tile < p.order.count(); tile += tile_stride()) {
+  const Share share(p.order.count());
+  for (int tile = share.first; tile < share.end; tile += share.stride) {
     const Task task = dense_task(p.product, p.order, tile);
     IntSums sums[BLOCK_N / 8] = {};
     multiply_tile(sums, place, task.steps, warp);
@@ -188,7 +190,7 @@ __device__ __forceinline__ void consume(Shared& shared, const Params& p, int war
 __global__ void __launch_bounds__(THREADS, 1) gemm_int8(const __grid_constant__ Params p) {
   Shared& shared = tma_shared_memory<Shared>();
   const int warp = warp_index();
-  shared.start_up(warp);
+  shared.start_up(p.maps, warp);
   if (warp >= CONSUMER_WARPS) {
     become_producer();
     if (warp == CONSUMER_WARPS && ptx::elect_one()) produce(Shared::Place(shared.ring), p);

@@ -20,7 +20,8 @@ struct Params {
 
 __device__ __forceinline__ void produce(Shared& shared, const Params& p, int producer) {
   Place place(shared.ring);
-  for (int tile = first_tile(); tile < p.order.count(); tile += tile_stride()) {
+  const Share share(p.order.count());
+  for (int tile = share.first; tile < share.end; tile += share.stride) {
     const Task task = dense_task(p.scaled.product, p.order, tile);
     produce_tile(place, p.scaled, p.maps, task, 0, producer);
   }
@@ -29,7 +30,8 @@ __device__ __forceinline__ void produce(Shared& shared, const Params& p, int pro
 
 __device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
   Place place(shared.ring);
-  for (int tile = first_tile(); tile < p.order.count(); tile += tile_stride()) {
+  const Share share(p.order.count());
+  for (int tile = share.first; tile < share.end; tile += share.stride) {
     const Task task = dense_task(p.scaled.product, p.order, tile);
     Sums totals[BLOCK_N / 8] = {};
     multiply_tile(totals, place, task.steps, warp);
@@ -41,7 +43,7 @@ __device__ __forceinline__ void consume(Shared& shared, const Params& p, int war
 __global__ void __launch_bounds__(THREADS, 1) gemm_fp8(const __grid_constant__ Params p) {
   Shared& shared = tma_shared_memory<Shared>();
   const int warp = warp_index();
-  shared.start_up(warp);
+  shared.start_up(p.maps, warp);
   if (warp >= CONSUMER_WARPS) {
     become_producer();
     produce(shared, p, warp - CONSUMER_WARPS);

@@ -97,7 +97,8 @@ struct Shared {
 
 __device__ __forceinline__ void produce(Shared& shared, const Params& p, int producer) {
   Place place(shared.pipeline.ring);
-  for (int tile = first_tile(); tile < shared.groups.count_tiles(p); tile += tile_stride()) {
+  const Share share(shared.groups.count_tiles(p));
+  for (int tile = share.first; tile < share.end; tile += share.stride) {
     const auto [task, b_scale_row] = shared.groups.task_of(p, tile);
     produce_tile(place, p.call.scaled, p.maps, task, b_scale_row, producer);
   }
@@ -124,13 +125,14 @@ __device__ __forceinline__ void start_from_c(Sums (&totals)[BLOCK_N / 8], const 
 __device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
   const Product& product = p.call.scaled.product;
   Place place(shared.pipeline.ring);
-  const int tiles = uniform(shared.groups.count_tiles(p));
-  for (int tile = first_tile(); tile < tiles; tile += tile_stride()) {
+  const Share share(uniform(shared.groups.count_tiles(p)));
+  for (int tile = share.first; tile < share.end; tile += share.stride) {
     const Task task = shared.groups.task_of(p, tile).task;
     Sums totals[BLOCK_N / 8] = {};
     if (GROUPS_ALONG_K && p.call.c) start_from_c(totals, p.call.c, product.n, task, warp);
     multiply_tile(totals, place, uniform(task.steps), warp);
     shared.pipeline.send(totals, product, p.maps, task, warp);
+    __syncwarp();
   }
   ptx::tma_store_wait<0>();
 }
@@ -138,7 +140,7 @@ __device__ __forceinline__ void consume(Shared& shared, const Params& p, int war
 __global__ void __launch_bounds__(THREADS, 1) gemm_grouped(const __grid_constant__ Params p) {
   Shared& shared = tma_shared_memory<Shared>();
   const int warp = warp_index();
-  shared.pipeline.start_up(warp);
+  shared.pipeline.start_up(p.maps, warp);
   if (warp == 0) shared.groups.plan(p);
   __syncthreads();
   if (warp >= CONSUMER_WARPS) {

@@ -1,7 +1,6 @@
 """The 8-bit stages, and the rule by which they pick their tiles."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 
@@ -10,23 +9,16 @@ from llmspeed_lab.ladders.eight_bit.fp8 import Fp8Problem, Fp8Stage
 from llmspeed_lab.ladders.eight_bit.grouped import GroupedProblem, GroupedStage
 from llmspeed_lab.ladders.eight_bit.int8 import Int8Problem, Int8Stage
 from llmspeed_lab.ladders.eight_bit.operands import E4M3
+from llmspeed_lab.ladders.gemm.hopper_tiles import Tile, count_blocks, step_cycles
 from llmspeed_lab.ladders.stage import Tuning, ceil_div
 
-
-class _Tile(NamedTuple):
-    block_m: int
-    block_n: int
-    stages: int
-    multicast: int = 1
-
-
 # FP8's consumers hold one slot at a time and INT8's two, so FP8's ring can be a slot shorter.
-_INT8_TILES = (_Tile(128, 256, 4, 2), _Tile(128, 128, 6), _Tile(64, 128, 8), _Tile(64, 64, 8))
+_INT8_TILES = (Tile(128, 256, 4, 2), Tile(128, 128, 6), Tile(64, 128, 8), Tile(64, 64, 8))
 _FP8_TILES = (
-    *(_Tile(128, 256, 3, 2), _Tile(128, 256, 3)),
-    *(_Tile(128, 128, 5), _Tile(64, 128, 8), _Tile(64, 64, 8)),
+    *(Tile(128, 256, 3, 2), Tile(128, 256, 3)),
+    *(Tile(128, 128, 5), Tile(64, 128, 8), Tile(64, 64, 8)),
 )
-_MMA_TILES = (_Tile(128, 128, 4), _Tile(64, 64, 4))
+_MMA_TILES = (Tile(128, 128, 4), Tile(64, 64, 4))
 
 _TUNABLES = {
     "block_m": (64, 128),
@@ -37,19 +29,20 @@ _TUNABLES = {
 }
 
 
-def _quickest(tiles: Sequence[_Tile], m: int, n: int, groups: int, target: Target) -> Tuning:
+def _quickest(tiles: Sequence[Tile], m: int, n: int, groups: int, target: Target) -> Tuning:
     """For `groups` outputs of m × n. The costs are those of the same bytes in gemm/persistent."""
 
-    def cycles_per_step(tile: _Tile) -> float:
-        down = ceil_div(m, tile.block_m * tile.multicast) * tile.multicast
-        blocks = groups * down * ceil_div(n, tile.block_n)
-        busy = min(blocks / target.multiprocessors, 1)
-        loading = busy * (tile.block_m + tile.block_n / tile.multicast)
-        multiplying = tile.block_m * tile.block_n / 32
-        return ceil_div(blocks, target.multiprocessors) * (multiplying + loading)
+    def cycles_per_step(tile: Tile) -> float:
+        blocks = groups * count_blocks(tile, m, n)
+        # A consumer that scales its sums spends as long on that as on waiting for them.
+        one_consumer = 4 * tile.block_n if tiles is _FP8_TILES else 0
+        step = max(step_cycles(tile, blocks, target), one_consumer)
+        return ceil_div(blocks, target.multiprocessors) * step
 
-    tile = tiles[0] if target.emulated else min(tiles, key=cycles_per_step)
-    return tile._asdict() | {"band": 8}
+    block_m, block_n, stages, multicast, *_ = (
+        tiles[0] if target.emulated else min(tiles, key=cycles_per_step)
+    )
+    return dict(block_m=block_m, block_n=block_n, stages=stages, multicast=multicast, band=8)
 
 
 def _tune_int8(problem: Int8Problem, target: Target) -> Tuning:
