@@ -39,6 +39,19 @@ def test_the_causal_order_reaches_every_tile(heads, length, device):
     assert_right(FLASH_HOPPER(*inputs, is_causal=True, out=out), case.expected(*inputs))
 
 
+@pytest.mark.parametrize(
+    ("head_dim", "block_q", "block_kv"), [(64, 192, 128), (64, 256, 64), (88, 128, 128)]
+)
+def test_the_other_tiles_with_padding(head_dim, block_q, block_kv, device):
+    q, k, v = AttentionCase(2, 2, 300, head_dim, group=2).make_inputs(device)
+    starts, lens = torch.tensor([[0, 70], [300, 211]], device=device)
+    mask = dict(is_causal=True, causal_offset=-9, kv_starts=starts, kv_lens=lens)
+    expected = expected_attention(q, k, v, **mask)
+    k[1, :, 211:] = v[1, :, 211:] = math.nan
+    out = checked(FLASH_HOPPER, q, k, v, **mask, block_q=block_q, block_kv=block_kv)
+    assert_right(out, expected)
+
+
 def test_keys_that_no_query_sees_may_hold_nan(device):
     q, k, v = (normal(1, 1, n, 64, device=device, seed=n + i) for i, n in enumerate((70, 200, 200)))
     expected = expected_attention(q, k, v, is_causal=True)
@@ -62,9 +75,10 @@ def test_200_launches_on_two_streams_give_the_same_bits(head_dim, block_q):
     [
         (AttentionCase(2, 8, 512, 64), 64),  # or half the multiprocessors would be idle
         (AttentionCase(2, 8, 1024, 64), 128),
-        (AttentionCase(4, 32, 4096, 64), 192),
-        (AttentionCase(16, 32, 1024, 64, causal=True), 128),
-        (AttentionCase(1, 32, 16384, 64, causal=True), 192),
+        (AttentionCase(4, 32, 4096, 64), 256),
+        (AttentionCase(1, 32, 16384, 64), 192),  # its last round is fuller
+        (AttentionCase(32, 32, 512, 64, causal=True), 128),  # less of it is masked
+        (AttentionCase(1, 32, 16384, 64, causal=True), 256),
         (AttentionCase(1, 4, 1000, 128, causal=True), 64),
     ],
     ids=str,

@@ -66,6 +66,14 @@ def test_the_last_tiles_overlap_unless_they_add_to_the_output(tuning, linear, de
     assert_wrote_only(out)
 
 
+def test_a_tile_wholly_beyond_a_transposed_a(device):
+    require_hopper(device)
+    a, b, c = (normal(*shape, device=device) for shape in ((5, 8), (8, 8), (5, 8)))
+    a = laid_out(a.t(), "padded").t()
+    out = checked(PERSISTENT, a, b, 1, 1, c=c, out_dtype=c.dtype, **FORMS["multicast"])
+    assert_right(out, expected_gemm(a, b, 1, 1, c=c))
+
+
 @pytest.mark.parametrize("band", [1, 2])
 def test_the_tile_order_reaches_every_tile(band, device):
     require_hopper(device)

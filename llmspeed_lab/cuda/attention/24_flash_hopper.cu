@@ -14,6 +14,7 @@
 #include "../hopper/outbox.cuh"
 #include "../hopper/ring.cuh"
 #include "../hopper/wgmma_ptx.cuh"
+#include "head_maps.cuh"
 #include "lazy_softmax.cuh"
 #include "params.cuh"
 #include "work_order.cuh"
@@ -330,19 +331,6 @@ __global__ void __launch_bounds__(THREADS, 1)
   }
 }
 
-template <class T>
-bool describe(CUtensorMap& map, const Heads<T>& x, const AttentionParams& p, int heads, int length,
-              int box_rows) {
-  const Axis axes[] = {{length, x.row_stride}, {heads, x.head_stride}, {p.batch, x.batch_stride}};
-  return encode_tensor_map(map, x.data, p.head_dim, axes, box_rows, KeyTile::PANEL_COLS);
-}
-
-inline bool suits_tma(const AttentionParams& p) {
-  const auto& [data, batch_stride, head_stride, row_stride, col_stride] = p.out;
-  return col_stride == 1 && (batch_stride | head_stride | row_stride | p.head_dim) % 8 == 0 &&
-         reinterpret_cast<uintptr_t>(data) % 16 == 0;
-}
-
 EXPORT int launch(const AttentionParams* attention, cudaStream_t stream) {
   AttentionParams a = *attention;
   // With no keys there is nothing to make a map of. Any tensor will do, since all of it is masked.
@@ -354,12 +342,12 @@ EXPORT int launch(const AttentionParams* attention, cudaStream_t stream) {
   const int workers = count_multiprocessors();
   const WorkOrder order = WorkOrder::covering(a.batch * a.heads, ceil_div(a.q_len, BLOCK_Q),
                                               workers, a.causal_offset < a.kv_len - 1);
-  Params p = {.attention = a, .order = order, .has_out_map = suits_tma(a)};
-  if (!describe(p.q, a.q, a, a.heads, a.q_len, BLOCK_Q) ||
-      !describe(p.k, a.k, a, a.kv_heads, a.kv_len, BLOCK_KV) ||
-      !describe(p.v, a.v, a, a.kv_heads, a.kv_len, BLOCK_KV) ||
-      !describe(p.v_by_row, a.v, a, a.kv_heads, a.kv_len, 1) ||
-      (p.has_out_map && !describe(p.out, a.out, a, a.heads, a.q_len, 16))) {
+  Params p = {.attention = a, .order = order, .has_out_map = suits_tma(a.out, a.head_dim)};
+  if (!describe(p.q, a.q, Rows::QUERIES, a, BLOCK_Q) ||
+      !describe(p.k, a.k, Rows::KEYS, a, BLOCK_KV) ||
+      !describe(p.v, a.v, Rows::KEYS, a, BLOCK_KV) ||
+      !describe(p.v_by_row, a.v, Rows::KEYS, a, 1) ||
+      (p.has_out_map && !describe(p.out, a.out, Rows::QUERIES, a, 16))) {
     return cudaErrorInvalidValue;
   }
   const int blocks = PERSISTENT ? min(order.count(), unsigned(workers)) : order.count();

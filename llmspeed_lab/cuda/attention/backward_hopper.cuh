@@ -12,6 +12,7 @@
 #include "../hopper/ring.cuh"
 #include "../hopper/wgmma_ptx.cuh"
 #include "backward_strip.cuh"
+#include "head_maps.cuh"
 
 template <class Pass>
 struct Team {
@@ -212,37 +213,28 @@ __global__ void __launch_bounds__(Team<Pass>::THREADS, 1)
   }
 }
 
-// The maps of two tensors that have the keys' shape, or else the queries'.
 template <class T>
-bool describe(Operands<CUtensorMap>& maps, const Operands<Heads<T>>& tensors,
-              const AttentionParams& a, bool keys, int box_rows) {
-  const auto encode = [&](CUtensorMap& map, const Heads<T>& x) {
-    const Axis axes[] = {{keys ? a.kv_len : a.q_len, x.row_stride},
-                         {keys ? a.kv_heads : a.heads, x.head_stride},
-                         {a.batch, x.batch_stride}};
-    return encode_tensor_map(map, x.data, a.head_dim, axes, box_rows, Box<Element>::PANEL_COLS);
-  };
-  return encode(maps.qk, tensors.qk) && encode(maps.vo, tensors.vo);
-}
-
-inline bool suits_tma(const Heads<Element>& x, int head_dim) {
-  return x.col_stride == 1 && (x.batch_stride | x.head_stride | x.row_stride | head_dim) % 8 == 0 &&
-         reinterpret_cast<uintptr_t>(x.data) % 16 == 0;
+bool describe(Operands<CUtensorMap>& maps, const Operands<Heads<T>>& tensors, Rows rows,
+              const AttentionParams& a, int box_rows) {
+  return describe(maps.qk, tensors.qk, rows, a, box_rows) &&
+         describe(maps.vo, tensors.vo, rows, a, box_rows);
 }
 
 template <class Pass>
 cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
   constexpr bool BY_KEYS = Pass::BY_KEYS;
+  constexpr Rows OWN_ROWS = BY_KEYS ? Rows::KEYS : Rows::QUERIES;
+  constexpr Rows STEP_ROWS = BY_KEYS ? Rows::QUERIES : Rows::KEYS;
   const AttentionParams& a = backward.forward;
   const Operands<Heads<const Element>> queries = {a.q, backward.grad_out}, keys = {a.k, a.v};
   const Operands<Heads<Element>> gradients = {BY_KEYS ? backward.grad_k : backward.grad_q,
                                               BY_KEYS ? backward.grad_v : backward.grad_q};
   Params p = {.backward = backward};
   p.has_gradient_maps = suits_tma(gradients.qk, a.head_dim) && suits_tma(gradients.vo, a.head_dim);
-  if (!describe(p.own, BY_KEYS ? keys : queries, a, BY_KEYS, Pass::OWN) ||
-      !describe(p.step, BY_KEYS ? queries : keys, a, !BY_KEYS, Pass::STEP) ||
-      (!BY_KEYS && !describe(p.step_by_row, keys, a, true, 1)) ||
-      (p.has_gradient_maps && !describe(p.gradients, gradients, a, BY_KEYS, 16))) {
+  if (!describe(p.own, BY_KEYS ? keys : queries, OWN_ROWS, a, Pass::OWN) ||
+      !describe(p.step, BY_KEYS ? queries : keys, STEP_ROWS, a, Pass::STEP) ||
+      (!BY_KEYS && !describe(p.step_by_row, keys, Rows::KEYS, a, 1)) ||
+      (p.has_gradient_maps && !describe(p.gradients, gradients, OWN_ROWS, a, 16))) {
     return cudaErrorInvalidValue;
   }
   return launch_clusters<Shared<Pass>>(attention_backward_hopper<Pass>, Pass::blocks(a), 1,

@@ -16,7 +16,7 @@ struct Heads {
   }
 };
 
-// ladders/attention/call.py packs the same fields.
+// ladders/attention/params.py packs the same fields.
 struct AttentionParams {
   Heads<const Element> q, k, v;
   Heads<Element> out;

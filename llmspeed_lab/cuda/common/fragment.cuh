@@ -67,8 +67,9 @@ __device__ __forceinline__ void multiply_add(Sums& left, Sums& right, const Frag
 }
 
 // Rounds two sums to 16 bits each, in one register.
+template <class T = Element>
 __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
-  if constexpr (is_bf16<Element>) {
+  if constexpr (is_bf16<T>) {
     return same_bits_as<uint32_t>(__floats2bfloat162_rn(low, high));
   } else {
     return same_bits_as<uint32_t>(__floats2half2_rn(low, high));

@@ -203,7 +203,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT)
 EXPORT int launch(const GemmParams* gemm, cudaStream_t stream) {
   const auto& [a, b, c, out, m, n, k, alpha, beta] = *gemm;
   const int rows = SWAP ? n : m, cols = SWAP ? m : n;
-  Params p = {.gemm = *gemm, .order = Order::covering(rows, cols), .last = {rows, cols}};
+  Params p = {.gemm = *gemm, .order = Order::covering(rows, cols), .last = {INT32_MAX, INT32_MAX}};
   if (beta == 0) {  // else `out` may be c, to which overlapping tiles would add twice
     p.last = {last_start(rows, BLOCK_M, TileA::ALIGNMENT),
               last_start(cols, BLOCK_N, TileB::ALIGNMENT)};

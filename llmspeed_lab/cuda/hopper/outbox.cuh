@@ -7,13 +7,6 @@
 template <class T>
 using Box = TmaTile<T, 16, 128 / sizeof(T)>;
 
-// pack_pair(), for an output whose type need not be the inputs'.
-template <class T>
-__device__ __forceinline__ uint32_t round_pair(float low, float high) {
-  return is_bf16<T> ? same_bits_as<uint32_t>(__floats2bfloat162_rn(low, high))
-                    : same_bits_as<uint32_t>(__floats2half2_rn(low, high));
-}
-
 // 16-bit results go 16x16 at a time.
 template <class T>
 __device__ __forceinline__ void fill_box(TmaTile<T, 16, 64>& box, const Sums* results) {
@@ -24,7 +17,7 @@ __device__ __forceinline__ void fill_box(TmaTile<T, 16, 64>& box, const Sums* re
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float* pair = &results[j + i / 2].at[i % 2 * 2];
-      regs[i] = round_pair<T>(pair[0], pair[1]);
+      regs[i] = pack_pair<T>(pair[0], pair[1]);
     }
     ptx::stmatrix(box.at(lane % 16, 8 * j + lane / 16 * 8), regs);
   }
