@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # One notebook's cells have to run in one process, in order.
 PYTEST := $(BIN)/pytest -n auto --dist loadscope
+# With a GPU, the tests that need it to themselves have a run of their own.
+ALONE := $(if $(shell command -v nvidia-smi),$(BIN)/pytest tests -m alone)
 # A GPU with no toolkit gets nvcc from NVIDIA's wheels.
 WITH_NVCC := $(shell command -v nvidia-smi >/dev/null && ! command -v nvcc >/dev/null && echo ,cuda)
 
@@ -14,13 +16,15 @@ lab: $(VENV)/installed-lab
 install: $(VENV)/installed-lab
 
 test: lint
-	$(PYTEST) --nbval
+	$(ALONE)
+	$(PYTEST) --nbval -m "not alone"
 
 test-quick: lint
-	$(PYTEST) tests -m "not slow"
+	$(PYTEST) tests -m "not slow and not alone"
 
 test-full: lint
-	$(PYTEST) --nbval --full
+	$(ALONE)
+	$(PYTEST) --nbval --full -m "not alone"
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check

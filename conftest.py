@@ -25,3 +25,11 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+def pytest_runtest_teardown(item):
+    """What one process keeps for later, the others that share its GPU would lack."""
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        torch.cuda.empty_cache()

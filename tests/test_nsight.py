@@ -154,6 +154,7 @@ def test_the_shipped_record_agrees_or_says_why_not():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 @pytest.mark.skipif(not children.find_cuda_tool("ncu"), reason="needs Nsight Compute")
 def test_the_tracers_sectors_are_the_hardwares():
     gpu = target_for(torch.device("cuda", 0))

@@ -105,6 +105,7 @@ def test_no_speedup_is_claimed_on_the_emulator():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("m", "n", "k", "bound"),
     [(4096, 4096, 4096, "compute"), (16, 28672, 4096, "memory"), (16, 16, 16, "latency")],
@@ -119,6 +120,7 @@ def test_what_binds_on_a_gpu(m, n, k, bound):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_block_never_waits_and_follows_its_ops_to_another_stream():
     q, lens = normal(2, 8, 4096, 64, device="cuda"), torch.tensor([4096, 4000], device="cuda")
     alone = lab.benchmark(lambda q: lab.flash_attention(q, q, q, kv_lens=lens), q).ms
@@ -134,6 +136,7 @@ def test_a_block_never_waits_and_follows_its_ops_to_another_stream():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_speedup_on_a_gpu():
     a = normal(1024, 1024, device="cuda")
     outcome = CUDAProfiler().compare_with_reference(lab.gemm, lab.stage("gemm/naive"), a, a)
