@@ -8,7 +8,7 @@ import pytest
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.widgets import comparisons
+from llmspeed_lab.widgets import tuning_panel
 from llmspeed_lab.widgets.pictures import gemm_persistent, gemm_wgmma
 from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, Model, replay
 
@@ -152,7 +152,7 @@ def test_the_waves_cover_every_tile_once(band):
 def test_variants_are_named_by_their_one_change_or_else_in_full():
     def labels(*tunings):
         variants = [Contender.of(lab.stage("gemm/persistent"), tuning) for tuning in tunings]
-        return comparisons._labels_beside_first(variants)
+        return tuning_panel._labels_beside_first(variants)
 
     on = dict(block_m=128, block_n=256, stages=4)
     assert labels(on, on | dict(stages=2), on | dict(band=1)) == [

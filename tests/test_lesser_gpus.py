@@ -13,7 +13,7 @@ from llmspeed_lab.doctor import examine
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.measure import speeds
-from llmspeed_lab.measure.peers import SDPA_EFFICIENT, SDPA_MATH, peers_for
+from llmspeed_lab.measure.peers import SDPA_CUDNN, SDPA_FLASH, SDPA_MATH, peers_for
 from llmspeed_lab.measure.results import recorded
 from tests.support import start_python
 from tests.test_widgets import words_of
@@ -84,10 +84,9 @@ def assert_compared_with_the_efficient_backend():
 
 
 def test_panels_draw_speeds_that_lack_flash_and_cudnn(monkeypatch):
+    lacking = (SDPA_FLASH, SDPA_CUDNN)
     measurements = [
-        replace(each, peer_ms={SDPA_EFFICIENT: each.peer_ms[SDPA_EFFICIENT]})
-        if SDPA_EFFICIENT in each.peer_ms
-        else each
+        replace(each, peer_ms={p: ms for p, ms in each.peer_ms.items() if p not in lacking})
         for each in recorded().measurements
     ]
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

@@ -28,10 +28,10 @@ from llmspeed_lab.measure.peers import (
     SDPA_FLASH,
 )
 from llmspeed_lab.measure.profiles import NOT_RECORDED, StageProfile, recorded_profiles
-from llmspeed_lab.measure.results import Measurement, recorded
+from llmspeed_lab.measure.results import CASE_TYPES, Measurement, recorded
 from llmspeed_lab.measure.speeds import RecordedSpeeds, is_stale
 from llmspeed_lab.units import format_bytes, rounded
-from llmspeed_lab.widgets.comparisons import draw_climb
+from llmspeed_lab.widgets.climb_panel import HEIGHT_INCHES, draw_climb, headline_case
 from llmspeed_lab.widgets.panel import Panel
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -122,16 +122,16 @@ def against_peers(found: Measurement) -> str:
 
 def chart() -> str:
     """The picture and its caption, whose figures show a test when the picture is out of date."""
-    cases = [suites.headline(family, "fp16") for family in _LADDERS]
-    tops = [find(recorded_on([case])[-1], case) for case in cases]
-    caption = "; ".join(f"`{top.stage}` runs at {against_peers(top)}" for top in tops)
-    picture = f"![TFLOP/s of each stage, beside cuBLAS and SDPA's flash and cuDNN]({CHART})"
-    return f"{picture}\n\nAt these sizes, {caption}.\n{machine()}"
+    cases = [*map(headline_case, CASE_TYPES)]
+    tops = [find(name, case) for case in cases for name in recorded_on([case])[-1:]]
+    caption = ", ".join(f"`{top.stage}` {ratio(top, next(iter(top.peer_ms)))}" for top in tops)
+    picture = f"![The speed of every stage, beside PyTorch's kernel for the same work]({CHART})"
+    return f"{picture}\n\nAgainst the grey bar below each: {caption}.\n{machine()}"
 
 
 def draw_chart() -> None:
     draw = functools.partial(draw_climb, size=suites.SIZES[-1], speeds=RecordedSpeeds(recorded()))
-    Panel("The climb", draw).save(ROOT / CHART)
+    Panel("The climb", draw, height=HEIGHT_INCHES).save(ROOT / CHART)
 
 
 def lessons() -> str:

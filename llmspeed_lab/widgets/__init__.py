@@ -1,6 +1,6 @@
 """The workbook's panels, pictures and source excerpts. Each is shown by ending a cell with it."""
 
-from llmspeed_lab.widgets.comparisons import climb, standing, tuning
+from llmspeed_lab.widgets.climb_panel import climb
 from llmspeed_lab.widgets.correctness_panel import correctness
 from llmspeed_lab.widgets.debugging import crash, metrics
 from llmspeed_lab.widgets.excerpts import source
@@ -8,8 +8,9 @@ from llmspeed_lab.widgets.memory_panel import memory
 from llmspeed_lab.widgets.pictures import picture
 from llmspeed_lab.widgets.plan_panel import plan
 from llmspeed_lab.widgets.resources import resources
-from llmspeed_lab.widgets.speedup_panel import speedup
+from llmspeed_lab.widgets.speedup_panel import speedup, standing
 from llmspeed_lab.widgets.tables import machine, table, traffic
+from llmspeed_lab.widgets.tuning_panel import tuning
 from llmspeed_lab.widgets.verdicts import solution
 
 __all__ = [

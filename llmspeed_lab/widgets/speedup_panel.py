@@ -1,6 +1,7 @@
 """The speedup panel: TFLOP/s beside the stage before and the vendor's library, and the roofline."""
 
 import functools
+import html
 from dataclasses import replace
 
 import torch
@@ -8,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from llmspeed_lab.errors import InputError
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.gemm.ladder import MMA, PERSISTENT
@@ -19,10 +21,18 @@ from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavef
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.bandwidth import bandwidth_panel
+from llmspeed_lab.widgets.page import Page, small_print
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.roofline import draw_roofs
 from llmspeed_lab.widgets.speed_lines import draw_speed_lines
-from llmspeed_lab.widgets.subject import Measurable, StageLike, Subject, size_label, subject_of
+from llmspeed_lab.widgets.subject import (
+    Measurable,
+    StageLike,
+    Subject,
+    as_stage,
+    size_label,
+    subject_of,
+)
 
 
 def speedup(
@@ -50,6 +60,33 @@ def speedup(
         controls["causal"] = Control("causal", [False, True])
     title = f"Speed of {subject.contender.label}"
     return Panel(title, functools.partial(_draw, subject), controls, height=4.8)
+
+
+def standing(stage: StageLike, *, dtype: str | None = None) -> Page:
+    """One sentence on how fast a stage is, beside the vendor's library."""
+    subject = subject_of(as_stage(stage), None, dtype, None)
+    contender, largest = subject.contender, suites.headline(subject.family, subject.dtype)
+    speeds = speeds_for(largest, contender)
+    found = [speeds.measure(largest.resized(size), [contender]) for size in suites.SIZES[2:]]
+    if not (times := [field[contender] for field in found if field]):
+        if speeds.is_live:
+            raise InputError(
+                f"{contender.name} could not be timed on this GPU: is its memory full?"
+            )
+        name = html.escape(contender.name)
+        untimed = f"<p><b>{name}</b> has no recorded time, and timing it takes a GPU.</p>"
+        return Page(f"The speed of {contender.name}", untimed)
+    ours = times[-1]
+    is_streaming = subject.is_bound_by_bandwidth
+    rate = f"{rounded(ours.tb_per_s)} TB/s" if is_streaming else f"{rounded(ours.tflops)} TFLOP/s"
+    sentence = (
+        f"<b>{html.escape(contender.name)}</b> takes {rounded(ours.ms)} ms on {ours.case}. That is "
+        f"<b>{rate}: {against_peers(ours)}</b>."
+    )
+    return Page(
+        f"The speed of {contender.name}",
+        f"<p>{sentence}</p>{small_print(speeds.provenance([contender]))}",
+    )
 
 
 def against_peers(measurement: Measurement) -> str:

@@ -1,58 +1,20 @@
-"""Charts that set several stages, tunings or sizes side by side."""
+"""The tuning panel: one stage at several settings of its tunables, side by side."""
 
 import functools
-import html
 from collections.abc import Sequence
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.registry import ladder_of
 from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import Speeds, speeds_for
+from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavefronts
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.bandwidth import draw_variants
-from llmspeed_lab.widgets.page import Page, small_print
-from llmspeed_lab.widgets.panel import Control, Panel
-from llmspeed_lab.widgets.speedup_panel import against_peers
+from llmspeed_lab.widgets.panel import Panel
 from llmspeed_lab.widgets.subject import StageLike, as_stage, subject_of
-
-
-def standing(stage: StageLike, *, dtype: str | None = None) -> Page:
-    """One sentence on how fast a stage is, beside the vendor's library."""
-    subject = subject_of(as_stage(stage), None, dtype, None)
-    contender, largest = subject.contender, suites.headline(subject.family, subject.dtype)
-    speeds = speeds_for(largest, contender)
-    found = [speeds.measure(largest.resized(size), [contender]) for size in suites.SIZES[2:]]
-    if not (times := [field[contender] for field in found if field]):
-        if speeds.is_live:
-            raise InputError(
-                f"{contender.name} could not be timed on this GPU: is its memory full?"
-            )
-        name = html.escape(contender.name)
-        untimed = f"<p><b>{name}</b> has no recorded time, and timing it takes a GPU.</p>"
-        return Page(f"The speed of {contender.name}", untimed)
-    ours = times[-1]
-    is_streaming = subject.is_bound_by_bandwidth
-    rate = f"{rounded(ours.tb_per_s)} TB/s" if is_streaming else f"{rounded(ours.tflops)} TFLOP/s"
-    sentence = (
-        f"<b>{html.escape(contender.name)}</b> takes {rounded(ours.ms)} ms on {ours.case}. That is "
-        f"<b>{rate}: {against_peers(ours)}</b>."
-    )
-    return Page(
-        f"The speed of {contender.name}",
-        f"<p>{sentence}</p>{small_print(speeds.provenance([contender]))}",
-    )
-
-
-def climb() -> Panel:
-    """Every stage of both ladders, beside cuBLAS and SDPA."""
-    size = Control("size", suites.SIZES, suites.SIZES[-1], slider=True)
-    return Panel("The whole climb", draw_climb, {"size": size}, height=3.9)
 
 
 def tuning(stage: StageLike) -> Panel:
@@ -70,35 +32,6 @@ def tuning(stage: StageLike) -> Panel:
     if as_stage(stage).hopper_only:
         return Panel(f"Tuning {name}", functools.partial(_draw_speeds, name), height=height)
     return Panel(f"Tuning {name}", functools.partial(_draw_tuning, name), height=3.3)
-
-
-def draw_climb(figure: Figure, size: int, speeds: Speeds | None = None) -> None:
-    speeds = speeds or speeds_for()
-    left, right = figure.subplots(1, 2)
-    field = [
-        *_draw_ladder(left, speeds, "gemm", size),
-        *_draw_ladder(right, speeds, "attention", size),
-    ]
-    style.headline(figure, "From naive to tensor cores, one idea at a time")
-    style.footnote(figure, f"{speeds.provenance(field)} Log scale.")
-
-
-def _draw_ladder(axes: Axes, speeds: Speeds, family: str, size: int) -> list[Contender]:
-    case = suites.headline(family, "fp16").resized(size)
-    ladder = [Contender.of(stage) for stage in ladder_of(family)]
-    speeds.measure(case.resized(min(size, 2048)), ladder)  # so that it knows who is too slow
-    field = speeds.measure(case, ladder)
-    rates = {contender.name.partition("/")[2]: each.tflops for contender, each in field.items()}
-    colors = [style.color_of(contender.name) for contender in field]
-    for top in list(field.values())[-1:]:
-        for peer in reversed(list(top.peer_ms)[:2]):
-            rates[peer] = top.peer_tflops(peer)
-            colors.append(style.PEER_LINES[peer][0])
-    style.log_axis(axes, "TFLOP/s", which="x")
-    style.labelled_bars(axes, rates, [rounded(rate) for rate in rates.values()], colors)
-    axes.set_xlim(min(rates.values(), default=1) / 3, max(rates.values(), default=1) * 4)
-    axes.set_title(f"{'GEMM' if family == 'gemm' else 'Attention'}, {case}")
-    return ladder
 
 
 def _draw_tuning(name: str, figure: Figure) -> None:
