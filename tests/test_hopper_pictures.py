@@ -142,9 +142,10 @@ def test_each_mistake_is_reported(mistake, report):
 
 
 @pytest.mark.parametrize("band", [1, 2, 4, 8, 16])
-def test_the_waves_cover_every_tile_once(band):
+@pytest.mark.parametrize("pairs", [gemm_persistent.PAIRS, gemm_persistent.LAUNCHED_PAIRS])
+def test_the_waves_cover_every_tile_once(band, pairs):
     side = gemm_persistent.SIDE
-    waves = [gemm_persistent.tiles_of_wave(band, wave) for wave in range(16)]
+    waves = [gemm_persistent.tiles_of_wave(band, wave, pairs) for wave in range(16)]
     assert sorted(itertools.chain(*waves)) == list(itertools.product(range(side), repeat=2))
     assert waves[0][: band + 1] == [*((row, 0) for row in range(band)), (0, 1)]
 

@@ -14,7 +14,7 @@ from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures.drawing import Point, arrow, box, canvas, grid, label
 
 LENGTHS = [2**power for power in range(7, 18)]
-MODEL_HEADS, MODEL_GROUP, MODEL_HEAD_DIM = 32, 4, 128  # Llama 3 8B
+MODEL_HEADS, MODEL_GROUP, MODEL_HEAD_DIM = 32, 4, 128  # Llama 3.1 8B
 GPU_GIB = {"T4": 16, "H100": 80}
 
 TOKENS, HEAD_DIM = 12, 4

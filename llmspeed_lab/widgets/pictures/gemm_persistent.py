@@ -39,6 +39,8 @@ MODEL = Model()
 
 SIZE, PAIR_TILE, PAIRS = 8192, 256, 66  # the order is of pairs of blocks, on 132 multiprocessors
 SIDE = SIZE // PAIR_TILE
+WAVES = ceil_div(SIDE**2, PAIRS)
+LAUNCHED_PAIRS = ceil_div(SIDE**2, WAVES)  # as fewest_workers in gemm/tile_order.cuh
 STRIP_BYTES = PAIR_TILE * SIZE * 2
 
 BAR_WIDTH = 0.36
@@ -165,7 +167,8 @@ def _warpgroup_of(event: Event) -> int:
 def tile_order() -> Panel:
     controls = {
         "band": Control("band", [2, 4, 8, 16], default=8, slider=True),
-        "wave": Control("wave", range(ceil_div(SIDE**2, PAIRS)), default=1, slider=True),
+        "wave": Control("wave", range(WAVES), default=1, slider=True),
+        "pairs": Control("pairs", [PAIRS, LAUNCHED_PAIRS]),
     }
     return Panel("Which tiles are in work together", _draw_orders, controls, height=5.5)
 
@@ -177,13 +180,14 @@ def tiles_in_order(band: int) -> list[Cell]:
     return [(row, col) for row, col in corners.tolist()]
 
 
-def tiles_of_wave(band: int, wave: int) -> list[Cell]:
-    return tiles_in_order(band)[wave * PAIRS : (wave + 1) * PAIRS]
+def tiles_of_wave(band: int, wave: int, pairs: int) -> list[Cell]:
+    return tiles_in_order(band)[wave * pairs : (wave + 1) * pairs]
 
 
-def _draw_orders(figure: Figure, band: int, wave: int) -> str:
+def _draw_orders(figure: Figure, band: int, wave: int, pairs: int) -> str:
     axes = canvas(figure, 2 * SIDE + 11, SIDE + 7.4)
-    plain, banded = _draw_wave(axes, 3.4, 1, wave), _draw_wave(axes, SIDE + 10.8, band, wave)
+    plain = _draw_wave(axes, 3.4, 1, wave, pairs)
+    banded = _draw_wave(axes, SIDE + 10.8, band, wave, pairs)
     style.headline(
         figure,
         f"Wave {wave} needs {format_bytes(plain * STRIP_BYTES)} of a and b row by row, and "
@@ -192,18 +196,19 @@ def _draw_orders(figure: Figure, band: int, wave: int) -> str:
     style.footnote(
         figure,
         f"The output at size {SIZE}, in tiles of {PAIR_TILE}×{PAIR_TILE}: one for each pair of "
-        f"blocks, and {PAIRS} at a time on {2 * PAIRS} SMs. The order is tile_order.cuh's, run on "
-        "the emulator. Green: in work, with a line from each tile to the next. Grey: done.",
+        f"blocks, and {pairs} at a time on a GPU of {2 * PAIRS} SMs. The order is "
+        "tile_order.cuh's, run on the emulator. Green: in work, with a line from each tile to the "
+        "next. Grey: done.",
     )
     return f"{plain} strips row by row, and {banded} in bands of {band}"
 
 
-def _draw_wave(axes: Axes, left: float, band: int, wave: int) -> int:
+def _draw_wave(axes: Axes, left: float, band: int, wave: int, pairs: int) -> int:
     """Returns how many strips of a and b the wave needs."""
-    top, tiles = 7.2, tiles_of_wave(band, wave)
+    top, tiles = 7.2, tiles_of_wave(band, wave, pairs)
     rows, cols = ({tile[side] for tile in tiles} for side in (0, 1))
     done = torch.zeros(SIDE, SIDE)
-    for row, col in tiles_in_order(band)[: wave * PAIRS]:
+    for row, col in tiles_in_order(band)[: wave * pairs]:
         done[row, col] = 1
     extent = (left, left + SIDE, top + SIDE, top)
     axes.imshow(done, "Greys", vmin=0, vmax=5.5, extent=extent, interpolation="nearest")

@@ -100,7 +100,7 @@ def _draw_parts(figure: Figure, tokens: int, cache: str) -> None:
         colors = [PART_COLORS.get(part, style.ORANGE) for part in parts]
         style.labelled_bars(axes, parts, shares, colors)
         axes.set(title=f"{title}: {rounded(total)} ms", xlabel="ms")
-    style.headline(figure, "One stock layer of Llama 3 8B in BF16: an estimate from its parts")
+    style.headline(figure, "One stock layer of Llama 3.1 8B in BF16: an estimate from its parts")
     style.footnote(
         figure,
         "Blue and green are cuBLAS and cuDNN, timed alone and scaled to this size. Orange is "
@@ -161,7 +161,7 @@ def measured_prefill() -> Panel:
 
 def _draw_measured(figure: Figure) -> None:
     axes, speeds, name = figure.subplots(), speeds_for(), prefill.llama_prefill_ms.__name__
-    style.headline(figure, f"{prefill.TOKENS:,} tokens through four layers of Llama 3 8B's shape")
+    style.headline(figure, f"{prefill.TOKENS:,} tokens through four layers of Llama 3.1 8B's shape")
     if not speeds.is_live and name not in recorded().experiments:
         style.note_instead(axes, "This has no record yet.\nWith a GPU, this cell measures it.")
         return
