@@ -70,8 +70,8 @@ def test_a_tile_wholly_beyond_a_transposed_a(device):
     require_hopper(device)
     a, b, c = (normal(*shape, device=device) for shape in ((5, 8), (8, 8), (5, 8)))
     a = laid_out(a.t(), "padded").t()
-    out = checked(PERSISTENT, a, b, 1, 1, c=c, out_dtype=c.dtype, **FORMS["multicast"])
-    assert_right(out, expected_gemm(a, b, 1, 1, c=c))
+    expected = expected_gemm(a, b, 1, 1, c=c)
+    assert_right(checked(PERSISTENT, a, b, 1, 1, c=c, out=c, **FORMS["multicast"]), expected)
 
 
 @pytest.mark.parametrize("band", [1, 2])

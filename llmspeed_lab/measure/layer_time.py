@@ -1,4 +1,4 @@
-"""Estimates where one layer of Llama 3 8B spends its time, from the record of its kernels."""
+"""Estimates where one layer of Llama 3.1 8B spends its time, from the record of its kernels."""
 
 import functools
 from collections import Counter

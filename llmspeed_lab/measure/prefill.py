@@ -35,7 +35,7 @@ ATTENTION, GEMM, BOTH = "lab attention", "lab GEMM", "lab attention and GEMM"
 def llama_prefill_ms(
     device: torch.device, tokens: int = TOKENS, shape: dict[str, int] = LLAMA_3_8B
 ) -> dict[str, float]:
-    """4096 tokens through four layers of Llama 3 8B's shape. The stock model's time comes first."""
+    """4096 tokens through four layers of Llama 3.1 8B's shape. The stock model comes first."""
     has_bf16 = stage("gemm/mma").runs_on(target_for(device), torch.bfloat16)
     dtype = torch.bfloat16 if has_bf16 else torch.float16
     with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):

@@ -204,7 +204,7 @@ EXPORT int launch(const GemmParams* gemm, cudaStream_t stream) {
   const auto& [a, b, c, out, m, n, k, alpha, beta] = *gemm;
   const int rows = SWAP ? n : m, cols = SWAP ? m : n;
   Params p = {.gemm = *gemm, .order = Order::covering(rows, cols), .last = {INT32_MAX, INT32_MAX}};
-  if (beta == 0) {  // else `out` may be c, to which overlapping tiles would add twice
+  if (beta == 0 || c.data != out.data) {  // or overlapping tiles would add to `out` twice
     p.last = {last_start(rows, BLOCK_M, TileA::ALIGNMENT),
               last_start(cols, BLOCK_N, TileB::ALIGNMENT)};
   }

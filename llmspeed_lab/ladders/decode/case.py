@@ -40,7 +40,7 @@ def expected_decode(
 
 @dataclass(frozen=True)
 class DecodeCase(Case):
-    """By default a layer of Llama 3 8B.
+    """By default a layer of Llama 3.1 8B.
 
     With `fp8` the inputs go on with the values and factors of the quantised k and v. We read those,
     and PyTorch, which cannot, reads the 16-bit ones.
