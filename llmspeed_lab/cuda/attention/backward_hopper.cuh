@@ -18,7 +18,8 @@ template <class Pass>
 struct Team {
   static_assert(Pass::OWN % WARPGROUP_M == 0, "a warpgroup owns 64 rows");
   static constexpr int CONSUMERS = Pass::OWN / WARPGROUP_M;  // the producer comes after them
-  static constexpr int CONSUMER_WARPS = 4 * CONSUMERS;
+  static constexpr int CONSUMER_WARPS = 4 * CONSUMERS,
+                       CONSUMER_THREADS = WARPGROUP_SIZE * CONSUMERS;
   static constexpr bool MOVES_REGISTERS = CONSUMERS > 1;
   static constexpr int THREADS = WARP_SIZE * (CONSUMER_WARPS + (MOVES_REGISTERS ? 4 : 1));
   static constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 40 : 32;
@@ -92,19 +93,24 @@ __device__ __forceinline__ void produce(Shared<Pass>& shared, const Params& p) {
   for (int left = pass.steps(); left > 0; --left, step = pass.after(step), at.advance()) {
     auto& [tiles, terms] = at.claim();
     if constexpr (Pass::BY_KEYS) {
+      at.await_readers(Team<Pass>::CONSUMER_THREADS);
 #pragma unroll
       for (int first = 0; first < Pass::STEP; first += WARP_SIZE) {
         const int column = first + threadIdx.x % WARP_SIZE;
         if (column < Pass::STEP) terms.set(column, pass.terms_of(step.head, step.first + column));
       }
     }
-    __syncwarp();
+    Mbarrier& full = at.expect(sizeof tiles / WARP_SIZE);
     if (!ptx::elect_one()) continue;
     if (!Pass::BY_KEYS && end_of_seen < min(step.first + Pass::STEP, a.kv_len)) {
-      start_tiles_by_row(tiles, p.step_by_row, pass, step, at.expect(sizeof tiles));
+      start_tiles_by_row(tiles, p.step_by_row, pass, step, full);
     } else {
-      start_tiles(tiles, p.step, step.first, at.expect(sizeof tiles), pass.sequence, step.head);
+      start_tiles(tiles, p.step, step.first, full, pass.sequence, step.head);
     }
+  }
+  // No named barrier is left half full.
+  for (int i = 0; Pass::BY_KEYS && i < Shared<Pass>::SLOTS; ++i, at.advance()) {
+    at.await_readers(Team<Pass>::CONSUMER_THREADS);
   }
 }
 
@@ -167,6 +173,7 @@ __device__ __forceinline__ void consume(Shared<Pass>& shared, const Params& p, i
     strip.make_weights(step, terms);
     ptx::wgmma_wait<0>(strip.grads);
     strip.make_grads(terms);
+    if constexpr (Pass::BY_KEYS) at.finish_reading(Team<Pass>::CONSUMER_THREADS);
 
     FragmentA weights[Pass::STEP / 16], grads[Pass::STEP / 16];
     round_to(grads, strip.grads);
@@ -200,7 +207,7 @@ __global__ void __launch_bounds__(Team<Pass>::THREADS, 1)
   const int warp = warp_index();
   if (warp == 0 && ptx::elect_one()) {
     shared.own.init(Warps::CONSUMER_WARPS);
-    shared.steps.init(Warps::CONSUMER_WARPS);
+    shared.steps.init(Warps::CONSUMER_WARPS, WARP_SIZE);
   }
   __syncthreads();
 

@@ -10,6 +10,7 @@
 
 constexpr int STEP_K = 2 * BLOCK_K;  // BLOCK_K counts pairs
 constexpr int CONSUMER_WARPS = BLOCK_M / 16, PRODUCER_WARPS = 4;
+constexpr int CONSUMER_THREADS = CONSUMER_WARPS * WARP_SIZE;
 constexpr int THREADS = (CONSUMER_WARPS + PRODUCER_WARPS) * WARP_SIZE;
 constexpr bool MOVES_REGISTERS = BLOCK_M > 64 && BLOCK_N > 128;
 
@@ -66,6 +67,7 @@ __device__ __forceinline__ Task dense_task(const Product& p, const Order& order,
 }
 
 struct Tiles {
+  static constexpr int PRODUCER_THREADS = 1;
   TileA a;
   TileB b;
 
@@ -89,7 +91,7 @@ struct Pipeline {
 
   // Every thread's first act. Until it returns, the previous kernel may still be running.
   __device__ __forceinline__ void start_up(const Maps& maps, int warp) {
-    if (warp == 0 && ptx::elect_one()) ring.init(CONSUMER_WARPS);
+    if (warp == 0 && ptx::elect_one()) ring.init(CONSUMER_WARPS, Slot::PRODUCER_THREADS);
     if (warp == 1 && ptx::elect_one()) maps.prefetch();
     MULTICAST > 1 ? ptx::cluster_meet() : __syncthreads();
     ptx::wait_for_previous_kernel();

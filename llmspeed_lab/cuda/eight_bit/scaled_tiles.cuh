@@ -8,6 +8,7 @@ constexpr int B_SCALES = ceil_div(BLOCK_N, B_BLOCK);
 constexpr int PART_N = BLOCK_N < 128 ? BLOCK_N : 128, PARTS = BLOCK_N / PART_N;
 
 struct ScaledSlot {
+  static constexpr int PRODUCER_THREADS = WARP_SIZE;
   Tiles tiles;
   float a_scales[BLOCK_M], b_scales[B_SCALES];
 };
@@ -38,9 +39,12 @@ struct ScaleColumn {
   }
 };
 
-// TMA brings the tiles. The scales may have any strides, so a warp fetches those itself, and as
-// that makes it wait, each of the producer warps looks after slots of its own. They may all
-// drain() the ring: a wait for another's slot can end too soon, but its owner waits as well.
+// The scales may have any strides, so a warp fetches those itself, while TMA brings the tiles. As
+// that makes it wait, each of the producer warps looks after slots of its own.
+__device__ __forceinline__ bool looks_after(int producer, const Place& place) {
+  return place.slots_left % PRODUCER_WARPS == producer;
+}
+
 // `b_scale_row` is where the scales of the task's matrix b begin.
 __device__ __forceinline__ void produce_tile(Place& place, const ScaledProduct& p, const Maps& maps,
                                              const Task& task, int b_scale_row, int producer) {
@@ -48,15 +52,24 @@ __device__ __forceinline__ void produce_tile(Place& place, const ScaledProduct& 
   const int end_b = b_scale_row + ceil_div(p.product.n, B_BLOCK);
 #pragma unroll 1
   for (int step = task.first_step; step < task.first_step + task.steps; ++step, place.advance()) {
-    if (place.slots_left % PRODUCER_WARPS != producer) continue;
+    if (!looks_after(producer, place)) continue;
     const ScaleColumn<BLOCK_M> of_a(p.a_scales, task.a_row, p.product.a.rows, step);
     const ScaleColumn<B_SCALES> of_b(p.b_scales, first_b, end_b, step);
     ScaledSlot& slot = place.claim();
     if (ptx::elect_one()) slot.tiles.start_loads(maps, task, step, place.barriers->full);
+    place.await_readers(CONSUMER_THREADS);
     of_a.store(slot.a_scales);
     of_b.store(slot.b_scales);
-    __syncwarp();
-    if (ptx::elect_one()) place.expect(sizeof(Tiles));  // the slot cannot be full before this
+    place.expect(sizeof(Tiles) / WARP_SIZE);  // the slot cannot be full before every lane is here
+  }
+}
+
+// Place::drain(), for each producer's own slots. It leaves no named barrier half full.
+__device__ __forceinline__ void drain(Place place, int producer) {
+  for (int i = 0; i < STAGES; ++i, place.advance()) {
+    if (!looks_after(producer, place)) continue;
+    place.claim();
+    place.await_readers(CONSUMER_THREADS);
   }
 }
 
@@ -134,15 +147,14 @@ __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCK_N / 8], Place
         if (steps > 0) scales = RowScales(place.await(), warp);
       }
       ptx::wgmma_wait<0>(partial);
+      if (part == PARTS - 1) here.release();
 #if B_BLOCK == 1
       add_scaled(&totals[part * PART_N / 8], partial, of_rows, &here.slot->b_scales[part * PART_N]);
-      __syncwarp();  // every lane has read its columns' scales
-      if (part == PARTS - 1) here.release();
 #else
-      if (part == PARTS - 1) here.release();
       add_scaled(&totals[part * PART_N / 8], partial, of_rows);
 #endif
       ptx::pin(totals);  // or the next part might start first, and want registers of its own
     }
+    here.finish_reading(CONSUMER_THREADS);
   }
 }

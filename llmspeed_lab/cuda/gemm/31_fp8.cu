@@ -6,7 +6,7 @@
 // (eight_bit/scaled_tiles.cuh).
 //
 // Tunables: BLOCK_M, BLOCK_N, STAGES, MULTICAST, BAND.
-// Shared memory: 147 KB for three stages of 128x256x128 with their scales, and 64 KB for results.
+// Shared memory: 196 KB for four stages of 128x256x128 with their scales, and 16 KB for results.
 // Registers: 232 per consumer thread, of which 128 are totals and 64 one step's sums.
 #include "../eight_bit/scaled_tiles.cuh"
 
@@ -25,7 +25,7 @@ __device__ __forceinline__ void produce(Shared& shared, const Params& p, int pro
     const Task task = dense_task(p.scaled.product, p.order, tile);
     produce_tile(place, p.scaled, p.maps, task, 0, producer);
   }
-  place.drain();
+  drain(place, producer);
 }
 
 __device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {

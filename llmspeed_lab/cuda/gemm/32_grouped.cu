@@ -102,7 +102,7 @@ __device__ __forceinline__ void produce(Shared& shared, const Params& p, int pro
     const auto [task, b_scale_row] = shared.groups.task_of(p, tile);
     produce_tile(place, p.call.scaled, p.maps, task, b_scale_row, producer);
   }
-  place.drain();
+  drain(place, producer);
 }
 
 // Straight into the totals, for there are no other registers to spare.
@@ -132,7 +132,7 @@ __device__ __forceinline__ void consume(Shared& shared, const Params& p, int war
     if (GROUPS_ALONG_K && p.call.c) start_from_c(totals, p.call.c, product.n, task, warp);
     multiply_tile(totals, place, uniform(task.steps), warp);
     shared.pipeline.send(totals, product, p.maps, task, warp);
-    __syncwarp();
+    __syncwarp();  // as in Outbox::send, which a warp may have skipped
   }
   ptx::tma_store_wait<0>();
 }

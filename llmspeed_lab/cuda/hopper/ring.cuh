@@ -15,10 +15,10 @@ struct Ring {
   SlotBarriers barriers[SLOTS];
 
   // One thread calls this, and then all the sharers synchronise.
-  __device__ __forceinline__ void init(int consumer_warps) {
+  __device__ __forceinline__ void init(int consumer_warps, int producer_threads = 1) {
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-      ptx::mbarrier_init(barriers[slot].full, 1);
+      ptx::mbarrier_init(barriers[slot].full, producer_threads);
       ptx::mbarrier_init(barriers[slot].empty, consumer_warps * SHARERS);
     }
     ptx::fence_for_async();
@@ -77,6 +77,17 @@ struct Cursor {
       const int first_sharer = ptx::cluster_rank() & -SHARERS;
       ptx::mbarrier_arrive_in_block(first_sharer + lane, barriers->empty);
     }
+  }
+
+  // Where a producer warp also stores values in the slots, and `readers` threads load them. One
+  // lane could vouch for its warp, but compute-sanitizer's racecheck wants each thread to count
+  // itself in. A named barrier, one to a slot, does that for a whole warp at once.
+  __device__ __forceinline__ void finish_reading(int readers) const {
+    ptx::named_barrier_arrive(slots_left, readers + WARP_SIZE);
+  }
+
+  __device__ __forceinline__ void await_readers(int readers) const {
+    if (lap > 0) ptx::named_barrier_sync(slots_left, readers + WARP_SIZE);
   }
 
   // The producer's last act. A block must not end while others have yet to arrive at its barriers.

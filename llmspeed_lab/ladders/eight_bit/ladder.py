@@ -12,10 +12,9 @@ from llmspeed_lab.ladders.eight_bit.operands import E4M3
 from llmspeed_lab.ladders.gemm.hopper_tiles import Tile, count_blocks, step_cycles
 from llmspeed_lab.ladders.stage import Tuning, ceil_div
 
-# FP8's consumers hold one slot at a time and INT8's two, so FP8's ring can be a slot shorter.
 _INT8_TILES = (Tile(128, 256, 4, 2), Tile(128, 128, 6), Tile(64, 128, 8), Tile(64, 64, 8))
 _FP8_TILES = (
-    *(Tile(128, 256, 3, 2), Tile(128, 256, 3)),
+    *(Tile(128, 256, 4, 2), Tile(128, 256, 4)),
     *(Tile(128, 128, 5), Tile(64, 128, 8), Tile(64, 64, 8)),
 )
 _MMA_TILES = (Tile(128, 128, 4), Tile(64, 64, 4))

@@ -80,15 +80,17 @@ def steps_of_first_block(sizes: Sizes) -> list[Step]:
 def _with_one_producer(events: Sequence[Event]) -> list[Event]:
     """The kernel has a producer for each slot. Only a single one could rewrite a map in order."""
     producers = {event.warp for event in events if event.kind == "load"}
-    turns, unfinished = {}, defaultdict(list)
-    for event in events:
-        if event.warp in producers:
-            unfinished[event.warp].append(event._replace(warp=min(producers)))
-            if event.kind == "arrive":  # a turn's last act
-                turns[event.barrier, event.turn] = unfinished.pop(event.warp)
+    turns: dict[tuple[int, int], list[Event]] = {}  # each is the wait for a slot, and its loads
+    latest_wait = {}
+    for event in (each for each in events if each.warp in producers):
+        merged = event._replace(warp=min(producers))
+        if event.kind == "wait":
+            latest_wait[event.warp] = merged
+        elif event.kind == "load":
+            turns.setdefault((event.barrier, event.turn), [latest_wait[event.warp]]).append(merged)
     consumers = [event for event in events if event.warp not in producers]
     awaited = [(e.barrier, e.turn) for e in consumers if e.warp == 0 and e.kind == "wait"]
-    return consumers + [event for phase in awaited for event in turns[phase]]
+    return consumers + [event for phase in awaited for event in turns.get(phase, [])]
 
 
 def rewrites_of(steps: Sequence[Step]) -> list[float]:
