@@ -27,12 +27,6 @@ ROOT = Path(__file__).resolve().parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 LAYOUTS = st.sampled_from(["plain", "transposed", "padded", "offset", "stepped"])
 
-# Never timed on a GPU. Once one is, the records' tests fail until its name is removed.
-UNRECORDED = {
-    *("attention/backward", "gemm/int8", "gemm/fp8", "gemm/grouped"),
-    *("gradient_error_ratio", "fp8_accumulator_percent", "llama_prefill_ms"),
-}
-
 
 def stages_of(family):
     return [stage for stage in lab.stages() if stage.family == family]

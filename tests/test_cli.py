@@ -8,6 +8,8 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.cli import main
 from llmspeed_lab.jit.cache import cache_directory
+from llmspeed_lab.jit.target import target_for
+from tests.support import stages_of
 
 
 @pytest.fixture
@@ -91,6 +93,11 @@ def test_build_and_clear(run, tmp_path, monkeypatch):
     assert not any(tmp_path.iterdir())
 
 
+def names_on_this_gpu(family):
+    gpu = target_for(torch.device("cuda", 0))
+    return [stage.name for stage in stages_of(family) if stage.runs_on(gpu, torch.float16)]
+
+
 @pytest.mark.gpu
 def test_bench_attention(run, tmp_path):
     status, out, _ = run(
@@ -100,7 +107,7 @@ def test_bench_attention(run, tmp_path):
     assert status == 0
     assert all(word in out for word in ("TFLOP/s", "vs SDPA math", "Memory saved", "flash_mma"))
     rows = json.loads((tmp_path / "results.json").read_text())["measurements"]
-    assert len(rows) == 8
+    assert [row["stage"] for row in rows] == 2 * names_on_this_gpu("attention")
     assert rows[-1]["saved_bytes"] == 2 * 8 * 256 * 256 * 4
     assert rows[-1]["speedup"].keys() >= {"SDPA efficient", "SDPA math"}
 
@@ -111,7 +118,7 @@ def test_bench_gemm(run, tmp_path):
     assert status == 0
     assert "of cuBLAS" in out
     rows = json.loads((tmp_path / "r.json").read_text())["measurements"]
-    assert [row["stage"] for row in rows] == [s.name for s in lab.stages() if s.family == "gemm"]
+    assert [row["stage"] for row in rows] == names_on_this_gpu("gemm")
 
 
 @pytest.mark.gpu

@@ -146,6 +146,13 @@ def test_a_wrong_kernel_gets_no_time():
         measure_case(GemmCase(64, 64, 64), [wrong], require_gpu(), rounds=1)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float8_e4m3fn, torch.int32])
+def test_an_output_that_the_timed_call_leaves_alone_is_wrong(dtype):
+    output = torch.ones(4).to(dtype)
+    timing.poison(output)
+    assert not (output.double() == 1).any()
+
+
 @pytest.mark.gpu
 def test_every_peer_computes_the_same_thing():
     case = AttentionCase(2, 4, 256, 64, causal=True)

@@ -14,7 +14,7 @@ from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.measure import children, crashes, nsight, profiles
 from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.widgets import debugging
-from tests.support import ROOT, UNRECORDED
+from tests.support import ROOT
 from tests.test_widgets import words_of
 from tools import record_profiles, refresh_docs
 
@@ -143,7 +143,7 @@ def test_the_shipped_record_agrees_or_says_why_not():
     shipped = profiles.recorded_profiles()
     if shipped is None:
         pytest.skip(profiles.NOT_RECORDED)
-    names = [each.name for each in lab.stages() if each.name not in UNRECORDED]
+    names = [each.name for each in lab.stages()]
     assert [each.job.stage for each in shipped.stages] == names
     assert shipped.transcripts.keys() == crashes.CRASHES.keys()
     differing = {p.job.stage for p in shipped.stages if p.counted_by_ncu != p.counted_by_tracer}
@@ -170,7 +170,7 @@ def test_the_tracers_sectors_are_the_hardwares():
 def test_the_crashes_go_as_the_lesson_says():
     transcripts = crashes.run_crashes()
     assert "out, 4)\n>>> values = out.tolist()\n" in transcripts["late error"]
-    assert transcripts["late error"].count("illegal memory access") == 2
+    assert transcripts["late error"].count("CUDA error: ") == 2  # which, depends on what lies there
     assert "out, 4)\nKernelError" in transcripts["launch blocking"]
     assert "ERROR SUMMARY: 0 errors" in transcripts["sanitizer"]
     assert "Invalid __global__ read" in transcripts["sanitizer, no caching"]

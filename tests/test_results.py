@@ -11,7 +11,7 @@ from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.experiments import EXPERIMENTS
 from llmspeed_lab.measure.results import RECORDED_PATH, load_results, recorded, save_results
 from llmspeed_lab.measure.speeds import RecordedSpeeds
-from tests.support import ROOT, UNRECORDED
+from tests.support import ROOT
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "results_v1.json"
 
@@ -19,9 +19,8 @@ VERSION_1 = ROOT / "tests" / "fixtures" / "results_v1.json"
 def test_the_record_covers_every_suite_and_control():
     for case, contenders in suites.everything().items():
         for contender in contenders:
-            is_recorded = recorded().find(contender, case) is not None
-            assert is_recorded == (contender.name not in UNRECORDED), f"{contender.label} on {case}"
-    assert recorded().experiments.keys() == EXPERIMENTS.keys() - UNRECORDED
+            assert recorded().find(contender, case), f"{contender.label} on {case}"
+    assert recorded().experiments.keys() == EXPERIMENTS.keys()
 
 
 def test_version_1_opens_whole(tmp_path):

@@ -156,12 +156,17 @@ class _Runner:
         if self._calls * self._call_ms < _LONG_MS:
             graph.replay()
         if check and isinstance(output, torch.Tensor):
-            output.fill_(math.nan)  # so that the check sees what the timed replay wrote
+            poison(output)  # so that the check sees what the timed replay wrote
         return elapsed_ms(graph.replay), output
 
     def _time_eagerly(self) -> tuple[float, Any]:
         outputs = []
         return elapsed_ms(lambda: outputs.append(self._make_calls())), outputs[0]
+
+
+def poison(output: torch.Tensor) -> None:
+    """Fills it with NaN, or where its dtype has none, with the least likely number."""
+    output.fill_(math.nan if output.is_floating_point() else torch.iinfo(output.dtype).min)
 
 
 def elapsed_ms(work: Callable[[], object]) -> float:

@@ -7,6 +7,7 @@ import torch
 from torch.nn import Linear, Sequential
 
 import llmspeed_lab as lab
+from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.ladders.gemm.case import expected_gemm
 from tests.models.small import assert_same, generated_logits, launches, padding, pair, tokens
 from tests.support import assert_right, normal
@@ -18,6 +19,10 @@ from tests.support import assert_right, normal
 def test_a_layer_against_float64(outer, dtype, bias, device):
     layer = lab.swap_linear_layers(Linear(40, 24, bias, device, dtype))
     x = normal(*outer, 40, dtype=dtype, device=device)
+    if dtype == torch.bfloat16 and target_for(x.device).arch < 80:
+        with pytest.raises(lab.InputError, match="from sm_80"):
+            layer(x)
+        return
     with launches() as seen:
         out = layer(x)
     assert (out.shape, out.dtype) == ((*outer, 24), dtype)
