@@ -14,6 +14,7 @@ from llmspeed_lab.errors import BuildError
 
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
+_END_OF_BRANCH = re.compile(r"\s*#\s*(?:else|elif\w*|endif)\b[^\\]*$")
 _NOT_CODE = re.compile(r"^#line .*|//.*|\s", re.MULTILINE)
 
 Stamp = tuple[int, int, int] | None
@@ -45,6 +46,8 @@ def take_snapshot(source: Path) -> Snapshot:
             header = (path.parent / include[1]).resolve() if include else None
             if header is None or not header.is_file():  # the compiler reports a missing one
                 lines.append("" if _PRAGMA_ONCE.match(line) else line)
+                if _END_OF_BRANCH.match(line):  # a branch that is left out takes its #line along
+                    lines.append(f"#line {number + 1} {name}")
             else:
                 lines += [] if header in stamps else expand(header)
                 lines.append(f"#line {number + 1} {name}")
