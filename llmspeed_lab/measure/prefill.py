@@ -45,10 +45,11 @@ def llama_prefill_ms(
         expected = _expected(stock, prompt)
 
     register_with_transformers()
+    sdpa = _register_causal_sdpa()
     models = {
-        f"stock ({_sdpa_backend(stock.config, prompt)})": stock,
+        f"stock ({_sdpa_backend(stock.config, prompt)})": _sharing_weights(stock, sdpa),
         ATTENTION: _sharing_weights(stock, IMPLEMENTATION),
-        GEMM: swap_linear_layers(_sharing_weights(stock, "sdpa")),
+        GEMM: swap_linear_layers(_sharing_weights(stock, sdpa)),
         BOTH: swap_linear_layers(_sharing_weights(stock, IMPLEMENTATION)),
     }
     calls = {name: functools.partial(_prefill, model) for name, model in models.items()}
@@ -74,6 +75,17 @@ def random_llama(
 def _prefill(model: Any, prompt: torch.Tensor) -> torch.Tensor:
     hidden: torch.Tensor = model(inputs_embeds=prompt, use_cache=True).last_hidden_state
     return hidden
+
+
+def _register_causal_sdpa() -> str:
+    """The stock attention, called as in an eager prefill: with `is_causal`, and with no mask.
+
+    Some versions of transformers spell the mask out inside a CUDA graph, which would slow SDPA
+    severalfold. They make none for an implementation that has registered no mask function.
+    """
+    interface, name = import_transformers().AttentionInterface, "causal_only"
+    interface.register(name, interface()["sdpa"])
+    return name
 
 
 def _sharing_weights(model: Any, attention: str) -> Any:

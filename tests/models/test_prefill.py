@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from transformers import masking_utils
 
 import llmspeed_lab as lab
 from llmspeed_lab.jit.target import STANDARD_EMULATOR
@@ -42,6 +43,22 @@ def test_each_contender_runs_the_kernels_that_it_is_named_for(count_launches):
         "lab GEMM": 28,
         "lab attention and GEMM": 32,
     }
+
+
+def test_sdpa_gets_no_mask_where_transformers_would_make_one(count_launches, monkeypatch):
+    """Inside a CUDA graph, some versions would."""
+    monkeypatch.setattr(masking_utils, "_ignore_causal_mask_sdpa", lambda *_, **__: False)
+    monkeypatch.setattr(prefill, "_expected", lambda stock, prompt: None)
+    monkeypatch.setattr(prefill, "_check_of", lambda name, expected: lambda hidden: None)
+    sdpa, calls = torch.nn.functional.scaled_dot_product_attention, []
+
+    def noted(*args, **options):
+        calls.append((options["attn_mask"], options["is_causal"]))
+        return sdpa(*args, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noted)
+    count_launches()
+    assert calls == 8 * [(None, True)]
 
 
 def test_a_wrong_result_gets_no_time(count_launches, monkeypatch):
