@@ -155,7 +155,8 @@ def run_test_kernel(name, choice, data):
 
 
 def start_python(code, **settings):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)} | {k: str(v) for k, v in settings.items()}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path} | {k: str(v) for k, v in settings.items()}
     return subprocess.Popen(
         [sys.executable, "-P", "-c", code],
         env=environment,

@@ -67,7 +67,10 @@ def test_too_large_a_scale_ruins_gradients_that_would_have_fitted():
     assert ruined.not_finite == 1
 
 
-def test_bf16_needs_no_scale_and_has_eight_times_the_error():
+def test_bf16_needs_no_scale_and_has_eight_times_the_error(imitate):
+    imitate(90)  # sm_75 has no tensor cores for BF16, and its CUDA cores round less
+    outcome.cache_clear()
+    traces.saved_by_forward.cache_clear()
     (error,) = {outcome("bf16", power).error for power in SCALE_POWERS}
     assert error / outcome("fp16", 24).error == pytest.approx(8, rel=0.15)
 

@@ -9,6 +9,7 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.rewrite import to_cpp
 from llmspeed_lab.ladders.attention.case import AttentionCase
+from llmspeed_lab.ladders.eight_bit.case import Fp8Case
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from tests import instructions
 from tests.bugs import line_of, run_bug
@@ -96,11 +97,20 @@ def test_a_trace_keeps_strides_and_alignment():
 
 
 @pytest.mark.parametrize("stage", lab.stages(), ids=lambda stage: stage.name)
-def test_no_stage_has_bank_conflicts_or_an_access_without_a_line(stage):
+@pytest.mark.parametrize("arch", [86, 90])
+def test_no_stage_has_bank_conflicts_or_an_access_without_a_line(stage, arch, imitate):
+    imitate(arch)
     case = case_for(stage, GemmCase(128, 256, 64), AttentionCase(1, 1, 128, 64))
     trace = lab.trace(case.bind(stage), *case.make_inputs("cpu"))
     assert trace.bank_conflicts == 0
     assert all(place.code for place in trace.lines)
+
+
+def test_lanes_that_pass_an_mbarrier_together_make_one_request():
+    inputs = Fp8Case(64, 64, 128).make_inputs("cpu")
+    trace = lab.trace(lab.stage("gemm/fp8"), *inputs, block_m=64, block_n=64, multicast=1)
+    (scales,) = (counts for place, counts in trace.lines.items() if "produce_tile" in place.code)
+    assert scales.shared_store_wavefronts == 64 // 32 + 1
 
 
 @pytest.mark.parametrize(("name", "tunable"), [("gemm/mma", "swizzle"), ("gemm/wmma", "padding")])

@@ -153,7 +153,7 @@ def test_traffic_lists_lines():
     [
         (lambda: lab.widgets.correctness(torch.matmul), "pass family='gemm'"),
         (lambda: lab.widgets.correctness(my_gemm, family="conv"), "family is 'conv'"),
-        (lambda: lab.widgets.correctness("gemm/mma", dtype="fp32"), "must be one of fp16, bf16"),
+        (lambda: lab.widgets.correctness("gemm/mma", dtype="fp32"), "must be one of fp16"),
         (lambda: lab.widgets.memory(my_gemm, baseline="attention/naive"), "must be a gemm stage"),
         (lambda: lab.widgets.speedup(3), "fn is a int"),
         (lambda: lab.widgets.source("gemm/naive", "gone"), "no function, struct or class 'gone'"),

@@ -44,6 +44,8 @@ _BROADCAST = "Lanes that read the same vector share a wavefront."
 _CP_ASYNC = "`cp.async` writes shared memory by a path that ncu does not count as a store."
 _TMA = "ncu's counters are of the threads' own accesses, and TMA's go past them."
 _CLASHES = "The few further wavefronts and conflicts vary from run to run."
+_MBARRIERS = "The tracer leaves out the mbarriers."
+_CONTENTION = "Accesses made while `wgmma` reads shared memory seem to take further wavefronts."
 REASONS = {
     "gemm/tiled": "nvcc merges four reads of the tile of `a` into one.",
     "gemm/register": _BROADCAST,
@@ -53,7 +55,13 @@ REASONS = {
     "attention/tiled": _BROADCAST,
     "attention/flash": _BROADCAST,
     "attention/flash_mma": _CP_ASYNC,
-    "attention/flash_hopper": f"{_TMA} {_BROADCAST} The tracer leaves out the mbarriers.",
+    "attention/flash_hopper": f"{_TMA} {_BROADCAST} {_MBARRIERS}",
+    "attention/backward": (
+        f"As for `attention/flash_hopper`. {_CONTENTION} On a GPU the forward has other tiles."
+    ),
+    "gemm/int8": _TMA,
+    "gemm/fp8": f"{_TMA} {_MBARRIERS} {_CONTENTION}",
+    "gemm/grouped": "As for `gemm/fp8`.",
     "kv_cache/fp8": "nvcc cuts each vector store into four, and L1 joins only most of them again.",
     "attention/decode": f"nvcc merges the accesses to `max` and `sum`. {_BROADCAST}",
 }

@@ -103,6 +103,16 @@ bool run_warps(Block& resident) {
   return progress;
 }
 
+// Its lanes go on together, or their next accesses would each count as a request.
+void wake_last_warp(std::vector<Thread*>& lingering) {
+  const Thread* last = std::ranges::max(lingering, {}, &Thread::id);
+  std::erase_if(lingering, [&](Thread* each) {
+    const bool in_warp = each->block == last->block && each->id / WARP_SIZE == last->id / WARP_SIZE;
+    if (in_warp) wake(*each);
+    return in_warp;
+  });
+}
+
 }  // namespace
 
 Block::Block(int64_t number, int rank, size_t dynamic_shared_bytes)
@@ -143,9 +153,7 @@ void run_cluster(int64_t first_block, int blocks, size_t shared_bytes) {
     if (!progress && resident.lingering.empty()) {
       call.error = describe_deadlock();
     } else if (!progress) {
-      const auto last = std::ranges::max_element(resident.lingering, {}, &Thread::id);
-      wake(**last);
-      resident.lingering.erase(last);
+      wake_last_warp(resident.lingering);
     }
     if (interrupted()) call.error = "interrupted";
   }
