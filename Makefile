@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# One notebook's cells have to run in one process, in order.
-PYTEST := $(BIN)/pytest -n auto --dist loadscope
+GPU := $(shell command -v nvidia-smi)
+# One notebook's cells have to run in one process, in order. Processes share a GPU's memory.
+PYTEST := $(BIN)/pytest -n auto $(if $(GPU),--maxprocesses 4) --dist loadscope
 # With a GPU, the tests that need it to themselves have a run of their own.
-ALONE := $(if $(shell command -v nvidia-smi),$(BIN)/pytest tests -m alone)
+ALONE := $(if $(GPU),$(BIN)/pytest tests -m alone)
 # A GPU with no toolkit gets nvcc from NVIDIA's wheels.
 WITH_NVCC := $(shell command -v nvidia-smi >/dev/null && ! command -v nvcc >/dev/null && echo ,cuda)
 

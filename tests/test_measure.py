@@ -8,11 +8,11 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
-from llmspeed_lab.jit.target import target_for
+from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.registry import ladder_of
-from llmspeed_lab.measure import error_ratios, timing
+from llmspeed_lab.measure import error_ratios, speeds, timing
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.contest import measure_case, require_gpu
@@ -151,6 +151,20 @@ def test_an_output_that_the_timed_call_leaves_alone_is_wrong(dtype):
     output = torch.ones(4).to(dtype)
     timing.poison(output)
     assert not (output.double() == 1).any()
+
+
+def test_a_live_measurement_gives_its_memory_back_even_if_it_runs_out(monkeypatch):
+    def run_out(*args):
+        raise torch.OutOfMemoryError
+
+    emptied = []
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
+    monkeypatch.setattr(speeds, "measure_case", run_out)
+    monkeypatch.setitem(speeds.EXPERIMENTS, "ceilings", lambda device: {})
+    live = speeds.LiveSpeeds(Target(torch.device("cuda", 0), 90, 132))
+    assert live.measure(GemmCase(64, 64, 64), [Contender.of(lab.stage("gemm/naive"))]) == {}
+    live.experiment("ceilings")
+    assert len(emptied) == 2
 
 
 @pytest.mark.gpu

@@ -2,8 +2,8 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -60,6 +60,15 @@ class RecordedSpeeds(Speeds):
         return text + (f" STALE: {', '.join(stale)} changed since." if stale else "")
 
 
+@contextmanager
+def _giving_memory_back() -> Iterator[None]:
+    """PyTorch would keep a race's gigabytes for later, and other open notebooks would lack them."""
+    try:
+        yield
+    finally:
+        torch.cuda.empty_cache()
+
+
 class LiveSpeeds(Speeds):
     """Keeps a stage's measurement until its source changes."""
 
@@ -80,7 +89,7 @@ class LiveSpeeds(Speeds):
 
     def experiment(self, name: str) -> dict[str, float]:
         if name not in self._outcomes:
-            with progress("Measuring ..."):
+            with progress("Measuring ..."), _giving_memory_back():
                 self._outcomes[name] = EXPERIMENTS[name](self.gpu.device)
         return self._outcomes[name]
 
@@ -89,7 +98,11 @@ class LiveSpeeds(Speeds):
 
     def _race(self, case: Case, field: list[Contender]) -> Field:
         measurements = []
-        with progress(f"Timing {case} ..."), suppress(torch.OutOfMemoryError):
+        with (
+            progress(f"Timing {case} ..."),
+            _giving_memory_back(),
+            suppress(torch.OutOfMemoryError),
+        ):
             measurements = measure_case(case, field, self.gpu)
         return {c: each for c in field for each in measurements if each.is_of(c)}
 
