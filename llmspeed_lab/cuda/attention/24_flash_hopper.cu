@@ -189,7 +189,7 @@ class Consumer {
 
   __device__ __forceinline__ void take_work() {
     at.queries().await();
-    const Work& next = shared.works[at.round % Q_STAGES];
+    const Work& next = shared.works[at.round % Q_STAGES];  // the same in every lane: say so
     work = {uniform(next.sequence),  uniform(next.head),    uniform(next.first_query),
             uniform(next.first_key), uniform(next.end_key), uniform(next.steps)};
     softmax = {};

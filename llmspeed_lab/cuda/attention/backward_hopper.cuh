@@ -100,7 +100,7 @@ __device__ __forceinline__ void produce(Shared<Pass>& shared, const Params& p) {
         if (column < Pass::STEP) terms.set(column, pass.terms_of(step.head, step.first + column));
       }
     }
-    Mbarrier& full = at.expect(sizeof tiles / WARP_SIZE);
+    Mbarrier& full = at.expect(sizeof tiles / WARP_SIZE);  // every lane arrives, with its share
     if (!ptx::elect_one()) continue;
     if (!Pass::BY_KEYS && end_of_seen < min(step.first + Pass::STEP, a.kv_len)) {
       start_tiles_by_row(tiles, p.step_by_row, pass, step, full);

@@ -28,13 +28,15 @@ _TUNABLES = {
 }
 
 
-def _quickest(tiles: Sequence[Tile], m: int, n: int, groups: int, target: Target) -> Tuning:
+def _quickest(
+    tiles: Sequence[Tile], m: int, n: int, groups: int, target: Target, *, scaled: bool = False
+) -> Tuning:
     """For `groups` outputs of m × n. The costs are those of the same bytes in gemm/persistent."""
 
     def cycles_per_step(tile: Tile) -> float:
         blocks = groups * count_blocks(tile, m, n)
         # A consumer that scales its sums spends as long on that as on waiting for them.
-        one_consumer = 4 * tile.block_n if tiles is _FP8_TILES else 0
+        one_consumer = 4 * tile.block_n if scaled else 0
         step = max(step_cycles(tile, blocks, target), one_consumer)
         return ceil_div(blocks, target.multiprocessors) * step
 
@@ -53,16 +55,17 @@ def _tune_int8(problem: Int8Problem, target: Target) -> Tuning:
 
 
 def _tune_fp8(problem: Fp8Problem, target: Target) -> Tuning:
-    return _quickest(_FP8_TILES, problem.m, problem.n, 1, target)
+    return _quickest(_FP8_TILES, problem.m, problem.n, 1, target, scaled=True)
 
 
 def _tune_grouped(problem: GroupedProblem, target: Target) -> Tuning:
     """The host may not know the groups' sizes, so it takes them to be even."""
     groups = max(problem.groups, 1)
-    if problem.along_k:
-        return _quickest(_FP8_TILES, problem.m, problem.n, groups, target)
-    groups = min(groups, problem.m or 1)
-    return _quickest(_FP8_TILES, ceil_div(problem.m, groups), problem.n, groups, target)
+    rows = problem.m
+    if not problem.along_k:
+        groups = min(groups, rows or 1)
+        rows = ceil_div(rows, groups)
+    return _quickest(_FP8_TILES, rows, problem.n, groups, target, scaled=True)
 
 
 INT8 = Int8Stage(
