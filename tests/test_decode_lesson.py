@@ -13,7 +13,9 @@ from llmspeed_lab.widgets.pictures.attention_decode import LENGTHS, STEP, WARPS
 def test_every_block_is_drawn_on_a_multiprocessor(batch, splits):
     pictures._draw_gpus(figure := Figure(), batch, splits)
     texts = [text.get_text() for text in figure.axes[0].texts]
-    assert sum(int(text) for text in texts if text.isdigit()) == batch * (32 + 8 + 8 * splits)
+    marks = zip(*figure.axes[0].get_legend_handles_labels(), strict=True)
+    drawn = sum(int(count) * len(places.get_offsets()) for places, count in marks)
+    assert drawn == batch * (32 + 8 + 8 * splits)
     assert f"{32 * batch} blocks, {max(132 - 32 * batch, 0)} SMs idle" in "".join(texts)
 
 

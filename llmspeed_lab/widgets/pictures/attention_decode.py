@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import torch
 from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Affine2D
 
 from llmspeed_lab.emulator.requests import rows_touched
 from llmspeed_lab.emulator.tracing import log_requests, trace
@@ -65,12 +68,18 @@ def _draw_gpus(figure: Figure, batch: int, splits: int) -> None:
 
 
 def _draw_gpu(axes: Axes, left: float, blocks: int, color: str) -> None:
+    """In collections, because a box and a label for each SM would make the sliders lag."""
     top, multiprocessors = 1.5, SM_ROWS * SM_COLUMNS
-    for sm in range(min(blocks, multiprocessors)):
-        x, y = left + sm % SM_COLUMNS, top + sm // SM_COLUMNS
-        box(axes, (x, y), (1, 1), color, "white", lw=0.5)
-        count = ceil_div(blocks - sm, multiprocessors)
-        label(axes, (x + 0.5, y + 0.55), str(count), size=6.5, color="white")
+    busy = range(min(blocks, multiprocessors))
+    corners = [(left + sm % SM_COLUMNS, top + sm // SM_COLUMNS) for sm in busy]
+    squares = [Rectangle(corner, 1, 1) for corner in corners]
+    axes.add_collection(PatchCollection(squares, facecolor=color, edgecolor="white", lw=0.5))
+    for count, alike in itertools.groupby(busy, lambda sm: ceil_div(blocks - sm, multiprocessors)):
+        xs, ys = torch.tensor([corners[sm] for sm in alike]).T + 0.5
+        digits = TextPath((0, 0), str(count))
+        centred = digits.transformed(Affine2D().translate(*-digits.get_extents().corners().mean(0)))
+        points = 2 + 3 * len(str(count))  # a marker is scaled to this, along its longer side
+        axes.scatter(xs, ys, points**2, "white", marker=centred, lw=0, zorder=5, label=str(count))
     grid(axes, (left, top), SM_ROWS, SM_COLUMNS)
 
 
