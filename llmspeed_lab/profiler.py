@@ -10,7 +10,7 @@ import torch
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.ladders.observers import Launch, Work, observing
 from llmspeed_lab.measure.speeds import speeds_for
-from llmspeed_lab.measure.timing import race
+from llmspeed_lab.measure.timing import give_head_start, race
 
 __all__ = ["CUDAProfiler", "Metrics"]
 
@@ -18,7 +18,6 @@ Bound = Literal["compute", "memory", "latency"]
 
 # A block that reaches less of both ceilings is held back by neither: it is waiting.
 _LEAST_BINDING_SHARE = 0.25
-_HEAD_START_CYCLES = 200_000
 
 
 @dataclass(frozen=True)
@@ -141,8 +140,7 @@ class _Block:
         self._ends: dict[torch.cuda.Stream, torch.cuda.Event] = {}
         self._timed = torch.cuda.is_available() and not torch.cuda.is_current_stream_capturing()
         if self._timed:
-            # The GPU idles for a moment, so that the first op is queued when the clock starts.
-            torch.cuda._sleep(_HEAD_START_CYCLES)
+            give_head_start()
             self._start_on(torch.cuda.current_stream())
 
     def see(self, launch: Launch) -> None:

@@ -55,7 +55,7 @@ def test_memory_of_a_callable_is_refused():
 def test_without_times_the_panels_say_so(monkeypatch, stage):
     record(monkeypatch, [])
     assert "has no recorded time" in words_of(lab.widgets.speedup(stage))
-    assert "no times for this case" in words_of(lab.widgets.tuning(stage))
+    assert "no recorded time" in words_of(lab.widgets.tuning(stage))
 
 
 def test_speed_is_in_bytes_and_of_cases_that_are_recorded(monkeypatch):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.contest import measure_case, require_gpu
 from llmspeed_lab.measure.peers import SDPA_EFFICIENT, peers_for
+from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, traced
 from tests.support import assert_right, case_for, laid_out, normal
 
@@ -165,6 +167,30 @@ def test_a_live_measurement_gives_its_memory_back_even_if_it_runs_out(monkeypatc
     assert live.measure(GemmCase(64, 64, 64), [Contender.of(lab.stage("gemm/naive"))]) == {}
     live.experiment("ceilings")
     assert len(emptied) == 2
+
+
+def test_what_lacked_memory_is_timed_once_there_is_room(monkeypatch):
+    case, naive = GemmCase(256, 256, 256), Contender.of(lab.stage("gemm/naive"))
+    measurement = recorded().find(naive, case)
+    races = Mock(side_effect=[torch.OutOfMemoryError, [], [measurement]])
+    monkeypatch.setattr(speeds, "measure_case", races)
+    live = speeds.LiveSpeeds(Target(torch.device("cuda", 0), 90, 132))
+    fields = [live.measure(case, [naive]) for _ in range(4)]
+    assert fields == [{}, {}, {naive: measurement}, {naive: measurement}]
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error")
+def test_running_out_of_memory_in_a_graph_warns_of_nothing_else():
+    def run_out_in_a_graph(x):
+        if torch.cuda.is_current_stream_capturing():
+            raise torch.OutOfMemoryError
+        return x + 1
+
+    x = torch.ones(8, device="cuda")
+    with pytest.raises(torch.OutOfMemoryError):
+        lab.benchmark(run_out_in_a_graph, x)
+    assert lab.benchmark(torch.clone, x).graphed
 
 
 @pytest.mark.gpu

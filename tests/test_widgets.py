@@ -7,6 +7,9 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
+from llmspeed_lab.jit.target import Target
+from llmspeed_lab.measure import speeds
+from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.saving import WIDGET_VIEW, pre_save_hook
 from llmspeed_lab.widgets.panel import Control, Panel
 from tests.support import normal
@@ -120,6 +123,29 @@ def test_without_a_gpu_only_recorded_speeds_are_shown(monkeypatch):
     assert "% of cuBLAS" in words_of(tuned)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("show", "name"),
+    [
+        *(("speedup", name) for name in ("gemm/naive", "gemm/int8", "attention/decode")),
+        *(("tuning", name) for name in ("gemm/tiled", "gemm/wgmma", "kv_cache/fp8")),
+        *(("picture", name) for name in ("winners_by_length", "llama_layers", "near_a_tile")),
+    ],
+)
+def test_a_chart_says_when_the_gpu_is_full(show, name, monkeypatch):
+    def run_out(*args):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(speeds, "usable_gpu", lambda: Target(torch.device("cuda", 0), 90, 132))
+    monkeypatch.setattr(speeds, "_live_speeds", speeds.LiveSpeeds)
+    monkeypatch.setattr(speeds, "describe_machine", lambda gpu: "full GPU")
+    monkeypatch.setattr(speeds, "measure_case", run_out)
+    monkeypatch.setitem(
+        speeds.EXPERIMENTS, "ceilings", lambda _: recorded().experiments["ceilings"]
+    )
+    assert "If the GPU's memory is full" in words_of(getattr(lab.widgets, show)(name))
+
+
 @pytest.mark.gpu
 def test_with_a_gpu_a_callable_is_timed():
     words = words_of(lab.widgets.speedup(my_gemm, baseline="gemm/register"))
@@ -159,7 +185,7 @@ def test_traffic_lists_lines():
         (lambda: lab.widgets.source("gemm/naive", "gone"), "no function, struct or class 'gone'"),
         (lambda: lab.widgets.source("gemm/naive", highlight="gone"), "contains 'gone'"),
         (lambda: lab.widgets.picture("gone"), "no picture 'gone'"),
-        (lambda: lab.widgets.tuning("gemm/naive"), "no tunables"),
+        (lambda: lab.widgets.tuning("gemm/naive"), "no tuning panel"),
         (lambda: counting_panel().set(count=9), "must be one of"),
     ],
 )

@@ -24,6 +24,7 @@ PATIENCE_MS = 400
 class Speeds(ABC):
     gpu: Target
     is_live: bool
+    why_untimed: str  # what a panel says in place of a chart with no times
 
     @abstractmethod
     def measure(self, case: Case, contenders: Sequence[Contender]) -> Field:
@@ -40,6 +41,7 @@ class Speeds(ABC):
 
 class RecordedSpeeds(Speeds):
     is_live = False
+    why_untimed = "There is no recorded time to show, and timing takes a GPU."
 
     def __init__(self, results: Results, reason: str = "") -> None:
         self._results, self._reason = results, reason
@@ -70,9 +72,13 @@ def _giving_memory_back() -> Iterator[None]:
 
 
 class LiveSpeeds(Speeds):
-    """Keeps a stage's measurement until its source changes."""
+    """Keeps a stage's measurement until its source changes. What lacked memory is tried again."""
 
     is_live = True
+    why_untimed = (
+        "Nothing could be timed. If the GPU's memory is full, shut down other notebooks' kernels "
+        "and run this cell again."
+    )
 
     def __init__(self, gpu: Target) -> None:
         self.gpu = gpu
@@ -83,8 +89,10 @@ class LiveSpeeds(Speeds):
         keys = {c: (case, c, c.source_digest) for c in contenders if c.takes(case, self.gpu)}
         # All race again if one is new: a ratio is only fair between those that took turns.
         if any(key not in self._known for key in keys.values()):
-            field = self._race(case, [c for c in keys if self._is_quick_enough(c, case)])
-            self._known |= {key: field.get(contender) for contender, key in keys.items()}
+            too_slow = [c for c in keys if not self._is_quick_enough(c, case)]
+            field = self._race(case, [c for c in keys if c not in too_slow])
+            self._known |= {keys[c]: field.get(c) for c in (*too_slow, *field)}
+            return field
         return {c: each for c, key in keys.items() if (each := self._known[key])}
 
     def experiment(self, name: str) -> dict[str, float]:

@@ -24,6 +24,7 @@ ROUNDS = 7
 _GRAPH_MS = 1.0  # the least that one timed graph lasts
 _LONG_MS = 20.0  # beyond this, a first replay's extra cost is lost in the noise
 _MOST_INPUT_SETS = 256
+_HEAD_START_CYCLES = 200_000
 
 Key = TypeVar("Key", bound=Hashable)
 Arguments = tuple[Any, ...]
@@ -150,8 +151,11 @@ class _Runner:
         graph.capture_begin(self._graph.pool() if self._graph else None)
         try:
             output = self._make_calls()
-        finally:
-            graph.capture_end()
+        except BaseException:
+            with warnings.catch_warnings(action="ignore"):  # of an empty graph, beside the error
+                graph.capture_end()
+            raise
+        graph.capture_end()
         self._graph = graph  # keeps the pool, and so the memory, for the next round
         if self._calls * self._call_ms < _LONG_MS:
             graph.replay()
@@ -169,11 +173,15 @@ def poison(output: torch.Tensor) -> None:
     output.fill_(math.nan if output.is_floating_point() else torch.iinfo(output.dtype).min)
 
 
+def give_head_start() -> None:
+    """The GPU idles for a moment, so that the work is queued by the time its clock starts."""
+    torch.cuda._sleep(_HEAD_START_CYCLES)
+
+
 def elapsed_ms(work: Callable[[], object]) -> float:
     """The GPU's time for `work`, between two events on the current stream."""
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    # The GPU idles for a moment first, so that the work is queued by the time the clock starts.
-    torch.cuda._sleep(200_000)
+    give_head_start()
     start.record()
     work()
     end.record()

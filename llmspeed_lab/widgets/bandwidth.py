@@ -47,7 +47,8 @@ def _draw_speed(subject: Subject, figure: Figure, dtype: str, size: int) -> None
     by_size = {each: speeds.measure(case.resized(each), field) for each in suites.SIZES}
     style.headline(figure, _summary(contender, speeds, case, by_size[size]))
     if not any(contender in found for found in by_size.values()):
-        style.note_instead(figure.subplots(), "lab.widgets.memory counts its bytes instead.")
+        instead = "lab.widgets.memory counts its bytes instead."
+        style.note_instead(figure.subplots(), speeds.why_untimed if speeds.is_live else instead)
         return
 
     left, right = figure.subplots(1, 2)
@@ -85,8 +86,7 @@ def _draw_against_length(
 
 def _draw_race(axes: Axes, speeds: Speeds, field: Field, labels: dict[Contender, str]) -> None:
     if not field:
-        why = "This GPU has no room for it." if speeds.is_live else "Timing it takes a GPU."
-        style.note_instead(axes, f"There are no times for this case. {why}")
+        style.note_instead(axes, speeds.why_untimed)
         return
     rates = {labels[contender]: each.tb_per_s for contender, each in field.items()}
     colors = [style.color_of(contender.name) for contender in field]
@@ -118,7 +118,7 @@ def _draw_steps(axes: Axes, contender: Contender, speeds: Speeds, field: Field) 
             gains[f"{step.batch}×{step.length:,}" + ", FP8" * step.fp8] = gain
             texts.append(f"{gain:.2f}×\n{rounded(ours.tb_per_s)} TB/s")
     if not gains:
-        style.note_instead(axes, "There are no times for other batches.")
+        style.note_instead(axes, speeds.why_untimed)
         return speeds
     style.labelled_bars(axes, gains, texts, style.color_of(contender.name))
     axes.axvline(1, color=style.FAINT, zorder=0)

@@ -70,9 +70,7 @@ def standing(stage: StageLike, *, dtype: str | None = None) -> Page:
     found = [speeds.measure(largest.resized(size), [contender]) for size in suites.SIZES[2:]]
     if not (times := [field[contender] for field in found if field]):
         if speeds.is_live:
-            raise InputError(
-                f"{contender.name} could not be timed on this GPU: is its memory full?"
-            )
+            raise InputError(speeds.why_untimed)
         name = html.escape(contender.name)
         untimed = f"<p><b>{name}</b> has no recorded time, and timing it takes a GPU.</p>"
         return Page(f"The speed of {contender.name}", untimed)
@@ -113,12 +111,13 @@ def _draw(
     by_size = {each: speeds.measure(case.resized(each), field) for each in suites.SIZES}
 
     left, right = figure.subplots(1, 2)
-    is_eight_bit = subject.family in suites.EIGHT_BIT_FAMILIES
-    if is_eight_bit:
+    if subject.family in suites.EIGHT_BIT_FAMILIES:
         _draw_sixteen_bits(left, speeds)
-    if is_eight_bit or any(by_size.values()):
+    if left.lines or any(by_size.values()):
         _draw_rates(left, field, by_size, size, size_label(case))
         figure.legend(loc="outside right center")
+    elif speeds.is_live:
+        style.note_instead(left, speeds.why_untimed)
     else:
         style.note_instead(left, "Without a GPU, lab.widgets.memory compares kernels by traffic.")
     _draw_roofline(right, speeds, case, by_size[size])
@@ -170,8 +169,9 @@ def _draw_sixteen_bits(axes: Axes, speeds: Speeds) -> None:
     top = Contender.of(PERSISTENT if speeds.gpu.is_hopper else MMA)
     found = {size: speeds.measure(suites.square(size, "fp16"), [top]) for size in suites.SIZES}
     rates = {size: field[top].tflops for size, field in found.items() if field}
-    color, label = style.color_of(top.name), f"{top.name}, fp16"
-    axes.plot(list(rates), list(rates.values()), "o-", lw=1, color=color, label=label)
+    if rates:
+        color, label = style.color_of(top.name), f"{top.name}, fp16"
+        axes.plot(list(rates), list(rates.values()), "o-", lw=1, color=color, label=label)
 
 
 def _draw_rates(

@@ -25,7 +25,7 @@ def tuning(stage: StageLike) -> Panel:
     """
     name = as_stage(stage).name
     if name not in suites.VARIANTS:
-        raise InputError(f"{name} has no tunables to compare; {', '.join(suites.VARIANTS)} have")
+        raise InputError(f"{name} has no tuning panel; {', '.join(suites.VARIANTS)} have one")
     height = 1.5 + 0.32 * len(suites.VARIANTS[name][1])
     if subject_of(stage, None, None, None).is_bound_by_bandwidth:
         return Panel(f"Tuning {name}", functools.partial(draw_variants, name), height=height + 0.6)
@@ -38,6 +38,9 @@ def _draw_tuning(name: str, figure: Figure) -> None:
     case, variants = suites.variants_of(name)
     speeds = speeds_for(case, variants[0])
     field = speeds.measure(case, variants)
+    if not field:
+        style.note_instead(figure.subplots(), speeds.why_untimed)
+        return
     columns: dict[str, dict[str, tuple[float, str]]] = {"Speed": {}, "Global": {}, "Shared": {}}
     for variant, measurement in field.items():
         label = _label_of(variant)
@@ -73,7 +76,7 @@ def _draw_speeds(name: str, figure: Figure) -> None:
     axes = figure.subplots()
     style.headline(figure, f"{name} on {case}")
     if variants[0] not in field:
-        style.note_instead(axes, "These variants have no times.")
+        style.note_instead(axes, speeds.why_untimed)
         style.footnote(figure, speeds.provenance(variants))
         return
 

@@ -294,6 +294,9 @@ def _draw_winners(figure: Figure, head_dim: int, causal: bool) -> None:
     case = suites.small_attention(suites.SIZES[-1], "fp16", head_dim, causal)
     speeds = speeds_for(case, Contender.of(stage("attention/flash_hopper")))
     times = times_by_length(speeds, head_dim, causal)
+    if not times:
+        style.note_instead(figure.subplots(), speeds.why_untimed)
+        return
     lengths = sorted({length for own in times.values() for length in own})
     chart, table = figure.subplots(1, 2, width_ratios=(1, 1.25))
 

@@ -28,6 +28,9 @@ def draw_beside_cublas(
             sides = [place - width / 2, place + width / 2]
             bars = axes.bar(sides, rates, width, color=list(colors.values()))
             axes.bar_label(bars, [caption(case, rate) for rate in rates], padding=2, fontsize=8.5)
+    if not axes.containers:
+        style.note_instead(axes, speeds.why_untimed)
+        return
     axes.set_xticks(range(len(ticks)), list(ticks.values()), linespacing=1.4)
     axes.tick_params(axis="x", length=0)
     keys = [Patch(color=color, label=name) for name, color in colors.items()]
