@@ -8,7 +8,7 @@ import torch
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.attention.case import expected_attention
-from llmspeed_lab.ladders.stage import ceil_div
+from llmspeed_lab.multiples import ceil_div
 
 SIDE, CONSUMERS, MOST_STEPS = 64, 3, 4  # as in the starter
 WARPGROUP_WARPS = 4

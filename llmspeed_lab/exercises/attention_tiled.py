@@ -5,7 +5,7 @@ from torch.nn.functional import pad
 
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.case import Expected, summation_error
-from llmspeed_lab.ladders.stage import ceil_div
+from llmspeed_lab.multiples import ceil_div
 
 TILE = 64
 

@@ -2,8 +2,8 @@
 
 from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.ladders.case import Expected
-from llmspeed_lab.ladders.stage import ceil_div
 from llmspeed_lab.measure.traffic import SECTOR_BYTES, global_sectors
+from llmspeed_lab.multiples import ceil_div
 
 
 def trials(attempt: Attempt) -> str:

@@ -8,7 +8,7 @@ from llmspeed_lab.exercises.exercise import Attempt, Exercise
 from llmspeed_lab.exercises.gemm_wgmma import CHUNK, SIDE
 from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.ladders.gemm.case import expected_gemm
-from llmspeed_lab.ladders.stage import ceil_div
+from llmspeed_lab.multiples import ceil_div
 
 
 def apply_experts(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.target import ARCHITECTURES, parse_arch
+from llmspeed_lab.multiples import ceil_div, round_up
 
 WARP_SIZE = 32
 MAX_THREADS = 1024  # in a block
@@ -51,7 +52,7 @@ def check_launch(
     if registers:
         room = _warps_with(registers)
         blocks_by["registers"], largest = room // warps, min(largest, room * WARP_SIZE)
-    if taken := _round_up(shared_bytes + limits.reserved_bytes, limits.shared_unit):
+    if taken := round_up(shared_bytes + limits.reserved_bytes, limits.shared_unit):
         blocks_by["shared memory"] = limits.shared_kb * 1024 // taken
         largest = largest if blocks_by["shared memory"] else 0
     blocks_by["warp slots"] = limits.warps // warps if threads <= MAX_THREADS else 0
@@ -69,12 +70,12 @@ def check_launch(
 
 
 def warps_in(threads: int) -> int:
-    return _round_up(threads, WARP_SIZE) // WARP_SIZE
+    return ceil_div(threads, WARP_SIZE)
 
 
 def warp_registers(registers: int) -> int:
     """What a warp is given, if each of its threads needs `registers`."""
-    return _round_up(registers * WARP_SIZE, REGISTER_UNIT)
+    return round_up(registers * WARP_SIZE, REGISTER_UNIT)
 
 
 def _warps_with(registers: int) -> int:
@@ -85,7 +86,7 @@ def _warps_with(registers: int) -> int:
 
 def _shortages(registers: int, threads: int, shared_bytes: int, arch: int) -> list[str]:
     found = []
-    warps = _round_up(warps_in(threads), PARTITIONS)
+    warps = round_up(warps_in(threads), PARTITIONS)
     needed = warps * warp_registers(registers)
     if threads > MAX_THREADS:
         found.append(f"{threads:,} threads are {_excess(threads, MAX_THREADS)} of a block")
@@ -110,10 +111,6 @@ def _shortages(registers: int, threads: int, shared_bytes: int, arch: int) -> li
 
 def _excess(needed: int, limit: int) -> str:
     return f"{needed - limit:,} more than the {limit:,}"
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return count + -count % multiple
 
 
 def _count(name: str, value: object, *, least: int) -> int:

@@ -6,7 +6,7 @@ import torch
 from torch.autograd import forward_ad
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.stage import round_up
+from llmspeed_lab.multiples import round_up
 
 VECTOR_BYTES = 16
 MAX_SIZE = 10**9  # of one dimension, so that kernels can add two indices in 32 bits

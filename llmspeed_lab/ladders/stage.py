@@ -178,11 +178,3 @@ class Stage(ABC, Generic[Problem]):
             for problem in self.sample_problems(dtype, every_layout=every_layout)
         )
         return list(dict.fromkeys(kernels))
-
-
-def ceil_div(count: int, group: int) -> int:
-    return -(-count // group)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple

@@ -3,15 +3,12 @@
 Each takes the GPU and returns named numbers. The unit is the last word of its own name or theirs.
 """
 
-import json
-import os
+import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -22,6 +19,7 @@ from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.kv_cache.cache import Fp8Cache
 from llmspeed_lab.ladders.kv_cache.case import CacheCase
 from llmspeed_lab.measure.accumulator import fp8_accumulator_percent
+from llmspeed_lab.measure.children import run_child
 from llmspeed_lab.measure.error_ratios import attention_error_ratio, gradient_error_ratio
 from llmspeed_lab.measure.memory import peak_memory
 from llmspeed_lab.measure.peers import true_fp32
@@ -35,16 +33,14 @@ Numbers = dict[str, float]
 
 # Run in a new process, where nothing has been loaded yet.
 _FIRST_CALLS = """
-import json, time, torch, llmspeed_lab as lab
+import time, torch, llmspeed_lab as lab
 q = torch.randn(2, 8, 2048, 64, dtype=torch.float16, device="{device}")
-times = []
 for _ in range(8):
     torch.cuda.synchronize(q.device)
     start = time.perf_counter()
     lab.flash_attention(q, q, q)
     torch.cuda.synchronize(q.device)
-    times.append((time.perf_counter() - start) * 1e3)
-print(json.dumps(times))
+    print("call took", (time.perf_counter() - start) * 1e3, "ms")
 """
 
 
@@ -178,15 +174,8 @@ EXPERIMENTS: dict[str, Callable[[torch.device], Numbers]] = {
 
 
 def _time_first_calls(device: torch.device, settings: dict[str, str]) -> list[float]:
-    child = subprocess.run(
-        [sys.executable, "-c", _FIRST_CALLS.format(device=device)],
-        cwd=Path(__file__).parents[2],  # where this very package is found first
-        env=os.environ | settings,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if child.returncode:
-        raise KernelError(f"the timing process failed: {child.stderr.strip()[-300:]}")
-    times: list[float] = json.loads(child.stdout.splitlines()[-1])
-    return times
+    program = _FIRST_CALLS.format(device=device)
+    status, output = run_child([sys.executable, "-P", "-c", program], settings)
+    if status:
+        raise KernelError(f"the timing process failed: {output.strip()[-300:]}")
+    return [float(ms) for ms in re.findall(r"^call took (\S+) ms$", output, re.MULTILINE)]

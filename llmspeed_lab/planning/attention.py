@@ -11,7 +11,8 @@ from llmspeed_lab.ladders import registry
 from llmspeed_lab.ladders.attention.call import AttentionStage
 from llmspeed_lab.ladders.attention.problem import MAX_HEAD_DIM, MAX_QUERIES, AttentionProblem
 from llmspeed_lab.ladders.layout import MAX_SIZE, VECTOR_BYTES
-from llmspeed_lab.ladders.stage import Stage, round_up
+from llmspeed_lab.ladders.stage import Stage
+from llmspeed_lab.multiples import round_up
 from llmspeed_lab.planning.checks import amount, brief, whole
 
 _INPUTS = 3  # q, k and v

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from llmspeed_lab.ladders.stage import ceil_div, round_up
+from llmspeed_lab.multiples import ceil_div, round_up
 from llmspeed_lab.planning.cache_types import is_quantised, key_and_value_types, row_bytes
 from llmspeed_lab.planning.model import Layer, Model, Shape
 from llmspeed_lab.planning.settings import Settings

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.stage import ceil_div
+from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.planning.cache_types import BLOCK, as_kv_type, unfit_width
 from llmspeed_lab.planning.checks import brief, whole
 from llmspeed_lab.planning.model import Model, Run

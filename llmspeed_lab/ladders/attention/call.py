@@ -25,7 +25,8 @@ from llmspeed_lab.ladders.attention.problem import AttentionProblem, check_atten
 from llmspeed_lab.ladders.layout import Layout, LayoutKey, layout_key
 from llmspeed_lab.ladders.observers import announce, observers
 from llmspeed_lab.ladders.plan import cached_plan
-from llmspeed_lab.ladders.stage import ON_CUDA_CORES, Overrides, Stage, round_up
+from llmspeed_lab.ladders.stage import ON_CUDA_CORES, Overrides, Stage
+from llmspeed_lab.multiples import round_up
 
 _PARAMS = struct.Struct(ATTENTION_PARAMS)
 

@@ -6,7 +6,8 @@ from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.ladders.attention.call import AttentionStage
 from llmspeed_lab.ladders.attention.problem import AttentionProblem
-from llmspeed_lab.ladders.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Tuning, ceil_div
+from llmspeed_lab.ladders.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Tuning
+from llmspeed_lab.multiples import ceil_div
 
 
 class _HopperTile(NamedTuple):

@@ -32,7 +32,8 @@ from llmspeed_lab.ladders.layout import (
 )
 from llmspeed_lab.ladders.observers import Work, announce, observers
 from llmspeed_lab.ladders.plan import cached_plan
-from llmspeed_lab.ladders.stage import Overrides, Stage, Tuning, round_up
+from llmspeed_lab.ladders.stage import Overrides, Stage, Tuning
+from llmspeed_lab.multiples import round_up
 
 # BackwardParams in cuda/attention/backward_pass.cuh: AttentionParams, four tensors, a pointer.
 _PARAMS = struct.Struct(ATTENTION_PARAMS + 4 * TENSOR + "P")

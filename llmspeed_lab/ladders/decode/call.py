@@ -28,7 +28,8 @@ from llmspeed_lab.ladders.kv_cache.call import as_pairs
 from llmspeed_lab.ladders.layout import Layout, LayoutKey, layout_key
 from llmspeed_lab.ladders.observers import announce, observers
 from llmspeed_lab.ladders.plan import cached_plan
-from llmspeed_lab.ladders.stage import Overrides, Stage, ceil_div
+from llmspeed_lab.ladders.stage import Overrides, Stage
+from llmspeed_lab.multiples import ceil_div
 
 # DecodeParams in cuda/attention/42_decode.cu: AttentionParams, two tensors of factors, the splits.
 _PARAMS = struct.Struct(ATTENTION_PARAMS + 2 * TENSOR + "i" + "0P")

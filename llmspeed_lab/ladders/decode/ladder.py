@@ -2,7 +2,8 @@
 
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.ladders.decode.call import DecodeProblem, DecodeStage
-from llmspeed_lab.ladders.stage import ON_TENSOR_CORES, Tuning, ceil_div
+from llmspeed_lab.ladders.stage import ON_TENSOR_CORES, Tuning
+from llmspeed_lab.multiples import ceil_div
 
 _MOST_SPLITS = 256
 _MOST_KEYS_PER_BLOCK = 4096  # or one long sequence among short ones would keep the GPU waiting

@@ -20,7 +20,7 @@ from llmspeed_lab.ladders.eight_bit.int8 import Int8Problem
 from llmspeed_lab.ladders.eight_bit.operands import E4M3, STEP_K
 from llmspeed_lab.ladders.eight_bit.scaled import ROW_BLOCK, SQUARE_BLOCK
 from llmspeed_lab.ladders.kv_cache.case import E4M3_MAX
-from llmspeed_lab.ladders.stage import ceil_div
+from llmspeed_lab.multiples import ceil_div
 
 ACCUMULATOR_STEP = 2**-13  # of FP8's accumulator, as a share of the largest term in it
 

@@ -33,7 +33,8 @@ from llmspeed_lab.ladders.layout import (
 )
 from llmspeed_lab.ladders.observers import Launch, Work, announce, observers
 from llmspeed_lab.ladders.plan import cached_plan
-from llmspeed_lab.ladders.stage import Overrides, Stage, ceil_div
+from llmspeed_lab.ladders.stage import Overrides, Stage
+from llmspeed_lab.multiples import ceil_div
 
 _PARAMS = struct.Struct(operands.SCALED_PRODUCT + "P")  # GroupedParams, up to its sizes
 

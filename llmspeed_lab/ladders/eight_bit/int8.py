@@ -16,7 +16,8 @@ from llmspeed_lab.ladders.gemm.problem import check_operands, is_k_major
 from llmspeed_lab.ladders.layout import VECTOR_BYTES, Layout, LayoutKey, layout_key
 from llmspeed_lab.ladders.observers import Work, announce, observers
 from llmspeed_lab.ladders.plan import Plan, cached_plan
-from llmspeed_lab.ladders.stage import Overrides, Stage, round_up
+from llmspeed_lab.ladders.stage import Overrides, Stage
+from llmspeed_lab.multiples import round_up
 
 MAX_K = 2**17 - 1  # one more product of -128 and -128 would overflow INT32
 

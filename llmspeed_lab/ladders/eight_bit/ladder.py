@@ -10,7 +10,8 @@ from llmspeed_lab.ladders.eight_bit.grouped import GroupedProblem, GroupedStage
 from llmspeed_lab.ladders.eight_bit.int8 import Int8Problem, Int8Stage
 from llmspeed_lab.ladders.eight_bit.operands import E4M3
 from llmspeed_lab.ladders.gemm.hopper_tiles import Tile, count_blocks, step_cycles
-from llmspeed_lab.ladders.stage import Tuning, ceil_div
+from llmspeed_lab.ladders.stage import Tuning
+from llmspeed_lab.multiples import ceil_div
 
 _INT8_TILES = (Tile(128, 256, 4, 2), Tile(128, 128, 6), Tile(64, 128, 8), Tile(64, 64, 8))
 _FP8_TILES = (

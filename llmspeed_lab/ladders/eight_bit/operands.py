@@ -7,7 +7,7 @@ import torch
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.ladders.layout import with_vector_rows
 from llmspeed_lab.ladders.observers import Launch, Work
-from llmspeed_lab.ladders.stage import round_up
+from llmspeed_lab.multiples import round_up
 
 E4M3 = torch.float8_e4m3fn
 STEP_K = 128  # the values of k in a step of the pipeline, and under one scale

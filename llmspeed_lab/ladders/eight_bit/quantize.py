@@ -16,7 +16,8 @@ from llmspeed_lab.ladders.eight_bit.scaled import ROW_BLOCK, SQUARE_BLOCK, scale
 from llmspeed_lab.ladders.layout import MAX_SIZE, Layout, LayoutKey, layout_key
 from llmspeed_lab.ladders.observers import Work, announce, observers
 from llmspeed_lab.ladders.plan import cached_plan
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY, round_up
+from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
+from llmspeed_lab.multiples import round_up
 
 SOURCE = CUDA_DIRECTORY / "eight_bit" / "quantize.cu"
 

@@ -16,7 +16,8 @@ from llmspeed_lab.ladders.layout import (
     check_rank,
     layout_key,
 )
-from llmspeed_lab.ladders.stage import Stage, ceil_div
+from llmspeed_lab.ladders.stage import Stage
+from llmspeed_lab.multiples import ceil_div
 
 ROW_BLOCK, SQUARE_BLOCK = (1, STEP_K), (STEP_K, STEP_K)
 

@@ -23,7 +23,8 @@ from llmspeed_lab.ladders.gemm.problem import (
 from llmspeed_lab.ladders.layout import Layout, LayoutKey, layout_key, with_vector_rows
 from llmspeed_lab.ladders.observers import Launch, Work, announce, observers
 from llmspeed_lab.ladders.plan import Plan, cached_plan
-from llmspeed_lab.ladders.stage import Overrides, Stage, round_up
+from llmspeed_lab.ladders.stage import Overrides, Stage
+from llmspeed_lab.multiples import round_up
 
 # GemmParams in cuda/gemm/params.cuh: four matrices, the sizes, alpha and beta.
 _PARAMS = struct.Struct("Pqq" * 4 + "iii" + "ff" + "0P")

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.ladders.gemm.problem import GemmProblem
-from llmspeed_lab.ladders.stage import Tuning, ceil_div, round_up
+from llmspeed_lab.ladders.stage import Tuning
+from llmspeed_lab.multiples import ceil_div, round_up
 
 _BLOCK_K = 64
 _SWITCHES = dict(band=8, persistent=1, tma_store=1, early_launch=1)

@@ -9,7 +9,8 @@ from llmspeed_lab.ladders.gemm.call import GemmStage
 from llmspeed_lab.ladders.gemm.hopper_tiles import SAMPLE_SIZES, tune_persistent
 from llmspeed_lab.ladders.gemm.problem import GemmProblem
 from llmspeed_lab.ladders.layout import Layout
-from llmspeed_lab.ladders.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Tuning, ceil_div
+from llmspeed_lab.ladders.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Tuning
+from llmspeed_lab.multiples import ceil_div
 
 
 def _largest_that_fills(tiles: Sequence[Tuning], problem: GemmProblem, target: Target) -> Tuning:

@@ -10,7 +10,7 @@ import torch
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.ladders.stage import ceil_div
+from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets.pictures.hopper_traces import WARPGROUP_WARPS, load_probes
 from llmspeed_lab.widgets.pictures.replay import Model, Timed, replay
 from llmspeed_lab.widgets.pictures.timeline import Span

@@ -113,7 +113,7 @@ def _draw_grids(figure: Figure) -> None:
 def _draw_reach(figure: Figure, name: str, outlier: int) -> None:
     plots = figure.subplots(len(BLOCKS), sharex=True)
     for axes, (scope, block) in zip(plots, BLOCKS.items(), strict=True):
-        errors = errors_beside(outlier, name, block)
+        errors = errors_beside(outlier, name, block).numpy()
         image = axes.imshow(
             100 * errors, cmap="Oranges", vmin=0, vmax=100, aspect="auto", interpolation="nearest"
         )
@@ -122,7 +122,7 @@ def _draw_reach(figure: Figure, name: str, outlier: int) -> None:
                 box(axes, (col - 0.5, row - 0.5), block[::-1], edge=style.MUTED, lw=0.6)
         axes.plot(*OUTLIER_AT[::-1], "*", color=style.INK, mec="white", ms=12)
         lost = int((errors == 1).sum())
-        title = f"A scale per {scope}: {lost:,} of {errors.numel():,} values became zero"
+        title = f"A scale per {scope}: {lost:,} of {errors.size:,} values became zero"
         axes.set(title=title, ylabel="token", yticks=[])
     plots[-1].set(xlabel="input channel", xticks=range(0, CHANNELS, STEP_K))
     figure.colorbar(image, ax=plots, label="error, % of the value")

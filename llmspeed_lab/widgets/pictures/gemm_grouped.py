@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from llmspeed_lab.ladders.eight_bit.operands import STEP_K
-from llmspeed_lab.ladders.stage import ceil_div
+from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures.drawing import Point, box, canvas, label
@@ -80,7 +80,7 @@ def _draw_waves(figure: Figure, tokens: int) -> str:
         turns = waves.unique(return_inverse=True)[1] % 2  # neighbours differ, past empty experts
         extent = (0, len(waves), 0, MULTIPROCESSORS)
         look = {"origin": "lower", "aspect": "auto", "interpolation": "nearest", "extent": extent}
-        axes.imshow((busy * (1 + turns)).t(), colors, vmin=0, vmax=2, **look)
+        axes.imshow((busy * (1 + turns)).t().numpy(), colors, vmin=0, vmax=2, **look)
         axes.set(xlim=(0, len(looped)), yticks=[0, MULTIPROCESSORS], ylabel="SM")
         axes.set_title(f"{title}: {len(waves)} waves, with {busy.float().mean():.0%} of SMs busy")
     plots[1].set_xlabel("wave")

@@ -77,7 +77,7 @@ def _draw_integers(figure: Figure, pattern: str, loudness: int) -> None:
     for axes, scheme in zip(plots, (PER_TENSOR, PER_ROW), strict=True):
         sizes = quantize(x, scheme)[0].abs()
         corner = sizes[:_SHOWN_TOKENS, :_SHOWN_CHANNELS]
-        image = axes.imshow(corner, cmap="Blues", vmin=0, vmax=INT8_MAX)
+        image = axes.imshow(corner.numpy(), cmap="Blues", vmin=0, vmax=INT8_MAX)
         rows, cols = (corner == 0).nonzero().t()
         axes.plot(cols, rows, "x", color=style.RED, ms=4)
         zeros = float((sizes == 0).float().mean())

@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.ladders.stage import ceil_div
 from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.speeds import speeds_for
+from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

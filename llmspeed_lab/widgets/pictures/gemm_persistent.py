@@ -12,10 +12,11 @@ from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.ladders.stage import Tuning, ceil_div
+from llmspeed_lab.ladders.stage import Tuning
 from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.speeds import speeds_for
+from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
@@ -211,7 +212,7 @@ def _draw_wave(axes: Axes, left: float, band: int, wave: int, pairs: int) -> int
     for row, col in tiles_in_order(band)[: wave * pairs]:
         done[row, col] = 1
     extent = (left, left + SIDE, top + SIDE, top)
-    axes.imshow(done, "Greys", vmin=0, vmax=5.5, extent=extent, interpolation="nearest")
+    axes.imshow(done.numpy(), "Greys", vmin=0, vmax=5.5, extent=extent, interpolation="nearest")
     for row, col in tiles:
         box(axes, (left + col, top + row), (1, 1), style.PALE_GREEN)
     path = [(left + col + 0.5, top + row + 0.5) for row, col in tiles]

@@ -15,7 +15,7 @@ from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.ladders.eight_bit.case import GroupedCase
 from llmspeed_lab.ladders.eight_bit.operands import STEP_K
 from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.ladders.stage import ceil_div
+from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets.pictures.hopper_traces import EMULATED_MULTIPROCESSORS, load_probes
 from llmspeed_lab.widgets.pictures.replay import Model, replay
 from llmspeed_lab.widgets.pictures.timeline import Span, covering

@@ -15,8 +15,8 @@ from llmspeed_lab.jit.occupancy import (
 )
 from llmspeed_lab.jit.target import ARCHITECTURES
 from llmspeed_lab.ladders.registry import stages_of
-from llmspeed_lab.ladders.stage import ceil_div
 from llmspeed_lab.measure.resources import report_for
+from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures.drawing import box, label
