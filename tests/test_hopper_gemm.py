@@ -135,7 +135,7 @@ def tile_for(problem):
 def test_the_samples_reach_every_tile():
     reached = set(map(tile_for, PERSISTENT.sample_problems(torch.float16, every_layout=True)))
     assert reached >= set(TILES)
-    assert {(tile.block_n, tile.split_k) for tile in reached if tile.swap} == {
+    assert {(tile.block_n, tile.split_k) for tile in reached - set(TILES)} == {
         (width, parts) for width in (16, 32) for parts in (1, 2, 4)
     }
 
@@ -153,6 +153,26 @@ def test_the_samples_reach_every_tile():
 )
 def test_the_tile_for_a_size(sizes, expected):
     assert tile_for(GemmCase(*sizes).problem) == expected
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ((768, 768, 8192), Tile(64, 80, 8)),  # narrow tiles fill the GPU with no split
+        ((320, 576, 14336), Tile(64, 192, 6, split_k=8)),  # too few tiles even if narrow
+        ((128, 4096, 14336), Tile(64, 64, 12, multicast=2)),
+        ((1024, 512, 7168), Tile(64, 128, 8)),  # too many rows for a low tile's multicast
+        ((140, 4096, 14336), Tile(128, 144, 6, split_k=3, swap=1)),
+    ],
+)
+def test_the_tile_for_a_linear_layer(sizes, expected, device):
+    assert tile_for(GemmCase(*sizes, linear=True).problem) == expected
+    require_hopper(device)
+    case = GemmCase(133, 200, 584, linear=True)
+    inputs = case.make_inputs(device)
+    assert_right(
+        checked(case.bind(PERSISTENT), *inputs, **expected._asdict()), case.expected(*inputs)
+    )
 
 
 @pytest.mark.parametrize(

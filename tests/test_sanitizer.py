@@ -73,7 +73,7 @@ def launch_every_stage_on_ragged_shapes():
         for case in cases:
             problems = [case.resized(n).problem for n in (16384, 4096, 1024, 64)]
             if case == cases[-1] and stage.family == "gemm":
-                problems += stage.sample_problems(torch.float16, every_layout=False)
+                problems += stage.sample_problems(torch.float16, every_layout=True)
             tunings = [stage.tuning_rule(problem, gpu) for problem in problems]
             for tuning in {tuple(tuning.items()) for tuning in tunings}:
                 case.bind(stage)(*case.make_inputs("cuda"), **options, **dict(tuning))

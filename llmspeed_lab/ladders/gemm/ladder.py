@@ -137,7 +137,7 @@ PERSISTENT = GemmStage(
         "block_n": (16, 32, *range(64, 257, 16)),
         "stages": tuple(range(2, 17)),
         "multicast": (1, 2),
-        "split_k": (1, 2, 4, 8),
+        "split_k": (1, 2, 3, 4, 8),
         "swap": (0, 1),
         "band": (1, 2, 4, 8, 16),
         "persistent": (0, 1),
