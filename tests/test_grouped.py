@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
+from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.ladders.eight_bit import group_sizes
 from llmspeed_lab.ladders.eight_bit.case import GroupedCase, expected_grouped
+from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.peers import DENSE_FP8, peers_for
 from tests.support import (
     LAYOUTS,
@@ -95,6 +97,27 @@ def test_empty_and_ragged_groups_touch_nothing_else(hopper, case):
     result = checked(GROUPED, *inputs, launches=case.output_bytes > 0)
     assert result.dtype == (torch.float32 if case.along_k else torch.bfloat16)
     assert_right(result, case.expected(*inputs))
+
+
+@pytest.mark.parametrize("multicast", [1, 2])
+@pytest.mark.parametrize("n", [256, 200, 100], ids=["whole", "ragged", "no right half"])
+def test_the_last_round_is_shared_out_in_halves(hopper, n, multicast):
+    """Each group is one tile, and one is left over after a whole number of rounds."""
+    groups = max(target_for(torch.device(hopper)).multiprocessors, 4) + 1  # the emulator runs 4
+    tile = dict(block_m=128, block_n=256, stages=4, multicast=multicast)
+    sizes = [(128, 5, 64, 65)[group % 4] for group in range(groups)]
+    inputs = by_rows(sum(sizes), n, 640, groups, hopper)
+    assert_exact(checked(GROUPED, *inputs, sizes, **tile), inputs, sizes)
+
+    depths, c = [128] * groups, normal(groups, 70, n, dtype=torch.float32, device=hopper).round()
+    inputs = along_k(70, n, sum(depths), hopper)
+    assert_exact(checked(GROUPED, *inputs, depths, c, **tile), inputs, depths, c)
+
+
+def test_groups_of_rows_are_not_rounded_up_to_pairs_of_tiles():
+    h100 = Target(torch.device("cuda", 0), 90, multiprocessors=132)
+    tunings = [GROUPED.tuning_rule(case.problem, h100) for case in suites.GROUPS]
+    assert [tuning["multicast"] for tuning in tunings] == [1, 1, 2]
 
 
 def test_no_groups_at_all(hopper):

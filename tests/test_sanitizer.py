@@ -35,6 +35,7 @@ PLAIN_CASES = {
     "fp8": [Fp8Case(133, 70, 201), Fp8Case(270, 264, 1168)],
     "grouped": [
         GroupedCase((0, 5, 0, 270, 33), 264, 600),
+        GroupedCase((0, 5, 0, 0, 70, 0), 264, 600),  # so few tiles that they are halved
         GroupedCase((128, 0, 640), 264, 137, along_k=True),
     ],
 }

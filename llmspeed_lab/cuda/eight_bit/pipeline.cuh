@@ -100,7 +100,8 @@ struct Pipeline {
 
   // A consumer warp's 16 rows. TMA stops only at the output's edge, so where a task's rows end
   // sooner, the warp stores by itself.
-  __device__ __forceinline__ void send(const Sums (&results)[BLOCK_N / 8], const Product& p,
+  template <int BLOCKS>
+  __device__ __forceinline__ void send(const Sums (&results)[BLOCKS], const Product& p,
                                        const Maps& maps, const Task& task, int warp) {
     const int row = task.row + 16 * warp;
     if (row >= task.end_row) return;

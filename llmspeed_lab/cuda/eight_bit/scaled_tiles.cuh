@@ -125,9 +125,11 @@ struct RowScales {
 };
 
 // While one warpgroup scales and adds, the other has the tensor cores. Whatever the next step needs
-// is fetched while this one's last product runs.
-__device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCK_N / 8], Place& place, int steps,
+// is fetched while this one's last product runs. `totals` may cover only the tile's first parts.
+template <int BLOCKS>
+__device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCKS], Place& place, int steps,
                                               int warp) {
+  constexpr int LAST_PART = 8 * BLOCKS / PART_N - 1;
   if (steps == 0) return;
   const int row = warp / 4 * WARPGROUP_M;
   RowScales scales(place.await(), warp);
@@ -136,18 +138,18 @@ __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCK_N / 8], Place
   while (steps-- > 0) {
     const Place here = place;
 #pragma unroll
-    for (int part = 0; part < PARTS; ++part) {
+    for (int part = 0; part <= LAST_PART; ++part) {
       Sums partial[PART_N / 8];
       const uint32_t to_part = TileB::Tile::distance_to(part * PART_N, 0);
       start_step(partial, operands.a, moved_by(operands.b, to_part));
       const float of_rows[] = {scales.of_part[part][0], scales.of_part[part][1]};
-      if (part == PARTS - 1) {
+      if (part == LAST_PART) {
         place.advance();
         operands = Operands(place.slot->tiles.a, row, place.slot->tiles.b);
         if (steps > 0) scales = RowScales(place.await(), warp);
       }
       ptx::wgmma_wait<0>(partial);
-      if (part == PARTS - 1) here.release();
+      if (part == LAST_PART) here.release();
 #if B_BLOCK == 1
       add_scaled(&totals[part * PART_N / 8], partial, of_rows, &here.slot->b_scales[part * PART_N]);
 #else

@@ -95,18 +95,45 @@ struct Shared {
   Groups groups;
 };
 
+// The host cannot pick tiles that fill the last round, for it does not know the groups' sizes. So
+// if that round would leave half of the blocks idle, two of them share each of its tiles.
+struct HalvedShare : Share {
+  bool ends_in_half = false;
+
+  __device__ __forceinline__ explicit HalvedShare(int tiles) : Share(tiles) {
+    const int workers = gridDim.x / MULTICAST, left_over = tiles % workers;
+    if (PARTS != 2 || 2 * left_over > workers) return;
+    stride = workers;
+    end = tiles - left_over;
+    ends_in_half = first < 2 * left_over;
+  }
+
+  // Half a tile is loaded like a whole one that starts at its first column.
+  __device__ __forceinline__ GroupTask half(const Groups& groups, const Params& p) const {
+    GroupTask found = groups.task_of(p, end + first / 2);
+    found.task.col += first % 2 * PART_N;
+    found.task.b_row += first % 2 * PART_N;
+    return found;
+  }
+};
+
 __device__ __forceinline__ void produce(Shared& shared, const Params& p, int producer) {
   Place place(shared.pipeline.ring);
-  const Share share(shared.groups.count_tiles(p));
+  const HalvedShare share(shared.groups.count_tiles(p));
   for (int tile = share.first; tile < share.end; tile += share.stride) {
     const auto [task, b_scale_row] = shared.groups.task_of(p, tile);
+    produce_tile(place, p.call.scaled, p.maps, task, b_scale_row, producer);
+  }
+  if (share.ends_in_half) {
+    const auto [task, b_scale_row] = share.half(shared.groups, p);
     produce_tile(place, p.call.scaled, p.maps, task, b_scale_row, producer);
   }
   drain(place, producer);
 }
 
 // Straight into the totals, for there are no other registers to spare.
-__device__ __forceinline__ void start_from_c(Sums (&totals)[BLOCK_N / 8], const float* c, int cols,
+template <int BLOCKS>
+__device__ __forceinline__ void start_from_c(Sums (&totals)[BLOCKS], const float* c, int cols,
                                              const Task& task, int warp) {
   const int lane = threadIdx.x % WARP_SIZE, col = task.col + lane % 4 * 2;
 #pragma unroll
@@ -115,24 +142,50 @@ __device__ __forceinline__ void start_from_c(Sums (&totals)[BLOCK_N / 8], const 
     const int cols_left = row < task.end_row ? cols - col : 0;
     const float* own = c + int64_t(row) * cols + col;
 #pragma unroll
-    for (int i = 0; i < BLOCK_N / 4; ++i) {
+    for (int i = 0; i < 2 * BLOCKS; ++i) {
       const int right = i / 2 * 8 + i % 2;
       if (right < cols_left) totals[i / 2].at[2 * half + i % 2] = own[right];
     }
   }
 }
 
-__device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
+// A warpgroup whose rows all lie past its group's end only hands the slots back. That leaves the
+// tensor cores to the other one.
+__device__ __forceinline__ void sit_out(Place& place, int steps) {
+#pragma unroll 1
+  for (; steps > 0; --steps, place.advance()) {
+    place.await();
+    place.release();
+    place.finish_reading(CONSUMER_THREADS);
+  }
+}
+
+template <int COLS>
+__device__ __forceinline__ void work_on(const Task& task, Shared& shared, Place& place,
+                                        const Params& p, int warp) {
   const Product& product = p.call.scaled.product;
+  Sums totals[COLS / 8] = {};
+  if (GROUPS_ALONG_K && p.call.c) start_from_c(totals, p.call.c, product.n, task, warp);
+  multiply_tile(totals, place, uniform(task.steps), warp);
+  shared.pipeline.send(totals, product, p.maps, task, warp);
+  __syncwarp();  // as in Outbox::send, which a warp may have skipped
+}
+
+__device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
   Place place(shared.pipeline.ring);
-  const Share share(uniform(shared.groups.count_tiles(p)));
+  const HalvedShare share(uniform(shared.groups.count_tiles(p)));
   for (int tile = share.first; tile < share.end; tile += share.stride) {
     const Task task = shared.groups.task_of(p, tile).task;
-    Sums totals[BLOCK_N / 8] = {};
-    if (GROUPS_ALONG_K && p.call.c) start_from_c(totals, p.call.c, product.n, task, warp);
-    multiply_tile(totals, place, uniform(task.steps), warp);
-    shared.pipeline.send(totals, product, p.maps, task, warp);
-    __syncwarp();  // as in Outbox::send, which a warp may have skipped
+    const int first_row = task.row + warp / 4 * WARPGROUP_M;
+    // By a vote, or ptxas would work out the main loop's counters in every lane.
+    if (!GROUPS_ALONG_K && __all_sync(ALL_LANES, first_row >= task.end_row)) {
+      sit_out(place, uniform(task.steps));
+    } else {
+      work_on<BLOCK_N>(task, shared, place, p, warp);
+    }
+  }
+  if (PARTS == 2 && share.ends_in_half) {
+    work_on<PART_N>(share.half(shared.groups, p).task, shared, place, p, warp);
   }
   ptx::tma_store_wait<0>();
 }

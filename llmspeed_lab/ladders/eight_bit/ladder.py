@@ -62,11 +62,12 @@ def _tune_fp8(problem: Fp8Problem, target: Target) -> Tuning:
 def _tune_grouped(problem: GroupedProblem, target: Target) -> Tuning:
     """The host may not know the groups' sizes, so it takes them to be even."""
     groups = max(problem.groups, 1)
-    rows = problem.m
-    if not problem.along_k:
-        groups = min(groups, rows or 1)
-        rows = ceil_div(rows, groups)
-    return _quickest(_FP8_TILES, rows, problem.n, groups, target, scaled=True)
+    if problem.along_k:
+        return _quickest(_FP8_TILES, problem.m, problem.n, groups, target, scaled=True)
+    groups = min(groups, problem.m or 1)
+    # In case they are not: a pair of blocks would round every group up to twice as many rows.
+    tiles = [tile for tile in _FP8_TILES if tile.multicast == 1]
+    return _quickest(tiles, ceil_div(problem.m, groups), problem.n, groups, target, scaled=True)
 
 
 INT8 = Int8Stage(
