@@ -134,6 +134,31 @@ def test_a_transcript_names_no_folder(monkeypatch):
     assert crashes.CRASHES["late error"].run() == expected
 
 
+@pytest.fixture
+def fake_sanitizer(tmp_path, monkeypatch):
+    """Puts a shell script on PATH in its place."""
+
+    def install(script):
+        program = tmp_path / "compute-sanitizer"
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    return install
+
+
+def test_the_sanitizer_is_told_to_wait_for_a_slow_start(fake_sanitizer):
+    fake_sanitizer('echo "$@"')
+    assert " --launch-timeout 0 " in crashes.CRASHES["sanitizer"].run()
+
+
+def test_a_missing_transcript_is_explained(fake_sanitizer, monkeypatch):
+    fake_sanitizer("sleep 600")
+    monkeypatch.setattr(crashes, "_MOST_SECONDS", 0.2)
+    with pytest.warns(UserWarning, match="left no transcript: compute-sanitizer did not end"):
+        assert crashes.CRASHES["sanitizer"].run() is None
+
+
 def test_a_child_that_hangs_is_ended():
     with pytest.raises(lab.LabError, match="did not end"):
         children.run_child(["sh", "-c", "sleep 600 & wait"], {}, seconds=0.2)

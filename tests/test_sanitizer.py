@@ -1,7 +1,6 @@
 """compute-sanitizer finds a planted bug, and nothing in any stage."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -10,13 +9,13 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.jit.toolchain import find_toolkit
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.ladders.backward.case import BackwardCase
 from llmspeed_lab.ladders.decode.case import DecodeCase
 from llmspeed_lab.ladders.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.kv_cache.case import CacheCase
+from llmspeed_lab.measure.children import under_sanitizer
 from tests.support import ROOT, usual_dtype
 
 pytestmark = [pytest.mark.gpu, pytest.mark.full]
@@ -87,20 +86,11 @@ def launch_every_stage_on_ragged_shapes():
 
 
 def sanitize(tool, code):
-    program = shutil.which("compute-sanitizer") or find_toolkit().nvcc.with_name(
-        "compute-sanitizer"
-    )
+    sanitizer = under_sanitizer(tool, "--error-exitcode", str(FOUND_ERRORS))
+    assert sanitizer, "compute-sanitizer is neither on PATH nor beside nvcc"
     # The caching allocator would hide an overrun inside its own large blocks.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    options = [
-        "--tool",
-        tool,
-        "--error-exitcode",
-        str(FOUND_ERRORS),
-        "--target-processes",
-        "application-only",
-    ]
-    command = [program, *options, sys.executable, "-c", code]
+    command = [*sanitizer, sys.executable, "-c", code]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 

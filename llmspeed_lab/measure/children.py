@@ -24,6 +24,18 @@ def find_cuda_tool(name: str) -> str | None:
         return None
 
 
+def under_sanitizer(tool: str, *options: str) -> list[str] | None:
+    """What to put before a command to run it under compute-sanitizer. None if there is none."""
+    if (sanitizer := find_cuda_tool("compute-sanitizer")) is None:
+        return None
+    return [
+        *(sanitizer, "--tool", tool),
+        *("--target-processes", "application-only"),  # and not the compilers that it starts
+        *("--launch-timeout", "0"),  # else 10 s, which importing PyTorch can outlast
+        *options,
+    ]
+
+
 def run_child(
     command: Sequence[str], settings: Mapping[str, str], *, seconds: float | None = None
 ) -> tuple[int, str]:

@@ -2,20 +2,15 @@
 
 import re
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from llmspeed_lab.errors import LabError
-from llmspeed_lab.measure.children import find_cuda_tool, run_child
+from llmspeed_lab.measure.children import run_child, under_sanitizer
 
 _FAR_OUTSIDE, _JUST_OUTSIDE = 2_000_000_000, 100  # of crashing_program's table
-_SANITIZER = "compute-sanitizer"
-_SANITIZER_OPTIONS = (
-    *("--tool", "memcheck"),
-    *("--show-backtrace", "no"),
-    *("--report-api-errors", "no"),
-    *("--target-processes", "application-only"),
-)
+_BRIEF_REPORTS = ("--show-backtrace", "no", "--report-api-errors", "no")
 _MOST_SECONDS = 180
 _FOLDERS = re.compile(r"(?<![\w:/])(?:/[^\s/]+)+/")
 
@@ -41,19 +36,20 @@ class Crash:
     def command_line(self) -> str:
         """The gist of it, as one would type it."""
         switches = [f"{name}={value}" for name, value in self.settings.items()]
-        return " ".join([*switches, *[_SANITIZER] * self.sanitized, "python embed.py"])
+        return " ".join([*switches, *["compute-sanitizer"] * self.sanitized, "python embed.py"])
 
     def run(self) -> str | None:
         """What it printed, without this machine's folders. None if it could not be run."""
         command = [sys.executable, "-P", "-m", "llmspeed_lab.measure.crashing_program"]
         if self.sanitized:
-            if (sanitizer := find_cuda_tool(_SANITIZER)) is None:
+            if (sanitizer := under_sanitizer("memcheck", *_BRIEF_REPORTS)) is None:
                 return None
-            command = [sanitizer, *_SANITIZER_OPTIONS, *command]
+            command = [*sanitizer, *command]
         settings = self.settings | {"LLMSPEED_LAB_PROGRESS": "0"}
         try:
             _, output = run_child([*command, str(self.token)], settings, seconds=_MOST_SECONDS)
-        except LabError:
+        except LabError as error:
+            warnings.warn(f"`{self.command_line}` left no transcript: {error}", stacklevel=1)
             return None
         return _FOLDERS.sub("", output).strip()
 

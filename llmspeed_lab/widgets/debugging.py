@@ -34,9 +34,9 @@ def _transcript_of(name: str) -> tuple[str, str]:
         return _live_transcripts()[name], "Run on this GPU, in a child process."
     recorded = recorded_profiles()
     if recorded and name in recorded.transcripts:
-        reason = "because this machine lacks the GPU or the tool"
+        reason = "because it could not be run on this machine"
         return recorded.transcripts[name], f"Recorded on an {recorded.machine}, {reason}."
-    return "", "This machine lacks the GPU or the tool, and no transcript is recorded."
+    return "", "It could not be run on this machine, and no transcript is recorded."
 
 
 @functools.cache
