@@ -193,6 +193,12 @@ def test_running_out_of_memory_in_a_graph_warns_of_nothing_else():
     assert lab.benchmark(torch.clone, x).graphed
 
 
+def test_the_recorded_memory_ceiling_is_a_ceiling():
+    experiments = recorded().experiments
+    fastest = max(experiments["fp8_cache_tb_per_s"].values())
+    assert fastest < 1.05 * experiments["ceilings"]["memory TB/s"]
+
+
 @pytest.mark.gpu
 def test_every_peer_computes_the_same_thing():
     case = AttentionCase(2, 4, 256, 64, causal=True)
