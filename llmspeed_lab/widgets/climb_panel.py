@@ -126,7 +126,7 @@ def _draw_races(axes: Axes, title: str, races: Sequence[_Race]) -> None:
             va="center",
             size=8.5,
             style="italic",
-            bbox={"color": "white", "pad": 1},
+            bbox=style.BACKING,
         )
     names, rates, colors = zip(*bars.values(), strict=True)
     drawn = axes.barh(list(bars), rates, color=colors, height=0.72)

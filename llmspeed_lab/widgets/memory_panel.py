@@ -183,7 +183,7 @@ def _draw_traffic(
     *before, last = (values[-1] for values in counts.values())
     if counter == "global traffic":
         axes.plot(_TRACED_SIZES, [each.least_bytes for each in cases], **_LEAST)
-        style.bytes_axis(axes, "sectors requested")
+        style.bytes_axis(axes, "bytes requested")
         amount = f"{format_bytes(last)}, {rounded(last / cases[-1].least_bytes)}× the least"
         others = [format_bytes(value) for value in before]
     else:

@@ -9,7 +9,6 @@ from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 
 INTENSITIES = (0.03, 5000.0)
-_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
 
 
 def draw_roofs(axes: Axes, ceilings: Mapping[str, float], *, eight_bits: bool = False) -> None:
@@ -33,5 +32,5 @@ def draw_roofs(axes: Axes, ceilings: Mapping[str, float], *, eight_bits: bool = 
 def _label(
     axes: Axes, text: str, at: tuple[float, float], offset: tuple[int, int], side: str
 ) -> None:
-    look: dict[str, Any] = {"size": 8.5, "color": style.MUTED, "bbox": _BACKING}
+    look: dict[str, Any] = {"size": 8.5, "color": style.MUTED, "bbox": style.BACKING}
     axes.annotate(text, at, offset, textcoords="offset points", ha=side, va="bottom", **look)

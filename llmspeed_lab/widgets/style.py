@@ -11,6 +11,8 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 from llmspeed_lab.measure import peers
 from llmspeed_lab.units import format_bytes
 
+BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}  # keeps lines out of a text
+
 # Paul Tol's and Okabe and Ito's colours, which stay apart under colour blindness.
 STAGE_COLORS = {
     "gemm/naive": "#CC6677",
@@ -117,7 +119,7 @@ def labelled_bars(
 ) -> None:
     """Horizontal bars from top to bottom, each with its figure at its end."""
     bars = axes.barh(list(values), list(values.values()), color=colors, height=0.66)
-    axes.bar_label(bars, list(labels), padding=4, fontsize=9)
+    axes.bar_label(bars, list(labels), padding=4, fontsize=9, bbox=BACKING)
     axes.yaxis.set_inverted(True)
     axes.margins(x=0.25)
     axes.tick_params(axis="y", length=0)

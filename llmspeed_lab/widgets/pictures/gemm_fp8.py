@@ -174,7 +174,8 @@ def _draw_shortfalls(figure: Figure) -> None:
     for move, (name, color, lift) in lines.items():
         percents = [found[f"K={depth}, {move}"] for depth in accumulator.DEPTHS]
         axes.plot(accumulator.DEPTHS, percents, "o-", color=color, label=name)
-        for point in zip(accumulator.DEPTHS, percents, strict=True):
+        points = list(zip(accumulator.DEPTHS, percents, strict=True))
+        for point in points[1:] if move == "never" else points:  # both lines start at one point
             text = f"{point[1]:.2g}%"
             axes.annotate(
                 text,

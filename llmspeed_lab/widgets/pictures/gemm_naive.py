@@ -65,9 +65,10 @@ def _draw_prompt_time(figure: Figure, naive: bool) -> None:
     axes.margins(x=0.45)
     axes.set_xlabel("seconds")
     style.headline(figure, f"The wait for a prompt's {rounded(PROMPT_FLOPS / 1e12)} trillion FLOPs")
+    sizes = "4096 (ours at 2048)" if field else "4096"
     style.footnote(
         figure,
-        "The FLOPs divided by each kernel's rate on a large square product. "
+        f"The FLOPs divided by each kernel's rate on a square product of size {sizes}. "
         + speeds.provenance(list(field)),
     )
 

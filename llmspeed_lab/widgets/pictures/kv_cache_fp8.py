@@ -146,7 +146,7 @@ def _draw_errors(figure: Figure) -> None:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.label_outer()
     figure.legend(*plots[0, 0].get_legend_handles_labels(), loc="outside right center")
-    style.headline(figure, "e4m3 keeps its accuracy as long as most of a row lies near the shift")
+    style.headline(figure, "With a shift, e4m3 minds neither one outlier nor an offset")
     style.footnote(
         figure,
         f"Root mean square errors. {QUERIES} queries attend in FP32 to {KEYS} keys and values, "
