@@ -168,23 +168,17 @@ def _draw_shortfalls(figure: Figure) -> None:
     found, provenance = shortfalls()
     axes = figure.subplots()
     lines = {
-        "never": ("left in the tensor cores", style.RED, 8),
-        "every 128": ("moved to FP32 every 128", _COLORS["e4m3"], -14),
+        "never": ("left in the tensor cores", style.RED, (-10, 8)),
+        "every 128": ("moved to FP32 every 128", _COLORS["e4m3"], (0, -14)),
     }
-    for move, (name, color, lift) in lines.items():
+    offsets: dict[tuple[int, float], tuple[int, int]] = {}  # one label where the lines meet
+    for move, (name, color, offset) in lines.items():
         percents = [found[f"K={depth}, {move}"] for depth in accumulator.DEPTHS]
         axes.plot(accumulator.DEPTHS, percents, "o-", color=color, label=name)
-        points = list(zip(accumulator.DEPTHS, percents, strict=True))
-        for point in points[1:] if move == "never" else points:  # both lines start at one point
-            text = f"{point[1]:.2g}%"
-            axes.annotate(
-                text,
-                point,
-                (-10 if lift > 0 else 0, lift),
-                textcoords="offset points",
-                ha="center",
-                size=9,
-            )
+        offsets |= dict.fromkeys(zip(accumulator.DEPTHS, percents, strict=True), offset)
+    for point, offset in offsets.items():
+        text = f"{point[1]:.2g}%"
+        axes.annotate(text, point, offset, textcoords="offset points", ha="center", size=9)
     style.size_axis(axes, accumulator.DEPTHS, "K, the number of products in a sum")
     style.log_axis(axes, "short of the exact sum, %")
     axes.margins(x=0.07, y=0.15)

@@ -53,8 +53,6 @@ def _draw_reads(axes: Axes, chosen: Shape) -> None:
     reads = {f"{m}×{n}": (m + n) / (m * n) for m, n in PATCHES}
     colors = [style.GREEN if patch == chosen else style.FAINT for patch in PATCHES]
     style.labelled_bars(axes, reads, [f"{value:.2f}" for value in reads.values()], colors)
-    for text in axes.texts:
-        text.set_backgroundcolor("white")
     axes.axvline(READS_TO_KEEP_UP, color=style.INK, ls=":", lw=1)
     axes.set_xlabel("reads per multiply-add")
     axes.set_title("dotted: what an H100 can supply", size=9, color=style.MUTED)
