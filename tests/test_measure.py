@@ -13,7 +13,7 @@ from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.registry import ladder_of
-from llmspeed_lab.measure import error_ratios, speeds, timing
+from llmspeed_lab.measure import error_ratios, recording, speeds, timing
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.contest import measure_case, require_gpu
@@ -191,6 +191,19 @@ def test_running_out_of_memory_in_a_graph_warns_of_nothing_else():
     with pytest.raises(torch.OutOfMemoryError):
         lab.benchmark(run_out_in_a_graph, x)
     assert lab.benchmark(torch.clone, x).graphed
+
+
+def test_nothing_is_timed_until_freed_memory_is_wiped(monkeypatch):
+    events = []
+    reserved = Mock(side_effect=[61 * 2**30, 2**30])
+    monkeypatch.setattr(torch.cuda, "memory_reserved", reserved)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: events.append("freed"))
+    monkeypatch.setattr(timing.time, "sleep", events.append)
+    monkeypatch.setattr(recording, "measure_case", lambda *args, **options: [])
+    recording.run_races({GemmCase(64, 64, 64): []}, Target(torch.device("cuda", 0), 90, 132))
+    freed, seconds = events
+    assert freed == "freed"
+    assert 0.151 < seconds < 1  # an H100 takes the first of these for 60 GiB
 
 
 def test_the_recorded_memory_ceiling_is_a_ceiling():

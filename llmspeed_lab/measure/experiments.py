@@ -47,9 +47,7 @@ for _ in range(8):
 def ceilings(device: torch.device) -> Numbers:
     """The roofs of the roofline, as this GPU reaches them: a 256 MiB copy, and cuBLAS at 4096."""
     source = torch.randn(2**26, device=device)
-    # How `clone` copies is the driver's choice. `neg` moves the same bytes, always with a kernel.
-    copies = race({"by the driver": torch.clone, "by a kernel": torch.neg}, (source,))
-    numbers = {"memory TB/s": 2 * source.nbytes / min(each.ms for each in copies.values()) / 1e9}
+    numbers = {"memory TB/s": 2 * source.nbytes / benchmark(torch.clone, source).ms / 1e9}
     for unit, dtype in {"CUDA cores": "fp32", "tensor cores": "fp16"}.items():
         case = GemmCase(4096, 4096, 4096, dtype)
         with true_fp32():

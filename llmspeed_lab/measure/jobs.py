@@ -14,6 +14,7 @@ from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.results import CASE_TYPES
+from llmspeed_lab.measure.timing import give_memory_back
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def run_on_gpu(listing: Path) -> None:
     for stored in json.loads(listing.read_bytes()):
         Job.from_stored(stored).run("cuda")
         torch.cuda.synchronize()
-        torch.cuda.empty_cache()  # whatever is allocated is saved and restored for every pass
+        give_memory_back()  # whatever is allocated is saved and restored for every pass
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from llmspeed_lab.measure.results import (
     save_results,
     significant,
 )
-from llmspeed_lab.measure.timing import ROUNDS, WARMUP
+from llmspeed_lab.measure.timing import ROUNDS, WARMUP, give_memory_back
 from llmspeed_lab.models.registration import MissingExtra
 from llmspeed_lab.progress import progress
 
@@ -53,7 +53,7 @@ def run_races(
             measurements += measure_case(
                 case, field, target, warmup=warmup, rounds=rounds, with_math=with_math
             )
-        torch.cuda.empty_cache()
+        give_memory_back()
     return measurements
 
 

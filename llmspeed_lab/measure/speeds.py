@@ -13,6 +13,7 @@ from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.contest import describe_machine, measure_case, usable_gpu
 from llmspeed_lab.measure.experiments import EXPERIMENTS
 from llmspeed_lab.measure.results import Measurement, Results, recorded
+from llmspeed_lab.measure.timing import give_memory_back
 from llmspeed_lab.progress import progress
 
 Field = dict[Contender, Measurement]
@@ -68,7 +69,7 @@ def _giving_memory_back() -> Iterator[None]:
     try:
         yield
     finally:
-        torch.cuda.empty_cache()
+        give_memory_back()
 
 
 class LiveSpeeds(Speeds):

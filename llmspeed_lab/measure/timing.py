@@ -25,6 +25,7 @@ _GRAPH_MS = 1.0  # the least that one timed graph lasts
 _LONG_MS = 20.0  # beyond this, a first replay's extra cost is lost in the noise
 _MOST_INPUT_SETS = 256
 _HEAD_START_CYCLES = 200_000
+_WIPED_BYTES_PER_SECOND = 100e9  # a quarter of an H100's rate, to allow for slower GPUs
 
 Key = TypeVar("Key", bound=Hashable)
 Arguments = tuple[Any, ...]
@@ -93,6 +94,17 @@ def eager_microseconds(
                 torch.cuda.synchronize()
                 samples[key].append((time.perf_counter() - start) / calls * 1e6)
     return {key: statistics.median(times[1:]) for key, times in samples.items()}
+
+
+def give_memory_back() -> None:
+    """Empties PyTorch's cache, and waits until the GPU is quiet again.
+
+    The driver goes on working on freed memory in the background, evidently to wipe it. That takes
+    a seventh of an H100's bandwidth from whatever is timed next, and no synchronisation awaits it.
+    """
+    reserved = torch.cuda.memory_reserved()
+    torch.cuda.empty_cache()
+    time.sleep(max(reserved - torch.cuda.memory_reserved(), 0) / _WIPED_BYTES_PER_SECOND)
 
 
 def gpu_of(args: Arguments) -> torch.device:
