@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import llmspeed_lab as lab
 from llmspeed_lab.jit.resources import compile_resources
-from llmspeed_lab.jit.target import Target
+from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.ladders.eight_bit.case import Fp8Case, dequantized, expected_fp8, quantized
+from llmspeed_lab.ladders.eight_bit.fp8 import Fp8Problem
 from llmspeed_lab.ladders.eight_bit.quantize import quantize_kernel
 from llmspeed_lab.measure.accumulator import probe_kernel, unscaled_product
 from llmspeed_lab.measure.accuracy import judge
@@ -81,6 +82,32 @@ def test_edge_shapes_touch_nothing_else(hopper, sizes):
     result = checked(lab.fp8_gemm, *inputs, launches=all(sizes[:2]))
     assert result.dtype == torch.bfloat16
     assert_right(result, expected_fp8(*inputs))
+
+
+@pytest.mark.parametrize(("block_m", "steps"), [(128, 0), (128, 1), (128, 3), (64, 9)])
+@pytest.mark.parametrize("multicast", [1, 2])
+def test_results_that_wait_for_the_next_tile_all_arrive(hopper, block_m, steps, multicast):
+    """Each block has several tiles, of fewer or more steps than a warp has boxes."""
+    blocks = max(target_for(torch.device(hopper)).multiprocessors, 4)  # the emulator runs 4
+    m, n, k = block_m * (2 * blocks + 1) - 3, 2 * block_m - 8, 128 * steps
+    inputs = (*whole_numbers((m, k), ROWS, hopper), *whole_numbers((n, k), SQUARES, hopper, seed=1))
+    tile = dict(block_m=block_m, block_n=2 * block_m, stages=3, multicast=multicast, trickle=1)
+    result = checked(lab.stage("gemm/fp8"), *inputs, **tile)
+    assert torch.equal(result, expected_fp8(*inputs).exact.to(result.dtype))
+
+
+@pytest.mark.parametrize(
+    ("problem", "trickle", "stages"),
+    [
+        (Fp8Problem(8192, 8192, 8192), 1, 3),
+        (Fp8Problem(2048, 2048, 8192), 0, 4),  # one tile to a block
+        (Fp8Problem(8192, 8192, 512), 0, 4),
+        (Fp8Problem(8192, 8192, 8192, torch.float32), 0, 4),
+    ],
+)
+def test_results_trickle_only_where_they_fit_and_have_time(problem, trickle, stages):
+    tuning = lab.stage("gemm/fp8").tuning(problem, Target(torch.device("cuda", 0), 90, 132))
+    assert (tuning["trickle"], tuning["stages"]) == (trickle, stages)
 
 
 def test_from_floats_to_float16(hopper):

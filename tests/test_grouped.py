@@ -99,12 +99,12 @@ def test_empty_and_ragged_groups_touch_nothing_else(hopper, case):
     assert_right(result, case.expected(*inputs))
 
 
-@pytest.mark.parametrize("multicast", [1, 2])
+@pytest.mark.parametrize(("multicast", "trickle"), [(1, 0), (1, 1), (2, 1)])
 @pytest.mark.parametrize("n", [256, 200, 100], ids=["whole", "ragged", "no right half"])
-def test_the_last_round_is_shared_out_in_halves(hopper, n, multicast):
+def test_the_last_round_is_shared_out_in_halves(hopper, n, multicast, trickle):
     """Each group is one tile, and one is left over after a whole number of rounds."""
     groups = max(target_for(torch.device(hopper)).multiprocessors, 4) + 1  # the emulator runs 4
-    tile = dict(block_m=128, block_n=256, stages=4, multicast=multicast)
+    tile = dict(block_m=128, block_n=256, stages=4 - trickle, multicast=multicast, trickle=trickle)
     sizes = [(128, 5, 64, 65)[group % 4] for group in range(groups)]
     inputs = by_rows(sum(sizes), n, 640, groups, hopper)
     assert_exact(checked(GROUPED, *inputs, sizes, **tile), inputs, sizes)

@@ -82,6 +82,9 @@ def launch_every_stage_on_ragged_shapes():
     for block in ((1, 128), (128, 128)):
         lab.quantize_fp8(torch.randn(2, 133, 201, device="cuda"), block)
     lab.stage("gemm/int8")(*PLAIN_CASES["int8"][0].make_inputs("cuda"), wgmma=0)
+    if gpu.is_hopper:  # results trickle out only in a block that has a second tile
+        tall = Fp8Case(128 * gpu.multiprocessors + 133, 64, 256).make_inputs("cuda")
+        lab.stage("gemm/fp8")(*tall, block_m=128, block_n=256, stages=3, multicast=2, trickle=1)
     torch.cuda.synchronize()
 
 

@@ -43,6 +43,11 @@ struct Maps {
 struct Task {
   int a_row, b_row, first_step, steps;  // where its operands lie
   int row, col, end_row;                // where it goes; rows from end_row on are not its own
+
+  // For a consumer warp's 16 rows. TMA stops only at the output's edge, and not at end_row.
+  __device__ __forceinline__ bool goes_by_tma(const Maps& maps, int warp) const {
+    return maps.has_out && row + 16 * warp + 16 <= end_row;
+  }
 };
 
 // A cluster's blocks lie one above the other, and take tiles first, first + stride, and so on.
@@ -84,10 +89,10 @@ struct Pipeline {
   using Place = Cursor<Slot, STAGES, MULTICAST>;
   using SlotRing = Ring<Slot, STAGES, MULTICAST>;
   static constexpr int SPARE_BYTES = MAX_SHARED_BYTES - int(sizeof(SlotRing)) - OTHER_BYTES;
+  static constexpr int BOXES = boxes_within<Output>(SPARE_BYTES / CONSUMER_WARPS, BLOCK_N);
 
   SlotRing ring;
-  Outbox<Output, boxes_within<Output>(SPARE_BYTES / CONSUMER_WARPS, BLOCK_N)>
-      outboxes[CONSUMER_WARPS];
+  Outbox<Output, BOXES> outboxes[CONSUMER_WARPS];
 
   // Every thread's first act. Until it returns, the previous kernel may still be running.
   __device__ __forceinline__ void start_up(const Maps& maps, int warp) {
@@ -98,16 +103,13 @@ struct Pipeline {
     ptx::let_next_kernel_start();
   }
 
-  // A consumer warp's 16 rows. TMA stops only at the output's edge, so where a task's rows end
-  // sooner, the warp stores by itself.
+  // A consumer warp's 16 rows. Where they cannot go by TMA, the warp stores by itself.
   template <int BLOCKS>
   __device__ __forceinline__ void send(const Sums (&results)[BLOCKS], const Product& p,
                                        const Maps& maps, const Task& task, int warp) {
     const int row = task.row + 16 * warp;
     if (row >= task.end_row) return;
-    if (maps.has_out && row + 16 <= task.end_row) {
-      return outboxes[warp].send(results, maps.out, row, task.col);
-    }
+    if (task.goes_by_tma(maps, warp)) return outboxes[warp].send(results, maps.out, row, task.col);
     ptx::tma_store_wait<0>();  // an earlier tile may still be leaving the boxes
     outboxes[warp].send_by_hand(results, {p.out, p.n, 1}, task.end_row, p.n, row, task.col);
   }

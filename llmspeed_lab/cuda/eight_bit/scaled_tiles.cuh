@@ -1,7 +1,7 @@
 // One tile of a block-scaled FP8 product, as its producers and its consumers see it.
 // B_BLOCK is how many rows of b share a scale: 128 or 1.
 #pragma once
-#include "pipeline.cuh"
+#include "trickle.cuh"
 
 constexpr int B_SCALES = ceil_div(BLOCK_N, B_BLOCK);
 // A tile's sums are held twice: the totals, and one step's. To fit, a step goes a part at a time.
@@ -126,9 +126,9 @@ struct RowScales {
 
 // While one warpgroup scales and adds, the other has the tensor cores. Whatever the next step needs
 // is fetched while this one's last product runs. `totals` may cover only the tile's first parts.
-template <int BLOCKS>
+template <int BLOCKS, class Shared>
 __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCKS], Place& place, int steps,
-                                              int warp) {
+                                              int warp, Trickle<Shared>& last_tile) {
   constexpr int LAST_PART = 8 * BLOCKS / PART_N - 1;
   if (steps == 0) return;
   const int row = warp / 4 * WARPGROUP_M;
@@ -143,6 +143,7 @@ __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCKS], Place& pla
       const uint32_t to_part = TileB::Tile::distance_to(part * PART_N, 0);
       start_step(partial, operands.a, moved_by(operands.b, to_part));
       const float of_rows[] = {scales.of_part[part][0], scales.of_part[part][1]};
+      if (part == 0) last_tile.step();
       if (part == LAST_PART) {
         place.advance();
         operands = Operands(place.slot->tiles.a, row, place.slot->tiles.b);

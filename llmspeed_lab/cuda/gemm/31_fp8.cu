@@ -5,8 +5,8 @@
 // step's sums start from zero, and are then scaled and added to the totals on CUDA cores
 // (eight_bit/scaled_tiles.cuh).
 //
-// Tunables: BLOCK_M, BLOCK_N, STAGES, MULTICAST, BAND.
-// Shared memory: 196 KB for four stages of 128x256x128 with their scales, and 16 KB for results.
+// Tunables: BLOCK_M, BLOCK_N, STAGES, MULTICAST, BAND, TRICKLE.
+// Shared memory: 147 KB for three stages of 128x256x128 with their scales, and 64 KB for results.
 // Registers: 232 per consumer thread, of which 128 are totals and 64 one step's sums.
 #include "../eight_bit/scaled_tiles.cuh"
 
@@ -30,14 +30,15 @@ __device__ __forceinline__ void produce(Shared& shared, const Params& p, int pro
 
 __device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
   Place place(shared.ring);
+  Trickle trickle(shared, p.maps, warp);
   const Share share(p.order.count());
   for (int tile = share.first; tile < share.end; tile += share.stride) {
     const Task task = dense_task(p.scaled.product, p.order, tile);
     Sums totals[BLOCK_N / 8] = {};
-    multiply_tile(totals, place, task.steps, warp);
-    shared.send(totals, p.scaled.product, p.maps, task, warp);
+    multiply_tile(totals, place, task.steps, warp, trickle);
+    trickle.take(totals, p.scaled.product, task);
   }
-  ptx::tma_store_wait<0>();
+  trickle.finish();
 }
 
 __global__ void __launch_bounds__(THREADS, 1) gemm_fp8(const __grid_constant__ Params p) {

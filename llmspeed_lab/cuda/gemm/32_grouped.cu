@@ -90,8 +90,10 @@ using Groups = DepthGroups;
 using Groups = RowGroups;
 #endif
 
+using GroupedPipeline = Pipeline<ScaledSlot, ceil_div(sizeof(Groups), 1024) * 1024>;
+
 struct Shared {
-  Pipeline<ScaledSlot, ceil_div(sizeof(Groups), 1024) * 1024> pipeline;
+  GroupedPipeline pipeline;
   Groups groups;
 };
 
@@ -161,18 +163,20 @@ __device__ __forceinline__ void sit_out(Place& place, int steps) {
 }
 
 template <int COLS>
-__device__ __forceinline__ void work_on(const Task& task, Shared& shared, Place& place,
-                                        const Params& p, int warp) {
+__device__ __forceinline__ void work_on(const Task& task, Place& place,
+                                        Trickle<GroupedPipeline>& trickle, const Params& p,
+                                        int warp) {
   const Product& product = p.call.scaled.product;
   Sums totals[COLS / 8] = {};
   if (GROUPS_ALONG_K && p.call.c) start_from_c(totals, p.call.c, product.n, task, warp);
-  multiply_tile(totals, place, uniform(task.steps), warp);
-  shared.pipeline.send(totals, product, p.maps, task, warp);
+  multiply_tile(totals, place, uniform(task.steps), warp, trickle);
+  trickle.take(totals, product, task);
   __syncwarp();  // as in Outbox::send, which a warp may have skipped
 }
 
 __device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
   Place place(shared.pipeline.ring);
+  Trickle trickle(shared.pipeline, p.maps, warp);
   const HalvedShare share(uniform(shared.groups.count_tiles(p)));
   for (int tile = share.first; tile < share.end; tile += share.stride) {
     const Task task = shared.groups.task_of(p, tile).task;
@@ -181,13 +185,13 @@ __device__ __forceinline__ void consume(Shared& shared, const Params& p, int war
     if (!GROUPS_ALONG_K && __all_sync(ALL_LANES, first_row >= task.end_row)) {
       sit_out(place, uniform(task.steps));
     } else {
-      work_on<BLOCK_N>(task, shared, place, p, warp);
+      work_on<BLOCK_N>(task, place, trickle, p, warp);
     }
   }
   if (PARTS == 2 && share.ends_in_half) {
-    work_on<PART_N>(share.half(shared.groups, p).task, shared, place, p, warp);
+    work_on<PART_N>(share.half(shared.groups, p).task, place, trickle, p, warp);
   }
-  ptx::tma_store_wait<0>();
+  trickle.finish();
 }
 
 __global__ void __launch_bounds__(THREADS, 1) gemm_grouped(const __grid_constant__ Params p) {

@@ -72,6 +72,22 @@ struct Outbox {
     __syncwarp();
   }
 
+  // send() in two halves, for results that fill the boxes exactly.
+  __device__ __forceinline__ void hold(const Sums (&results)[BOXES * BOX_COLS / 8]) {
+    ptx::tma_store_wait<0>();
+#pragma unroll
+    for (int number = 0; number < BOXES; ++number) fill(number, results);
+  }
+
+  __device__ __forceinline__ void send_held(int number, const CUtensorMap& map, int row,
+                                            int first_col) {
+    if (ptx::elect_one()) {
+      ptx::tma_store(map, row, first_col + number * BOX_COLS, &boxes[number]);
+      ptx::tma_store_commit();
+    }
+    __syncwarp();
+  }
+
   // TMA writes only whole, aligned 16-byte chunks. To any other output the warp stores by itself.
   template <int BLOCKS>
   __device__ __forceinline__ void send_by_hand(const Sums (&results)[BLOCKS], const Matrix<T>& out,

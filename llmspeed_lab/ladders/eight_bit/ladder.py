@@ -20,6 +20,11 @@ _FP8_TILES = (
 )
 _MMA_TILES = (Tile(128, 128, 4), Tile(64, 64, 4))
 
+_AT_ONCE = {"trickle": 0}
+_TRICKLING = {"trickle": 1, "stages": 3}  # the results wait where a fourth slot would be
+_LEAST_K_TO_TRICKLE = 2048
+_LARGE_GROUP_ROWS = 1024  # smaller groups wait for their weights, and want that fourth slot
+
 _TUNABLES = {
     "block_m": (64, 128),
     "block_n": (64, 128, 256),
@@ -55,19 +60,35 @@ def _tune_int8(problem: Int8Problem, target: Target) -> Tuning:
     return tuning if target.arch >= 80 else tuning | {"block_n": 64, "stages": 2}
 
 
+def _sending(tuning: Tuning, problem: Fp8Problem | GroupedProblem, target: Target) -> Tuning:
+    """Results trickle out where there are further tiles, and long ones, to spread them over."""
+    tile = Tile(tuning["block_m"], tuning["block_n"], tuning["stages"])
+    is_worth_it = (
+        tile.block_n == 256
+        and problem.out_dtype.itemsize == 2  # or a tile's results would not fit
+        and problem.k >= _LEAST_K_TO_TRICKLE
+        and count_blocks(tile, problem.m, problem.n) > 2 * target.multiprocessors
+    )
+    return _TRICKLING if is_worth_it else _AT_ONCE
+
+
 def _tune_fp8(problem: Fp8Problem, target: Target) -> Tuning:
-    return _quickest(_FP8_TILES, problem.m, problem.n, 1, target, scaled=True)
+    tuning = _quickest(_FP8_TILES, problem.m, problem.n, 1, target, scaled=True)
+    return tuning | _sending(tuning, problem, target)
 
 
 def _tune_grouped(problem: GroupedProblem, target: Target) -> Tuning:
     """The host may not know the groups' sizes, so it takes them to be even."""
     groups = max(problem.groups, 1)
     if problem.along_k:
-        return _quickest(_FP8_TILES, problem.m, problem.n, groups, target, scaled=True)
+        return _quickest(_FP8_TILES, problem.m, problem.n, groups, target, scaled=True) | _AT_ONCE
     groups = min(groups, problem.m or 1)
+    rows = ceil_div(problem.m, groups)
+    are_large = rows >= _LARGE_GROUP_ROWS
     # In case they are not: a pair of blocks would round every group up to twice as many rows.
     tiles = [tile for tile in _FP8_TILES if tile.multicast == 1]
-    return _quickest(tiles, ceil_div(problem.m, groups), problem.n, groups, target, scaled=True)
+    tuning = _quickest(tiles, rows, problem.n, groups, target, scaled=True)
+    return tuning | (_sending(tuning, problem, target) if are_large else _AT_ONCE)
 
 
 INT8 = Int8Stage(
@@ -83,7 +104,7 @@ FP8 = Fp8Stage(
     31,
     "a scale per block, and sums moved to FP32",
     {E4M3: HOPPER},
-    tunables=_TUNABLES,
+    tunables=_TUNABLES | {"trickle": (0, 1)},
     tuning_rule=_tune_fp8,
     hopper_only=True,
 )
@@ -92,7 +113,7 @@ GROUPED = GroupedStage(
     32,
     "all the experts in one launch",
     {E4M3: HOPPER},
-    tunables=_TUNABLES,
+    tunables=_TUNABLES | {"trickle": (0, 1)},
     tuning_rule=_tune_grouped,
     hopper_only=True,
 )
