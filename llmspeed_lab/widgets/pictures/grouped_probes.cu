@@ -3,6 +3,7 @@
 #define BLOCK_N 64
 #define STAGES 4
 #define MULTICAST 1
+#define TRICKLE 0
 #define BAND 8
 #define OUTPUT fp32
 #define B_BLOCK 1
