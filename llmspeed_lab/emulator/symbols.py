@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from llmspeed_lab.saved_text import as_text
+
 
 class Place(NamedTuple):
     file: Path
@@ -19,7 +21,7 @@ class Place(NamedTuple):
     def code(self) -> str:
         """The text of that line, if it can be read."""
         try:
-            lines = self.file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+            lines = as_text(self.file.read_bytes()).split("\n")
         except OSError:
             return ""
         return "".join(lines[self.line - 1 : self.line]).strip()

@@ -6,11 +6,11 @@ That text is both what is hashed and what is compiled, so an edit cannot slip in
 import hashlib
 import json
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import dataclass
 from pathlib import Path
 
 from llmspeed_lab.errors import BuildError
+from llmspeed_lab.saved_text import as_text
 
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
@@ -57,13 +57,10 @@ def take_snapshot(source: Path) -> Snapshot:
 
 
 def read_source(path: Path) -> str:
-    """A source file as editors save it: UTF-8 or UTF-16, and with any line ending."""
     try:
-        content = path.read_bytes()
+        return as_text(path.read_bytes())
     except OSError as error:
         raise BuildError(f"cannot read {path}: {error.strerror}") from None
-    encoding = "utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
-    return re.sub(r"\r\n?", "\n", content.decode(encoding, errors="replace"))
 
 
 def _stamp(path: Path) -> Stamp:
