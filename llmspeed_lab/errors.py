@@ -1,8 +1,14 @@
 """Everything that the lab raises."""
 
+from llmspeed_lab import tracebacks
+
 
 class LabError(RuntimeError):
     """The base of the lab's errors. Like PyTorch's own, it is a RuntimeError."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython's hook. A handler set on the shell would displace Colab's, or the reader's."""
+        return tracebacks.for_ipython(self)
 
 
 class InputError(LabError):
