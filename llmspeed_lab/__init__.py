@@ -83,9 +83,14 @@ def __getattr__(name: str) -> ModuleType:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """Adds the magics %%cuda, %cuda_copy and %%exercise. Importing the package does so too."""
+    """Stands in for a lesson's first cell: adds the magics, and `lab` if that name is free."""
+    _add_magics(shell)
+    shell.user_ns.setdefault("lab", sys.modules[__name__])  # a hint says to call lab.widgets
+
+
+def _add_magics(shell: Any) -> None:
     importlib.import_module("llmspeed_lab.magics").register(shell)
 
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
-    load_ipython_extension(_shell)
+    _add_magics(_shell)

@@ -31,6 +31,7 @@ class Server:
     hostname: str
     port: int
     token: str
+    home: Path  # its settings, and its kernels' connection files
 
     def url(self, path: str = "") -> str:
         return f"http://127.0.0.1:{self.port}/{path}"
@@ -121,5 +122,6 @@ def _wait_for(lab: subprocess.Popen[bytes], announcement: Path) -> Server:
         except (OSError, ValueError):
             time.sleep(0.2)
         else:
-            return Server(announced["hostname"], announced["port"], announced["token"])
+            address = (announced[key] for key in ("hostname", "port", "token"))
+            return Server(*address, home=announcement.parent)
     raise RuntimeError("JupyterLab did not start: its log is on stderr")

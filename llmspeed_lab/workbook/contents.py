@@ -9,6 +9,7 @@ from llmspeed_lab.exercises.catalogue import SOLUTIONS_SETTING
 # pyproject.toml puts notebooks/ and docs/ here in a wheel. An editable install has the checkout's.
 _IN_A_WHEEL = Path(__file__).with_name("shipped")
 _ORIGINALS = _IN_A_WHEEL if _IN_A_WHEEL.is_dir() else Path(__file__).resolve().parents[2]
+NO_SOLUTIONS = f"%env {SOLUTIONS_SETTING}=0"  # a student's lesson starts with this line
 
 
 def contents(*, student: bool) -> dict[str, bytes]:
@@ -30,7 +31,7 @@ def _prepare_for_a_student(notebook: dict[str, Any]) -> None:
     for cell in cells:
         cell.update(outputs=[], execution_count=None)
     # In the notebook itself, so that it still holds when a lesson is handed out alone.
-    cells[0]["source"] = [f"%env {SOLUTIONS_SETTING}=0\n", *cells[0]["source"]]
+    cells[0]["source"] = [f"{NO_SOLUTIONS}\n", *cells[0]["source"]]
 
 
 def _read(path: Path) -> str:

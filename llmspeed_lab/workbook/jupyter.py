@@ -26,6 +26,7 @@ def jupyter_command(folder: Path, *, port: int | None, browser: bool) -> list[st
         f"--ServerApp.root_dir={folder.resolve()}",
         f"--LabApp.default_url=/lab/tree/{quote(first.as_posix())}",
         "--ContentsManager.pre_save_hook=llmspeed_lab.saving.pre_save_hook",
+        "--MappingKernelManager.kernel_manager_class=llmspeed_lab.workbook.kernels.LessonKernelManager",
     ]
     if port is not None:
         command.append(f"--ServerApp.port={port}")
