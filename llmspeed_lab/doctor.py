@@ -14,7 +14,10 @@ from llmspeed_lab import __version__
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES
 from llmspeed_lab.errors import KernelError, LabError
 from llmspeed_lab.jit import toolchain
+from llmspeed_lab.jit.driver import driver_version
 from llmspeed_lab.jit.target import OLDEST_ARCH, default_device, target_for
+from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
+from llmspeed_lab.jit.toolkits import OLD_PTXAS_COST
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.gemm.case import GemmCase
@@ -50,7 +53,7 @@ def examine() -> Iterator[Finding]:
     yield (
         nvcc
         if on_gpu or nvcc.status == "ok"
-        else Finding("nvcc", "absent", "none: only a GPU needs it")
+        else Finding("nvcc", "absent", "none that works: only a GPU needs it")
     )
     yield _attempt("compiler", lambda: str(toolchain.find_host_compiler()))
     yield _attempt("ninja", _ninja)
@@ -85,7 +88,7 @@ def _torch() -> Finding:
 
 
 def _driver() -> Finding:
-    if version := toolchain.driver_version():
+    if version := driver_version():
         return Finding("driver", "ok", f"runs CUDA up to {toolchain.dotted(version)}")
     return Finding("driver", "absent", "none: only a GPU needs it")
 
@@ -120,11 +123,14 @@ def _system_has_gpu() -> bool:
 
 
 def _nvcc() -> str:
-    toolkit, target = toolchain.find_toolkit(), target_for(default_device())
-    if not target.emulated:
-        compiler, driver = toolchain.find_host_compiler(), toolchain.driver_version()
-        toolchain.check_toolkit(toolkit, compiler, target.arch, driver, as_ptx=target.imitated)
-    return toolchain.dotted(toolkit.version)
+    target = target_for(default_device())
+    toolkit = toolkit_to_compile(target.arch) if target.emulated else target.toolkit()
+    text = f"{toolchain.dotted(toolkit.version)} in {toolkit.home}, with {toolkit.compiler}"
+    if target.arch not in toolkit.archs:
+        text += f". It is older than {target}, so the driver compiles its PTX"
+    if not target.emulated and target.is_hopper and toolkit.serialises_wgmma(target.arch):
+        text += f". It {OLD_PTXAS_COST}"
+    return text
 
 
 def _ninja() -> str:

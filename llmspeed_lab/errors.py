@@ -19,5 +19,9 @@ class BuildError(LabError):
     """A kernel did not compile, or a tool that compiles it is missing."""
 
 
+class SetupError(BuildError):
+    """The machine is at fault, and not the source: a tool is missing, or the cache is full."""
+
+
 class KernelError(LabError):
     """A launch failed, or a kernel has a bug that the emulator or a benchmark's check found."""

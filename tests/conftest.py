@@ -1,8 +1,11 @@
+import shutil
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import llmspeed_lab as lab
-from llmspeed_lab.jit.toolchain import find_toolkit
+from llmspeed_lab.jit.libraries import load_emulator
+from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.ladders.plan import forget_plans
 from tests.support import DEVICES, require_hopper
 
@@ -50,10 +53,20 @@ def imitate(monkeypatch):
 
 
 @pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache, but for the emulator's runtime, which is slow to build."""
+    runtime = load_emulator().parent
+    folder = tmp_path / "a cache"
+    shutil.copytree(runtime, folder / runtime.name)
+    monkeypatch.setenv("LLMSPEED_LAB_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
 def nvcc():
     """Absent is a reason to skip; broken, or named in CUDA_HOME and missing, is not."""
     try:
-        return find_toolkit()
+        return toolkit_to_compile(90)
     except lab.BuildError as error:
         if str(error).startswith("no nvcc"):
             pytest.skip("needs nvcc")

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 import torch
 
-from llmspeed_lab.jit.toolchain import _how_to_get_nvcc
+from llmspeed_lab.jit.toolkit_choice import how_to_get_nvcc
 from tests.support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -24,5 +24,5 @@ def test_an_environment_has_every_requirement_at_its_least_version(name):
 
 def test_the_cuda_extra_and_the_remedy_pin_every_part_of_nvcc(monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", "13.0")
-    for text in (PROJECT["optional-dependencies"]["cuda"][0], _how_to_get_nvcc("")):
+    for text in (PROJECT["optional-dependencies"]["cuda"][0], how_to_get_nvcc()):
         assert {"crt", "nvcc", "nvvm"} <= set(re.search(r"\[(.*)\]", text)[1].split(","))

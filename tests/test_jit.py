@@ -14,10 +14,11 @@ from torch.utils import cpp_extension
 
 import llmspeed_lab as lab
 from llmspeed_lab.jit import builder, toolchain
-from llmspeed_lab.jit.cache import clear_cache, library_for
 from llmspeed_lab.jit.kernel import kernel_for
-from llmspeed_lab.jit.recipes import Recipe, gpu_recipe, runtime_recipe
+from llmspeed_lab.jit.libraries import library_for
+from llmspeed_lab.jit.recipes import Recipe, gpu_recipe
 from llmspeed_lab.jit.target import Target, target_for
+from llmspeed_lab.jit.toolkits import Toolkit
 from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 from llmspeed_lab.progress import reporting_to
 from tests.support import ROOT, output_of, start_python
@@ -39,16 +40,6 @@ def toy(source='extern "C" int answer() { return 42; }'):
 
 def answer():
     return ctypes.CDLL(library_for(toy())).answer()
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    """An empty cache, but for the emulator's runtime, which is slow to build."""
-    runtime = library_for(runtime_recipe()).parent
-    folder = tmp_path / "a cache"
-    shutil.copytree(runtime, folder / runtime.name)
-    monkeypatch.setenv("LLMSPEED_LAB_CACHE", str(folder))
-    return folder
 
 
 class WatchedCompiler:
@@ -204,7 +195,7 @@ def test_an_unusable_cache_names_the_remedy(tmp_path, monkeypatch):
 
 def test_a_cached_library_needs_no_ninja(cache, monkeypatch):
     assert answer() == 42
-    monkeypatch.setattr(toolchain, "_find_program", lambda name: None)
+    monkeypatch.setattr(toolchain, "find_program", lambda name: None)
     assert answer() == 42
     with pytest.raises(lab.BuildError, match="pip install ninja"):
         library_for(toy("int other;"))
@@ -233,16 +224,8 @@ def test_a_build_leaves_the_settings_as_they_were(cache, capfd):
     assert "toy.cpp" in next(cache.glob("toy-*/build.log")).read_text()
 
 
-def test_clearing_removes_builds_and_nothing_else(cache):
-    answer()
-    (cache / "notes.txt").write_text("mine")
-    assert clear_cache() == 2
-    assert [path.name for path in cache.iterdir()] == ["notes.txt"]
-    assert answer() == 42
-
-
 def test_the_digest_covers_source_defines_architecture_and_toolchain(tmp_path):
-    toolkit = toolchain.Toolkit(tmp_path, (13, 0), tmp_path, frozenset({90}), {})
+    toolkit = Toolkit(tmp_path, (13, 0), tmp_path, frozenset({86, 90}), toy().compiler)
     hopper = Target(torch.device("cuda", 0), 90, 132)
     base = gpu_recipe("k", "source", {"TILE": 8}, hopper, toolkit)
     others = [
@@ -252,5 +235,5 @@ def test_the_digest_covers_source_defines_architecture_and_toolchain(tmp_path):
         gpu_recipe("k", "source", {"TILE": 8}, hopper, replace(toolkit, version=(13, 1))),
         replace(base, compiler=replace(base.compiler, version=(99, 0))),
     ]
-    assert len({recipe.digest for recipe in [base, *others]}) == 6
+    assert len({recipe.entry for recipe in [base, *others]}) == 6
     assert "-gencode=arch=compute_90a,code=sm_90a" in base.flags

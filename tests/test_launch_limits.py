@@ -12,7 +12,7 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.jit import occupancy
 from llmspeed_lab.jit.target import ARCHITECTURES
-from llmspeed_lab.jit.toolchain import find_toolkit
+from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.ladders.registry import stages_of
 from llmspeed_lab.measure import resources
 from llmspeed_lab.measure.resources import compile_report, recorded_report, report_for
@@ -137,7 +137,7 @@ def test_bad_input(bad):
 
 @needs_nvcc
 def test_agrees_with_cudas_calculator(tmp_path):
-    toolkit = find_toolkit()
+    toolkit = toolkit_to_compile(90)
     (tmp_path / "calculator.cpp").write_text(CALCULATOR)
     build = [toolkit.nvcc, "--cudart=none", "calculator.cpp", "-o", "calculator"]
     subprocess.run(build, cwd=tmp_path, check=True)
@@ -165,7 +165,7 @@ def test_agrees_with_cudas_calculator(tmp_path):
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_the_warp_slots_are_those_that_ptxas_knows(arch, tmp_path):
     """The calculator is told this limit, so it needs another witness."""
-    toolkit = find_toolkit()
+    toolkit = toolkit_to_compile(90)
     if arch not in toolkit.archs:
         pytest.skip(f"{toolkit} lacks sm_{arch}")
     full = ARCHITECTURES[arch].warps // 4
@@ -181,7 +181,7 @@ def test_the_warp_slots_are_those_that_ptxas_knows(arch, tmp_path):
 
 def nvcc_output(folder, name, text, *flags):
     (folder / name).write_text(text)
-    command = [find_toolkit().nvcc, name, *flags]
+    command = [toolkit_to_compile(90).nvcc, name, *flags]
     return subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT, text=True)
 
 
@@ -272,7 +272,7 @@ def test_the_lesson_quotes_the_recorded_registers():
 
 def skip_unless_as_recorded(module, arch):
     recorded = recorded_report(module, arch)
-    if recorded is None or recorded.compiler != str(find_toolkit()):
+    if recorded is None or recorded.compiler != str(toolkit_to_compile(90)):
         pytest.skip("another compiler may give the lesson's kernel other registers")
 
 

@@ -10,7 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import llmspeed_lab as lab
 from llmspeed_lab.doctor import examine
-from llmspeed_lab.jit.target import Target
+from llmspeed_lab.jit import driver
+from llmspeed_lab.jit.target import Target, architecture, ask_the_driver, default_device, target_for
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.measure import speeds
 from llmspeed_lab.measure.peers import SDPA_CUDNN, SDPA_FLASH, SDPA_MATH, peers_for
@@ -25,7 +26,9 @@ def _leave_controls_alone(monkeypatch):
 
 
 def pretend_to_have(monkeypatch, name, major, minor):
-    gpu = SimpleNamespace(name=name, major=major, minor=minor, total_memory=16 * 2**30)
+    gpu = SimpleNamespace(
+        name=name, major=major, minor=minor, total_memory=16 * 2**30, multi_processor_count=40
+    )
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device=None: gpu)
@@ -43,6 +46,35 @@ def test_a_gpu_that_is_too_old_gets_a_message_and_the_emulator(monkeypatch):
     assert "GPU is not an NVIDIA sm_75 or later" in words_of(lab.widgets.climb())
 
 
+@pytest.mark.parametrize(("major", "minor"), [(10, 1), (10, 7), (13, 0)])
+def test_a_gpu_that_the_table_lacks_runs_the_portable_stages(monkeypatch, major, minor):
+    pretend_to_have(monkeypatch, "A new card", major, minor)
+    target = target_for(default_device())
+    running = [stage for stage in lab.stages() if stage.variants(target)]
+    assert running == [stage for stage in lab.stages() if not stage.hopper_only]
+    assert lab.check_launch(32, 256, arch=target.arch).fits
+    assert f"sm_{major}{minor}" in lab.widgets.resources("gemm/naive").markup
+    with pytest.raises(lab.InputError, match="arch is 'sm_140'"):
+        lab.check_launch(32, 256, arch="sm_140")
+
+
+def test_the_limits_of_such_a_gpu_are_the_drivers(monkeypatch):
+    pretend_to_have(monkeypatch, "A new card", 10, 7)
+    answers = {39: 1024, 97: 227 * 1024, 106: 16, 111: 1024}
+    monkeypatch.setattr(driver, "gpu_attribute", lambda attribute, index: answers[attribute])
+    monkeypatch.setattr("llmspeed_lab.jit.target.ask_the_driver", ask_the_driver.__wrapped__)
+    assert target_for(default_device()).max_shared_bytes == 227 * 1024
+    assert lab.check_launch(32, 32, arch=107).blocks_by["block slots"] == 16
+    assert lab.check_launch(32, 256, arch=107).blocks == 4
+
+
+@pytest.mark.gpu
+def test_the_driver_and_the_table_agree():
+    major, minor = torch.cuda.get_device_capability()
+    asked, listed = ask_the_driver.__wrapped__(0), architecture(major * 10 + minor)
+    assert replace(asked, shared_unit=listed.shared_unit) == listed
+
+
 def test_a_gpu_with_no_nvcc_is_told_so(monkeypatch, tmp_path):
     pretend_to_have(monkeypatch, "Tesla T4", 7, 5)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
@@ -54,7 +86,8 @@ def test_a_cuda_build_of_torch_with_no_gpu_builds_in_silence(tmp_path):
     code = (
         "import torch; torch.cuda._is_compiled = lambda: True; torch.version.cuda = '13.0'\n"
         "torch.cuda.is_available = lambda: False\n"
-        "from llmspeed_lab.jit.cache import library_for; from llmspeed_lab.jit import recipes\n"
+        "from llmspeed_lab.jit.libraries import library_for\n"
+        "from llmspeed_lab.jit import recipes\n"
         "compiler = recipes.find_host_compiler()\n"
         "print(library_for(recipes.Recipe('toy', '', {'toy.cpp': ''}, (), compiler)).exists())"
     )

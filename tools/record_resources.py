@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.jit.toolchain import find_toolkit
+from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.ladders.registry import stages_of
 from llmspeed_lab.measure.resources import RECORD, compile_report, write_record
 from llmspeed_lab.own.module import Module
@@ -29,12 +29,10 @@ def lesson_module() -> Module:
 
 def main() -> None:
     try:
-        missing = set(ARCHS) - find_toolkit().archs
+        for arch in ARCHS:
+            toolkit_to_compile(arch)
     except lab.BuildError as error:
         print(f"{RECORD.name} is left as it is: {error}")
-        return
-    if missing:
-        print(f"{RECORD.name} is left as it is: {find_toolkit()} lacks sm_{min(missing)}")
         return
     module = lesson_module()
     pairs = [(each, arch) for arch in ARCHS for each in (*stages_of(arch), module)]

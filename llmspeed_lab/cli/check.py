@@ -14,8 +14,7 @@ from llmspeed_lab.errors import InputError
 from llmspeed_lab.exercises.catalogue import exercise_for, lessons_by_exercise
 from llmspeed_lab.exercises.grading import grade_apart
 from llmspeed_lab.exercises.notebooks import answers_in
-from llmspeed_lab.jit.cache import library_for
-from llmspeed_lab.jit.recipes import runtime_recipe
+from llmspeed_lab.jit.libraries import load_emulator
 from llmspeed_lab.jit.toolchain import find_ninja
 from llmspeed_lab.progress import progress
 
@@ -38,7 +37,7 @@ def check(
     """Grade the exercises in readers' notebooks afresh, each in a process of its own."""
     # A fault of this machine must stop the grading, and not fail every reader.
     find_ninja()
-    library_for(runtime_recipe())
+    load_emulator()
 
     grades: list[Grade] = []
     pool = ThreadPoolExecutor(os.cpu_count())

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Iterable
 from enum import IntEnum
-from pathlib import Path
 
 import torch
 
@@ -16,6 +15,7 @@ from llmspeed_lab.emulator.requests import ACCESSES, Request
 from llmspeed_lab.emulator.symbols import Place, Symbols
 from llmspeed_lab.emulator.tracing import Counts, Observation, current_observation
 from llmspeed_lab.errors import KernelError
+from llmspeed_lab.forks import forks_wait
 
 _CALL_CHAIN = re.compile(r"\{((?: \d+)*) \}")
 _LOGGED_REQUEST = struct.Struct("36q")  # LoggedRequest in runtime/sites.h
@@ -33,8 +33,9 @@ class _Mode(IntEnum):
 
 
 class Runtime:
-    def __init__(self, library: Path) -> None:
-        self._library = ctypes.CDLL(str(library))
+    def __init__(self, kernel: ctypes.CDLL) -> None:
+        """Reached through a kernel's library, so it is the very copy that this kernel calls."""
+        self._library = kernel
         self._library.emu_begin_call.argtypes = [ctypes.c_int, ctypes.c_size_t]
         self._library.emu_add_tensor.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
         for name in ("emu_request_log", "emu_event_log"):
@@ -57,7 +58,7 @@ class Runtime:
         mode = _Mode.CHECKED if checked else _Mode.PLAIN
         if observation:
             mode = _Mode.LOGGED if observation.logged else _Mode.COUNTED
-        with _one_call_at_a_time:
+        with forks_wait(), _one_call_at_a_time:
             self._library.emu_begin_call(mode, max_shared_bytes)
             for tensor in tensors:
                 self._library.emu_add_tensor(tensor.data_ptr(), _span_bytes(tensor))

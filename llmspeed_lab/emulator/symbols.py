@@ -3,7 +3,7 @@
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,12 +29,17 @@ class Place(NamedTuple):
 
 UNKNOWN_PLACE = Place(Path("unknown"), 0)
 _SHARED_FOLDERS = ("common", "hopper")  # of cuda/: what every kernel calls
+DEBUG_SUFFIX = ".dwarf"  # on a Mac, of the file beside a library that has its line numbers
+_PAST_ANY_CODE = 1 << 40
+_ADDR2LINE_PLACE = re.compile(r"(.+):(\d+)")
+_ATOS_PLACE = re.compile(r".* \(in [^)]+\) \((.+):(\d+)\)")
 
 
 class Symbols:
     """Looks up offsets into one library, and remembers the answers."""
 
-    def __init__(self, library: Path) -> None:
+    def __init__(self, library: Callable[[], Path]) -> None:
+        """`library` is asked for the file each time, since the cache may have been cleared."""
         self._library = library
         self._inlined_places: dict[int, list[Place]] = {}
 
@@ -51,23 +56,34 @@ class Symbols:
         return [_first_in_kernel(chain) for chain in chains]
 
     def _look_up(self, offsets: set[int]) -> None:
-        missing = [hex(offset) for offset in offsets - self._inlined_places.keys()]
-        tool = shutil.which("addr2line") or shutil.which("llvm-addr2line")
-        if not missing or tool is None:  # the counts hold without their lines
+        missing = offsets - self._inlined_places.keys()
+        if not missing:
             return
-        report = subprocess.run(
-            [tool, "-a", "-i", "-e", str(self._library)],
-            input="\n".join(missing),
-            capture_output=True,
-            text=True,
-            check=False,
-        ).stdout
+        library = self._library()
+        if (debug_file := library.with_suffix(DEBUG_SUFFIX)).exists():
+            # atos repeats only an address that it cannot find, so such a one heads each answer.
+            asked = [each for offset in missing for each in (_PAST_ANY_CODE + offset, offset)]
+            report = _run("atos", ["-i", "-fullPath", "-o", str(debug_file)], asked)
+            pattern = _ATOS_PLACE
+        else:
+            report = _run("addr2line", ["-a", "-i", "-e", str(library)], missing)
+            pattern = _ADDR2LINE_PLACE
         places: list[Place] = []
         for line in report.splitlines():
-            if re.fullmatch(r"0x[0-9a-f]+", line):
-                places = self._inlined_places[int(line, 16)] = []
-            elif found := re.match(r"(.+):(\d+)", line):
+            if address := re.match(r"0x[0-9a-f]+\b", line):
+                places = self._inlined_places[int(address[0], 16) % _PAST_ANY_CODE] = []
+            elif found := pattern.match(line):
                 places.append(Place(Path(found[1]), int(found[2])))
+
+
+def _run(tool: str, options: list[str], addresses: Iterable[int]) -> str:
+    program = shutil.which(tool) or shutil.which(f"llvm-{tool}")
+    if program is None:  # the counts hold without their lines
+        return ""
+    asked = "".join(f"{address:#x}\n" for address in addresses)
+    return subprocess.run(
+        [program, *options], input=asked, capture_output=True, text=True, check=False
+    ).stdout
 
 
 def _first_in_kernel(places: Iterable[Place]) -> Place:

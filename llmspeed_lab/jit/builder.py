@@ -9,7 +9,6 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,10 +17,12 @@ from pathlib import Path
 import torch
 from torch.utils import cpp_extension
 
-from llmspeed_lab.errors import BuildError
+from llmspeed_lab.emulator.symbols import DEBUG_SUFFIX
+from llmspeed_lab.errors import BuildError, SetupError
 from llmspeed_lab.jit.diagnostics import first_error
-from llmspeed_lab.jit.recipes import Recipe
-from llmspeed_lab.jit.toolchain import find_ninja
+from llmspeed_lab.jit.recipes import LIBRARY_NAME, Recipe
+from llmspeed_lab.jit.sources import write_sources
+from llmspeed_lab.jit.toolchain import find_ninja, find_program, output_of
 
 # What stands in cpp_extension's variables during a build.
 REPLACEMENTS = {
@@ -31,20 +32,23 @@ REPLACEMENTS = {
     # It warns of a clash with torch's C++ ABI, which a plain C launcher cannot have.
     "get_compiler_abi_compatibility_and_version": lambda _: None,
 }
+_NVCC_LOG = "nvcc.log"
+_MACHINE_FAULT = re.compile(
+    r"No space left on device|Disk quota exceeded|Cannot allocate memory|Killed signal terminated"
+    r"|failed to map segment"  # a folder that is mounted noexec
+)
 
 
-def build_and_load(recipe: Recipe, folder: Path, log: Path) -> Path:
-    """Build in the empty `folder`, and return the library, which has been loaded once."""
-    for name, text in recipe.files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")
+def build_and_load(recipe: Recipe, folder: Path, log: Path) -> list[Path]:
+    """Build in the empty `folder`. Returns the library, loaded once, and what belongs beside it."""
+    write_sources(recipe.files, folder)
     source = folder / next(iter(recipe.files))
     link_flags = _link_tools(recipe, folder)
     flags = list(recipe.flags)
 
     with _settings.applied():
         try:
-            library = cpp_extension.load(
+            built = cpp_extension.load(
                 # load() skips a name that it has tried before, even in vain.
                 name=re.sub(r"\W", "_", folder.name),
                 sources=[str(source)],
@@ -58,37 +62,65 @@ def build_and_load(recipe: Recipe, folder: Path, log: Path) -> Path:
             output = f"{error}\n{error.__cause__ or ''}\n"
             log.write_text(output, errors="replace")
             fault = first_error(output, flags, emulated=recipe.toolkit is None)
-            failure = BuildError(f"cannot build {recipe.purpose}: {fault}")
+            kind = SetupError if _MACHINE_FAULT.search(fault.partition("\n")[0]) else BuildError
+            failure = kind(f"cannot build {recipe.purpose}: {fault}")
             failure.add_note(f"The whole log is in {log}")
             raise failure from None
-    log.write_text(_commands(folder))
-    return Path(library)
+    report = (folder / _NVCC_LOG).read_bytes() if recipe.toolkit else b""
+    log.write_bytes(_commands(folder) + report)
+    library = Path(built).rename(folder / LIBRARY_NAME)
+    return [library, *(_debug_information(library) if recipe.compiler.for_mac else [])]
 
 
 def _link_tools(recipe: Recipe, folder: Path) -> list[str]:
     """Make the links that the settings name, and return the linker's flags."""
     (folder / "torch-lib").symlink_to(Path(torch.__file__).with_name("lib"))
     # A script, not a link: compilers look at the name by which they are called.
-    script = folder / "host-compiler"
-    script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(recipe.compiler.path))} "$@"\n')
-    script.chmod(0o755)
-    flags = [*recipe.link_flags, *map(_for_ninja, recipe.libraries)]
-    if sys.platform == "linux":
-        flags.insert(0, "-Wl,--as-needed")  # load() links torch, of which a kernel needs nothing
+    _write_script(folder / "host-compiler", f'exec {shlex.quote(str(recipe.compiler.path))} "$@"')
+    libraries = [*map(_for_ninja, recipe.libraries)]
+    if recipe.compiler.for_mac:
+        # Whatever links against a library records this name. It would else be this attempt's.
+        name = f"@rpath/{recipe.entry.name}/{LIBRARY_NAME}"
+        flags = [f"-Wl,-install_name,{name}", *libraries, *_rpath(recipe.entry.parent)]
+    else:  # load() adds torch, of which a kernel needs nothing
+        flags = ["-Wl,--no-as-needed", *libraries, "-Wl,--as-needed"]
     if recipe.toolkit:
         (folder / "toolkit").symlink_to(recipe.toolkit.home)
         (folder / "libcudart.so").symlink_to(recipe.toolkit.cudart)
-        flags += ["-L.", "-Xlinker", "-rpath", "-Xlinker", _for_ninja(recipe.toolkit.cudart.parent)]
-    return flags
+        # load() drops what a build that succeeds has said, and ptxas's warnings with it.
+        keep_output = f"2>{_NVCC_LOG}; status=$?; cat {_NVCC_LOG} >&2; exit $status"
+        _write_script(folder / "nvcc", f'toolkit/bin/nvcc "$@" {keep_output}')
+        flags += ["-L.", *_rpath(recipe.toolkit.cudart.parent)]
+    return [*flags, *recipe.link_flags]
+
+
+def _write_script(path: Path, command: str) -> None:
+    path.write_text(f"#!/bin/sh\n{command}\n")
+    path.chmod(0o755)
+
+
+def _rpath(folder: Path) -> list[str]:
+    return ["-Xlinker", "-rpath", "-Xlinker", _for_ninja(folder)]
+
+
+def _debug_information(library: Path) -> list[Path]:
+    """Apple's linker leaves the line numbers in the object file, which goes with the attempt."""
+    debug_file = library.with_suffix(DEBUG_SUFFIX)
+    dsymutil = find_program("dsymutil")
+    said = output_of(dsymutil, "--flat", str(library), "-o", str(debug_file)) if dsymutil else ""
+    if not debug_file.exists():
+        reason = said.strip() or "it is missing"
+        raise SetupError(f"dsymutil does not work ({reason}): run `xcode-select --install`")
+    return [debug_file]
 
 
 def _for_ninja(path: Path) -> str:
     return shlex.quote(str(path)).replace("$", "$$")
 
 
-def _commands(folder: Path) -> str:
+def _commands(folder: Path) -> bytes:
     listing = [str(find_ninja()), "-t", "commands"]
-    return subprocess.run(listing, cwd=folder, capture_output=True, text=True, check=False).stdout
+    return subprocess.run(listing, cwd=folder, capture_output=True, check=False).stdout
 
 
 class _Settings:
@@ -115,7 +147,7 @@ class _Settings:
 
     def _change(self) -> None:
         path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(find_ninja().parent)])
-        for name, value in {"PATH": path, "CC": None, "PYTORCH_NVCC": None}.items():
+        for name, value in {"PATH": path, "CC": None, "PYTORCH_NVCC": "./nvcc"}.items():
             self._changes.callback(_set_variable, name, os.environ.get(name))
             _set_variable(name, value)
         for name, replacement in REPLACEMENTS.items():

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from time import monotonic
 
@@ -13,17 +13,11 @@ from llmspeed_lab.emulator.runtime import Runtime
 from llmspeed_lab.emulator.symbols import Symbols
 from llmspeed_lab.emulator.tracing import current_observation
 from llmspeed_lab.errors import BuildError, KernelError, LabError
-from llmspeed_lab.jit.cache import library_for
-from llmspeed_lab.jit.recipes import Defines, emulator_recipe, gpu_recipe, runtime_recipe
-from llmspeed_lab.jit.resources import rehearse
+from llmspeed_lab.jit.libraries import library_for, load, load_emulator
+from llmspeed_lab.jit.recipes import Defines, emulator_recipe, gpu_recipe
+from llmspeed_lab.jit.resources import rehearse, warn_of_slowdown
 from llmspeed_lab.jit.sources import Snapshot, take_snapshot
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.jit.toolchain import (
-    check_toolkit,
-    driver_version,
-    find_host_compiler,
-    find_toolkit,
-)
 from llmspeed_lab.jit.variant import SHIPPED, Origin, Variant
 
 # Looking for edits costs as much as a launch, so a GPU kernel does it only this often.
@@ -40,16 +34,11 @@ class _Loaded:
 
     def __init__(self, path: Path, snapshot: Snapshot, origin: Origin) -> None:
         self.snapshot = snapshot
-        self.symbols = Symbols(path)
+        self.library = load(path)
         prefix = "lab_" if origin.free_standing else ""
         try:
-            library = ctypes.CDLL(str(path))
-            self.launch = library[f"{prefix}launch"]
-            self.describe_error = library[f"{prefix}describe_error"]
-        except OSError as error:
-            raise BuildError(
-                f"cannot load a built kernel ({error}): run `llmspeed-lab cache clear`"
-            ) from None
+            self.launch = self.library[f"{prefix}launch"]
+            self.describe_error = self.library[f"{prefix}describe_error"]
         except AttributeError:
             raise BuildError(
                 "a stage's source must include its family's params.cuh, and define "
@@ -146,23 +135,29 @@ class GpuKernel(Kernel):
     def _load(self) -> _Loaded:
         if self._loaded is None or not self._loaded.snapshot.is_current():
             snapshot = take_snapshot(self.source)
-            self._loaded = _Loaded(self._build(snapshot), snapshot, self.origin)
+            library = self._build(snapshot)
+            warn_of_slowdown(self, library)
+            self._loaded = _Loaded(library, snapshot, self.origin)
         self._next_look = monotonic() + _SECONDS_BETWEEN_LOOKS
         return self._loaded
 
     def _build(self, snapshot: Snapshot) -> Path:
-        toolkit, target = find_toolkit(), self.target
-        compiler, driver = find_host_compiler(), driver_version()
-        check_toolkit(toolkit, compiler, target.arch, driver, as_ptx=target.imitated)
-        wrap = self.origin.free_standing
+        target, wrap = self.target, self.origin.free_standing
+        toolkit = target.toolkit()
         return library_for(
             gpu_recipe(self.name, snapshot.text, self.defines, target, toolkit, wrap_streams=wrap)
         )
 
 
+class _Emulated(_Loaded):
+    def __init__(self, build: Callable[[], Path], snapshot: Snapshot, origin: Origin) -> None:
+        super().__init__(build(), snapshot, origin)
+        self.runtime, self.symbols = Runtime(self.library), Symbols(build)
+
+
 class EmulatedKernel(Kernel):
     @functools.cached_property
-    def _builds(self) -> dict[bool, tuple[_Loaded, Runtime]]:
+    def _builds(self) -> dict[bool, _Emulated]:
         """The plain build and the traced one."""
         return {}
 
@@ -171,14 +166,13 @@ class EmulatedKernel(Kernel):
         return self.origin.checked or current_observation.get() is not None
 
     def build(self) -> Path:
-        return self._build(take_snapshot(self.source), library_for(runtime_recipe()))
+        return self._build(take_snapshot(self.source), self._traced)
 
     def launch(self, params: bytes, tensors: Iterable[torch.Tensor | None]) -> None:
         loaded = self._load()
-        _, runtime = self._builds[self._traced]
         if self.origin.free_standing:
             self._remember(params)
-        error = runtime.run(
+        error = loaded.runtime.run(
             loaded.launch,
             params,
             [tensor for tensor in tensors if tensor is not None],
@@ -189,16 +183,16 @@ class EmulatedKernel(Kernel):
         if error:
             raise KernelError(self.explain_failure(error))
 
-    def _load(self) -> _Loaded:
+    def _load(self) -> _Emulated:
         traced = self._traced
-        if traced not in self._builds or not self._builds[traced][0].snapshot.is_current():
-            snapshot, runtime = take_snapshot(self.source), library_for(runtime_recipe())
-            loaded = _Loaded(self._build(snapshot, runtime), snapshot, self.origin)
-            self._builds[traced] = loaded, Runtime(runtime)
-        return self._builds[traced][0]
+        if traced not in self._builds or not self._builds[traced].snapshot.is_current():
+            snapshot = take_snapshot(self.source)
+            build = functools.partial(self._build, snapshot, traced)
+            self._builds[traced] = _Emulated(build, snapshot, self.origin)
+        return self._builds[traced]
 
-    def _build(self, snapshot: Snapshot, runtime: Path) -> Path:
-        watch = {"traced": self._traced, "guarded": self.origin.readers}
+    def _build(self, snapshot: Snapshot, traced: bool) -> Path:
+        runtime, watch = load_emulator(), {"traced": traced, "guarded": self.origin.readers}
         return library_for(
             emulator_recipe(self.name, snapshot.text, self.defines, self.target, runtime, **watch)
         )

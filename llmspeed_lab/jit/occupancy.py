@@ -4,7 +4,7 @@ import numbers
 from dataclasses import dataclass
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.jit.target import ARCHITECTURES, parse_arch
+from llmspeed_lab.jit.target import architecture, parse_arch
 from llmspeed_lab.multiples import ceil_div, round_up
 
 WARP_SIZE = 32
@@ -46,7 +46,7 @@ def check_launch(
     threads = _count("threads", threads, least=1)
     shared_bytes = _count("shared_bytes", shared_bytes, least=0)
     number = parse_arch(arch)
-    limits, warps = ARCHITECTURES[number], warps_in(threads)
+    limits, warps = architecture(number), warps_in(threads)
 
     blocks_by, largest = {}, MAX_THREADS
     if registers:
@@ -101,7 +101,7 @@ def _shortages(registers: int, threads: int, shared_bytes: int, arch: int) -> li
             f"{rounded}, which is {_excess(needed, REGISTER_FILE)} of a multiprocessor: use at "
             f"most {_warps_with(registers) * WARP_SIZE:,} threads, or {affordable} registers"
         )
-    if shared_bytes > (most := ARCHITECTURES[arch].max_shared_bytes):
+    if shared_bytes > (most := architecture(arch).max_shared_bytes):
         found.append(
             f"{shared_bytes:,} bytes of shared memory are {_excess(shared_bytes, most)} "
             f"of a block on sm_{arch}"

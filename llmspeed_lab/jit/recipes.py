@@ -1,6 +1,5 @@
-"""A recipe is everything that decides what a build produces. Its digest names the build."""
+"""A recipe is everything that decides what a build produces. It names the build's entry."""
 
-import hashlib
 import platform
 import sys
 from collections.abc import Mapping
@@ -9,11 +8,15 @@ from pathlib import Path
 
 from llmspeed_lab import emulator
 from llmspeed_lab.emulator.rewrite import to_cpp
+from llmspeed_lab.jit.cache import entry_for
 from llmspeed_lab.jit.sources import read_source, take_snapshot
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.jit.toolchain import HostCompiler, Toolkit, find_host_compiler
+from llmspeed_lab.jit.toolchain import HostCompiler, find_host_compiler
+from llmspeed_lab.jit.toolkits import Toolkit
 
 Defines = Mapping[str, int | str]
+
+LIBRARY_NAME = "library.so"
 
 # cpp_extension.load defines these, and so takes the operators away from 16-bit types.
 _HALF_OPERATOR_MACROS = (
@@ -56,25 +59,21 @@ class Recipe:
     link_flags: tuple[str, ...] = ()
 
     @property
-    def digest(self) -> str:
-        described = f"{self!r} {sys.platform} {platform.machine()}"
-        return hashlib.sha256(described.encode(errors="surrogateescape")).hexdigest()[:16]
+    def entry(self) -> Path:
+        return entry_for(self.name, f"{self!r} {sys.platform} {platform.machine()}")
 
 
-def nvcc_flags(defines: Defines, target: Target) -> tuple[str, ...]:
+def nvcc_flags(defines: Defines, target: Target, toolkit: Toolkit) -> tuple[str, ...]:
     """The flags of every GPU build, and of the compile checks that need no GPU."""
-    arch = "90a" if target.is_hopper else str(target.arch)
-    code = f"compute_{arch}" if target.imitated else f"sm_{arch}"
     return (
-        "-std=c++20",
+        *toolkit.flags(target.arch, as_ptx=target.imitated),
         "-O3",
         "-lineinfo",
         "--expt-relaxed-constexpr",
-        f"-gencode=arch=compute_{arch},code={code}",
         "-Xptxas=-v",
         "-Xcompiler=-fvisibility=hidden",
         *(f"-U{macro}" for macro in _HALF_OPERATOR_MACROS),
-        *_define_flags(defines, target),
+        *_define_flags(defines, target, toolkit.instruction_set(target.arch)),
     )
 
 
@@ -87,10 +86,10 @@ def gpu_recipe(
     *,
     wrap_streams: bool = False,
 ) -> Recipe:
-    flags, files = nvcc_flags(defines, target), {"kernel.cu": source}
+    flags, files = nvcc_flags(defines, target, toolkit), {"kernel.cu": source, **toolkit.files}
     wraps = tuple(f"-Wl,--wrap={call}" for call in _WRAPPED_CALLS if wrap_streams)
     purpose = f"{name} for {target}"
-    return Recipe(name, purpose, files, flags, find_host_compiler(), toolkit, link_flags=wraps)
+    return Recipe(name, purpose, files, flags, toolkit.compiler, toolkit, link_flags=wraps)
 
 
 def emulator_recipe(
@@ -104,7 +103,12 @@ def emulator_recipe(
     guarded: bool,
 ) -> Recipe:
     compiler = find_host_compiler()
-    flags = [*_HOST_FLAGS, "-include", "cuda_runtime.h", *_define_flags(defines, target)]
+    flags = [
+        *_HOST_FLAGS,
+        "-include",
+        "cuda_runtime.h",
+        *_define_flags(defines, target, target.arch),
+    ]
     if not traced:
         flags += ["-O2"]
     else:
@@ -131,8 +135,8 @@ def runtime_recipe() -> Recipe:
     return Recipe("emulator", "the emulator", files, flags, find_host_compiler())
 
 
-def _define_flags(defines: Defines, target: Target) -> list[str]:
-    everything = {**defines, "ARCH": target.arch, "MAX_SHARED_BYTES": target.max_shared_bytes}
+def _define_flags(defines: Defines, target: Target, arch: int) -> list[str]:
+    everything = {**defines, "ARCH": arch, "MAX_SHARED_BYTES": target.max_shared_bytes}
     return [f"-D{name}={value}" for name, value in sorted(everything.items())]
 
 

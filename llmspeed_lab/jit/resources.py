@@ -8,20 +8,21 @@ against rehearsal.cpp in place of CUDA's runtime.
 import math
 import os
 import re
-import shutil
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llmspeed_lab.errors import BuildError
-from llmspeed_lab.jit.cache import cache_directory, writing_to
+from llmspeed_lab.jit import cache
 from llmspeed_lab.jit.diagnostics import first_error
 from llmspeed_lab.jit.occupancy import LaunchCheck, check_launch
 from llmspeed_lab.jit.recipes import Recipe, gpu_recipe
-from llmspeed_lab.jit.sources import read_source, take_snapshot
-from llmspeed_lab.jit.toolchain import check_toolkit, find_host_compiler, find_toolkit
+from llmspeed_lab.jit.sources import read_source, take_snapshot, write_sources
+from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
+from llmspeed_lab.jit.toolkits import OLD_PTXAS_COST, Toolkit
 from llmspeed_lab.jit.variant import Variant
 
 _STAND_IN = Path(__file__).with_name("rehearsal.cpp")
@@ -77,11 +78,22 @@ def compile_resources(kernel: Variant) -> list[Resources]:
 
     A CPU build of torch cannot load CUDA sources, so this calls nvcc itself.
     """
+    toolkit = toolkit_to_compile(kernel.target.arch)
     with tempfile.TemporaryDirectory() as folder:
-        report = _compile(_recipe(kernel), Path(folder), "-cubin")
+        report = _compile(_recipe(kernel, toolkit), toolkit, Path(folder), "-cubin")
     if slowdown := _SILENT_SLOWDOWN.search(report):
         raise BuildError(f"ptxas has slowed {kernel.name} down: {slowdown[0]}")
     return _read_report(report)
+
+
+def warn_of_slowdown(kernel: Variant, library: Path) -> None:
+    """Passes on what ptxas said when it built `library`, if it had to slow the kernel down."""
+    log = library.with_name(cache.LOG_NAME)
+    if log.exists() and (slowdown := _SILENT_SLOWDOWN.search(log.read_text(errors="replace"))):
+        toolkit = kernel.target.toolkit()
+        is_to_blame = toolkit.serialises_wgmma(kernel.target.arch)
+        reason = f"{toolkit} {OLD_PTXAS_COST}" if is_to_blame else slowdown[0]
+        warnings.warn(f"ptxas has slowed {kernel.name} down: {reason}", stacklevel=1)
 
 
 def rehearse(kernel: Variant, calls: Iterable[bytes]) -> list[Usage]:
@@ -161,37 +173,33 @@ def _events(program: Path, params: bytes) -> Iterator[list[str]]:
     return (line.split() for line in lines)
 
 
-def _recipe(kernel: Variant) -> Recipe:
-    toolkit, target = find_toolkit(), replace(kernel.target, imitated=False)
-    check_toolkit(toolkit, find_host_compiler(), target.arch, driver=None, as_ptx=False)
+def _recipe(kernel: Variant, toolkit: Toolkit) -> Recipe:
+    target = replace(kernel.target, imitated=False)
     text, wrap = take_snapshot(kernel.source).text, kernel.origin.free_standing
     return gpu_recipe(kernel.name, text, kernel.defines, target, toolkit, wrap_streams=wrap)
 
 
 def _built_rehearsal(kernel: Variant) -> Path:
-    """The cache's folder with the program `rehearsal`, and `report.txt`, which is written last."""
-    recipe = _recipe(kernel)
-    recipe = replace(recipe, files=recipe.files | {_STAND_IN.name: read_source(_STAND_IN)})
-    entry = cache_directory() / f"rehearsal-{recipe.digest}"
-    if (entry / "report.txt").exists():
-        return entry
-    with (
-        writing_to(entry, f"Compiling {recipe.purpose} ..."),
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        if not (entry / "report.txt").exists():
-            report = _build_rehearsal(recipe, Path(folder), kernel.origin.free_standing)
-            shutil.move(Path(folder, "rehearsal"), entry / "rehearsal")
-            (entry / "report.new").write_text(report, encoding="utf-8")
-            (entry / "report.new").replace(entry / "report.txt")
-    return entry
+    """The cache's entry with the program `rehearsal`, and `report.txt`."""
+    toolkit = toolkit_to_compile(kernel.target.arch)
+    recipe = _recipe(kernel, toolkit)
+    files = recipe.files | {_STAND_IN.name: read_source(_STAND_IN)}
+    recipe = replace(recipe, name="rehearsal", files=files)
+
+    def build(folder: Path) -> list[Path]:
+        report = _build_rehearsal(recipe, toolkit, folder, kernel.origin.free_standing)
+        (folder / "report.txt").write_text(report, encoding="utf-8")
+        return [folder / "rehearsal", folder / "report.txt"]
+
+    cache.fill(recipe.entry, build, f"Compiling {recipe.purpose} ...")
+    return recipe.entry
 
 
-def _build_rehearsal(recipe: Recipe, folder: Path, free_standing: bool) -> str:
+def _build_rehearsal(recipe: Recipe, toolkit: Toolkit, folder: Path, free_standing: bool) -> str:
     """Returns ptxas's report, followed by the launch bounds, which only the PTX has."""
-    report = _compile(recipe, folder, "-c", "--keep")
+    report = _compile(recipe, toolkit, folder, "-c", "--keep")
     ptx = "".join(read_source(path) for path in folder.glob("*.ptx"))
-    cudart = find_toolkit().cudart
+    cudart = toolkit.cudart
     launcher = "lab_launch" if free_standing else "launch"
     _run(
         recipe,
@@ -203,10 +211,9 @@ def _build_rehearsal(recipe: Recipe, folder: Path, free_standing: bool) -> str:
     return "\n".join([report, *(bound[0] for bound in _BOUND.finditer(ptx))])
 
 
-def _compile(recipe: Recipe, folder: Path, *how: str) -> str:
-    for name, text in recipe.files.items():
-        (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")
-    nvcc = [str(find_toolkit().nvcc), "-ccbin", str(recipe.compiler.path)]
+def _compile(recipe: Recipe, toolkit: Toolkit, folder: Path, *how: str) -> str:
+    write_sources(recipe.files, folder)
+    nvcc = [str(toolkit.nvcc), "-ccbin", str(recipe.compiler.path)]
     return _run(recipe, folder, nvcc, recipe.flags, how, ["kernel.cu"])
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llmspeed_lab.errors import BuildError
+from llmspeed_lab.jit.cache import restore_sources
 from llmspeed_lab.saved_text import as_text
 
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
@@ -35,6 +36,7 @@ class Snapshot:
 
 def take_snapshot(source: Path) -> Snapshot:
     """Each header in quotes is pasted in once, where it is first included."""
+    restore_sources(source.parent)
     stamps: dict[Path, Stamp] = {}
 
     def expand(path: Path) -> list[str]:
@@ -61,6 +63,12 @@ def read_source(path: Path) -> str:
         return as_text(path.read_bytes())
     except OSError as error:
         raise BuildError(f"cannot read {path}: {error.strerror}") from None
+
+
+def write_sources(files: dict[str, str], folder: Path) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
 def _stamp(path: Path) -> Stamp:

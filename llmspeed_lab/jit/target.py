@@ -1,16 +1,20 @@
 """What a kernel is built for: a GPU, or the emulator standing in for one."""
 
+import functools
 import os
 import re
 from dataclasses import dataclass
 
 import torch
 
-from llmspeed_lab.errors import BuildError, InputError
-from llmspeed_lab.jit.toolchain import find_toolkit
+from llmspeed_lab.errors import InputError, SetupError
+from llmspeed_lab.jit import driver
+from llmspeed_lab.jit.toolkit_choice import toolkit_to_run
+from llmspeed_lab.jit.toolkits import HOPPER as HOPPER
+from llmspeed_lab.jit.toolkits import Toolkit
 
 OLDEST_ARCH = 75
-HOPPER = EMULATED_ARCH = 90
+EMULATED_ARCH = HOPPER
 
 _IMITABLE_ARCHS = (75, 80, 86, 89, 90)
 
@@ -40,12 +44,46 @@ ARCHITECTURES = {
     89: Architecture(warps=48, blocks=24, shared_kb=100),
     90: Architecture(warps=64, blocks=32, shared_kb=228),
     100: Architecture(warps=64, blocks=32, shared_kb=228),
+    101: Architecture(warps=48, blocks=24, shared_kb=228),  # from CUDA 13 on, it is sm_110
     103: Architecture(warps=64, blocks=32, shared_kb=228),
     110: Architecture(warps=48, blocks=24, shared_kb=228),
     120: Architecture(warps=48, blocks=24, shared_kb=100),
     121: Architecture(warps=48, blocks=24, shared_kb=100),
 }
-_MODEST = ARCHITECTURES[86]  # assumed of a GPU that is newer than this table
+_MODEST = ARCHITECTURES[86]  # what every GPU since sm_80 has had
+
+
+def architecture(arch: int) -> Architecture:
+    """From the table. For a GPU that is newer than the table, from the driver."""
+    if arch in ARCHITECTURES:
+        return ARCHITECTURES[arch]
+    index = _gpus().get(arch)
+    return _MODEST if index is None else ask_the_driver(index)
+
+
+@functools.cache
+def ask_the_driver(index: int) -> Architecture:
+    threads, blocks, shared, reserved = (
+        driver.gpu_attribute(attribute, index)
+        for attribute in (
+            driver.MAX_THREADS_PER_MULTIPROCESSOR,
+            driver.MAX_BLOCKS_PER_MULTIPROCESSOR,
+            driver.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            driver.RESERVED_SHARED_MEMORY_PER_BLOCK,
+        )
+    )
+    if threads is None or blocks is None or shared is None or reserved is None:
+        return _MODEST
+    return Architecture(threads // 32, blocks, (shared + reserved) // 1024, reserved)
+
+
+def _gpus() -> dict[int, int]:
+    """The index of a GPU of each architecture that this machine has."""
+    if not torch.cuda.is_available():
+        return {}
+    indices = {*range(torch.cuda.device_count()), torch.cuda.current_device()}
+    capabilities = {index: torch.cuda.get_device_capability(index) for index in indices}
+    return {major * 10 + minor: index for index, (major, minor) in capabilities.items()}
 
 
 @dataclass(frozen=True)
@@ -66,7 +104,10 @@ class Target:
 
     @property
     def max_shared_bytes(self) -> int:
-        return ARCHITECTURES.get(self.arch, _MODEST).max_shared_bytes
+        return architecture(self.arch).max_shared_bytes
+
+    def toolkit(self) -> Toolkit:
+        return toolkit_to_run(self.arch, as_ptx=self.imitated)
 
     def __str__(self) -> str:
         return "the emulator" if self.emulated else f"sm_{self.arch}"
@@ -99,9 +140,9 @@ def target_for(device: torch.device) -> Target:
 
 
 def parse_arch(arch: str | int) -> int:
-    """90, from "sm_90", "sm_90a" or 90."""
+    """90, from "sm_90", "sm_90a" or 90. It is in the table, or is that of a GPU here."""
     named = re.fullmatch(r"(?:sm_)?([0-9]{2,3})[af]?", str(arch))
-    if named is None or int(named[1]) not in ARCHITECTURES:
+    if named is None or not (int(named[1]) in ARCHITECTURES or int(named[1]) in _gpus()):
         choices = ", ".join(f"sm_{known}" for known in ARCHITECTURES)
         raise InputError(f"arch is {arch!r}, but must be one of {choices}")
     return int(named[1])
@@ -118,11 +159,13 @@ def default_device() -> torch.device:
 
 def usable_target() -> Target:
     """The GPU if there is one and kernels can be built for it, else the emulator."""
-    try:
-        find_toolkit()
-    except BuildError:
-        return target_for(torch.device("cpu"))
-    return target_for(default_device())
+    target = target_for(default_device())
+    if not target.emulated:
+        try:
+            target.toolkit()
+        except SetupError:
+            return target_for(torch.device("cpu"))
+    return target
 
 
 def _wanted_arch() -> int | None:

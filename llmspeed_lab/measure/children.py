@@ -8,20 +8,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from llmspeed_lab.errors import BuildError, LabError
-from llmspeed_lab.jit.toolchain import find_toolkit
+from llmspeed_lab.errors import LabError
+from llmspeed_lab.jit.toolkits import installed_toolkits
 
 _PACKAGE_PARENT = Path(__file__).parents[2]
 
 
 def find_cuda_tool(name: str) -> str | None:
-    """On PATH, or else beside nvcc."""
-    if found := shutil.which(name):
-        return found
-    try:
-        return shutil.which(name, path=find_toolkit().nvcc.parent)
-    except BuildError:
-        return None
+    """On PATH, or else beside an nvcc."""
+    toolkits, _ = installed_toolkits()
+    folders = [*os.get_exec_path(), *(str(toolkit.nvcc.parent) for toolkit in toolkits)]
+    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def under_sanitizer(tool: str, *options: str) -> list[str] | None:

@@ -8,7 +8,7 @@ import torch
 
 from llmspeed_lab.errors import InputError, KernelError
 from llmspeed_lab.jit.target import Target, default_device, target_for, usable_target
-from llmspeed_lab.jit.toolchain import dotted, find_toolkit
+from llmspeed_lab.jit.toolchain import dotted
 from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
@@ -42,7 +42,7 @@ def describe_machine(target: Target) -> Machine:
         torch=str(torch.__version__).partition("+")[0],
         cuda=str(torch.version.cuda),
         cudnn=f"{cudnn // 10000}.{cudnn % 10000 // 100}",
-        nvcc=dotted(find_toolkit().version),
+        nvcc=dotted(target.toolkit().version),
     )
 
 

@@ -15,7 +15,7 @@ from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.resources import Resources, Usage, rehearse
 from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.target import HOPPER, Target
-from llmspeed_lab.jit.toolchain import check_toolkit, find_host_compiler, find_toolkit
+from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.ladders.stage import Stage
 from llmspeed_lab.own.module import Module
 
@@ -53,8 +53,7 @@ class NoCompilerError(BuildError):
 def report_for(program: Program, arch: int) -> Report:
     recorded = recorded_report(program, arch)
     try:
-        toolkit = find_toolkit()
-        check_toolkit(toolkit, find_host_compiler(), arch, driver=None, as_ptx=False)
+        toolkit = toolkit_to_compile(arch)
     except BuildError as missing:
         if recorded:
             return recorded
@@ -71,7 +70,9 @@ def compile_report(program: Program, arch: int) -> Report:
     kernel = _kernel_of(program, arch)
     calls = kernel.latest_calls if isinstance(program, Module) else [_EVERY_SIZE_TWO]
     usages = tuple(rehearse(kernel, calls))
-    return Report(kernel.name, arch, _digest(program, kernel), str(find_toolkit()), usages)
+    return Report(
+        kernel.name, arch, _digest(program, kernel), str(toolkit_to_compile(arch)), usages
+    )
 
 
 def recorded_report(program: Program, arch: int) -> Report | None:

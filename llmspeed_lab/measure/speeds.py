@@ -145,7 +145,7 @@ def _why_no_gpu() -> str:
         return "this machine has no GPU to run on"
     if default_device().type == "cpu":
         return f"this machine's GPU is not an NVIDIA sm_{OLDEST_ARCH} or later"
-    return "nvcc is missing: see `llmspeed-lab doctor`"
+    return "nvcc is missing or does not work: see `llmspeed-lab doctor`"
 
 
 @functools.cache

@@ -16,12 +16,14 @@ import torch
 from llmspeed_lab.emulator.rewrite import code_only
 from llmspeed_lab.emulator.tracing import current_observation
 from llmspeed_lab.errors import InputError, KernelError
+from llmspeed_lab.jit.cache import keep_source
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
+from llmspeed_lab.jit.libraries import load
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.jit.variant import Origin
 from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 from llmspeed_lab.own.arguments import CType, pack_argument
-from llmspeed_lab.own.files import FILE_NAME, save_source, write_once
+from llmspeed_lab.own.files import FILE_NAME, save_source
 
 _EXTERN_C = re.compile(r'\bextern\s*" "\s*(?P<block>\{)?|\bEXPORT\b')
 _DEFINITION = re.compile(
@@ -47,10 +49,10 @@ class Module:
             f"LAB_LAUNCHERS({', '.join(launchers)})\n"
         )
         self.source = source
-        self._wrapper = write_once(source.with_name("launchers.cuh"), wrapper)
+        self._wrapper = keep_source(source.with_name("launchers.cuh"), wrapper)
         self._origin = Origin(readers=True, checked=checked, free_standing=True)
         self._prints, self._target = "printf" in code, target
-        library = ctypes.CDLL(str(self._kernel(target.device).build()))
+        library = load(self._kernel(target.device).build())
         self._launchers = {
             name: Launcher(self, number, name, parameters, _read_types(library, number))
             for number, (name, parameters) in enumerate(launchers.items())
