@@ -1,101 +1,155 @@
 """Compares a result with float64, element by element."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.case import FP32_EPSILON, Expected
-
-# What `compare` allows for adding up in another order, as a share of the largest value.
-_REORDERING_ERROR = 128 * FP32_EPSILON
+from llmspeed_lab.ladders.case import Expected
+from llmspeed_lab.measure.calls import Arguments, Results
+from llmspeed_lab.measure.reference import Reference
+from llmspeed_lab.measure.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """How far a result is from float64. It is true if every element is within its tolerance."""
+    """How far a result is from float64. It is true if every element is within its tolerance.
+
+    For several results, `parts` has a comparison of each, and the tensors here are theirs,
+    flattened and joined.
+    """
 
     passed: bool
-    max_error: float  # infinite if the result holds NaN
+    max_error: float  # infinite if the result holds NaN or an infinity in the wrong place
     worst_ratio: float  # the largest error as a share of its own tolerance
     reference_error: float | None  # the reference's own largest error, in the same precision
     errors: torch.Tensor = field(repr=False)
     tolerances: torch.Tensor = field(repr=False)
     ratios: torch.Tensor = field(repr=False)  # errors / tolerances
+    overflows: int = 0  # results that are rightly infinite, being too large for their dtype
+    parts: tuple["Comparison", ...] = field(default=(), repr=False)
 
     def __bool__(self) -> bool:
         return self.passed
 
 
 def compare(
-    fn: Callable[..., torch.Tensor],
-    reference: Callable[..., torch.Tensor],
-    /,
-    *args: Any,
-    **kwargs: Any,
+    fn: Callable[..., Any], reference: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Comparison:
     """Check `fn(*args)` against `reference` on the same arguments in float64.
 
-    An element may be off by one rounding of its value, plus twice the largest error that
-    `reference` itself makes in the result's precision. NaN never passes. Both callables get the
-    keyword arguments.
+    Each element has a tolerance of its own: how far the reference moves there when its inputs move
+    by a kernel's rounding errors. Both callables get the keyword arguments, and copies of the
+    tensors. They return a tensor, or a tuple, list or dict of tensors.
     """
+    arguments = Arguments(args, kwargs)
+    standard = Reference(reference, arguments)
+    results = arguments.copied().results_of(fn, "fn")
+    _check_comparable(results, standard.exact)
 
-    def run_reference(convert: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        def converted(value: Any) -> Any:
-            is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-            return convert(value) if is_float else value
-
-        keywords = {name: converted(value) for name, value in kwargs.items()}
-        return _as_result("reference", reference(*map(converted, args), **keywords))
-
-    # The reference gets copies, and has them before fn can change its arguments in place.
-    exact = run_reference(lambda x: x.to(torch.float64, copy=True)).double()
-    own = run_reference(torch.clone)
-    in_fp32 = run_reference(lambda x: x.to(torch.float32, copy=True))
-    result = _as_result("fn", fn(*args, **kwargs))
-    own = in_fp32 if result.dtype == torch.float32 else own
-
-    own_error = _largest(_errors(own, exact).nan_to_num(posinf=0))
-    reordering = _REORDERING_ERROR * _largest(exact.abs().nan_to_num(posinf=0))
-    is_fp64_or_exact = not result.is_floating_point() or result.dtype == torch.float64
-    slack = 2 * own_error + (0 if is_fp64_or_exact else reordering)
-    return judge(result, Expected(exact, torch.full_like(exact, slack)), own)
+    tolerance = Tolerance(standard, {place: result.dtype for place, result in results.items()})
+    # An FP32 result is held to FP32, whatever the inputs are.
+    precisions = {
+        place: torch.float32 if result.dtype == torch.float32 else None
+        for place, result in results.items()
+    }
+    owns = {precision: standard.own(precision) for precision in set(precisions.values())}
+    parts = [
+        _compare_one(place, result, tolerance, owns[precisions[place]].get(place))
+        for place, result in results.items()
+    ]
+    return parts[0] if "" in results else _joined(parts)
 
 
 def judge(result: torch.Tensor, expected: Expected, own: torch.Tensor | None = None) -> Comparison:
     """Hold `result` to the expected value: within its slack, and one rounding to its dtype."""
-    exact = expected.exact
-    if not isinstance(result, torch.Tensor) or result.shape != exact.shape:
-        got = f"shape {list(result.shape)}" if torch.is_tensor(result) else type(result).__name__
-        raise InputError(f"fn returned {got}, but should return shape {list(exact.shape)}")
-
-    errors, tolerances = _errors(result, exact), expected.slack
-    if result.is_floating_point():
+    exact, tolerances = expected
+    _check_shape(result, exact)
+    result = result.detach().to(exact.device)
+    if result.is_floating_point() and exact.is_floating_point():
         kind = torch.finfo(result.dtype)
-        tolerances = tolerances + kind.eps * (exact.abs().nan_to_num(posinf=0) + kind.tiny)
+        step = kind.eps * (exact.abs().nan_to_num(posinf=0) + kind.tiny)
+        tolerances = tolerances + step
+
+    errors = _errors(result, expected)
     ratios = torch.where(errors == 0, 0, errors / tolerances).nan_to_num(math.inf, math.inf)
     worst_ratio = _largest(ratios)
-    own_error = None if own is None else _largest(_errors(own, exact))
-    largest = _largest(errors)
-    return Comparison(worst_ratio <= 1, largest, worst_ratio, own_error, errors, tolerances, ratios)
+    return Comparison(
+        passed=worst_ratio <= 1,
+        max_error=_largest(errors),
+        worst_ratio=worst_ratio,
+        reference_error=None if own is None else _largest(_errors(own.to(exact.device), expected)),
+        errors=errors,
+        tolerances=tolerances,
+        ratios=ratios,
+        overflows=int((result.double().isinf() & exact.isfinite() & (errors == 0)).sum()),
+    )
 
 
-def _errors(result: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
-    result = result.detach().to(exact.device)
-    errors = (result.double() - exact).abs().nan_to_num(math.inf, math.inf)
+def _compare_one(
+    place: str, result: torch.Tensor, tolerance: Tolerance, own: torch.Tensor | None
+) -> Comparison:
+    expected = tolerance.expected(place, own)
+    if verdict := judge(result, expected, own):
+        return verdict
+    settled = tolerance.across_jumps(place, result, verdict.ratios > 1, verdict.tolerances)
+    if own is not None and not own.is_floating_point():  # an index that its own rounding led it to
+        settled = torch.where(result.to(own.device) == own, own, settled)
+    return judge(result, Expected(settled.to(expected.exact), expected.slack), own)
+
+
+def _joined(parts: Sequence[Comparison]) -> Comparison:
+    def joined(name: str) -> torch.Tensor:
+        device = parts[0].errors.device
+        return torch.cat([getattr(part, name).flatten().to(device) for part in parts])
+
+    own_errors = [part.reference_error for part in parts if part.reference_error is not None]
+    return Comparison(
+        passed=all(parts),
+        max_error=max(part.max_error for part in parts),
+        worst_ratio=max(part.worst_ratio for part in parts),
+        reference_error=max(own_errors, default=None),
+        errors=joined("errors"),
+        tolerances=joined("tolerances"),
+        ratios=joined("ratios"),
+        overflows=sum(part.overflows for part in parts),
+        parts=tuple(parts),
+    )
+
+
+def _errors(result: torch.Tensor, expected: Expected) -> torch.Tensor:
+    exact, found = expected.exact, result.double()
+    errors = (found - exact.double()).abs().nan_to_num(math.inf, math.inf)
+    if not (result.is_floating_point() or exact.is_floating_point()):
+        return errors.maximum(result != exact)  # float64 cannot tell large integers apart
     # Infinity is right where the exact value is infinite, or too large for the result's dtype.
-    return errors.masked_fill_(result.isinf() & (result == exact.to(result.dtype)), 0)
+    largest_allowed = (exact + found.sign() * expected.slack).to(result.dtype).double()
+    is_right = (found.isinf() & (found == largest_allowed)) | (found.isnan() & exact.isnan())
+    return errors.masked_fill_(is_right, 0)
 
 
 def _largest(values: torch.Tensor) -> float:
     return float(values.max()) if values.numel() else 0.0
 
 
-def _as_result(name: str, value: Any) -> torch.Tensor:
-    if not isinstance(value, torch.Tensor):
-        raise InputError(f"{name} returned a {type(value).__name__}, but must return a tensor")
-    return value.detach()
+def _check_comparable(results: Results, exact: Results) -> None:
+    if results.keys() != exact.keys():
+        got, wanted = (
+            "one tensor" if "" in each else f"tensors at {', '.join(each)}"
+            for each in (results, exact)
+        )
+        raise InputError(f"fn returned {got}, but should return {wanted}, as reference does")
+    for place, result in results.items():
+        where = place and f" at {place}"
+        _check_shape(result, exact[place], where)
+        if result.numel() and exact[place].double().isnan().all():
+            raise InputError(f"reference returned only NaN{where}, so there is nothing to compare")
+
+
+def _check_shape(result: Any, exact: torch.Tensor, where: str = "") -> None:
+    if not isinstance(result, torch.Tensor) or result.shape != exact.shape:
+        got = f"shape {list(result.shape)}" if torch.is_tensor(result) else type(result).__name__
+        raise InputError(f"fn returned {got}{where}, but should return shape {list(exact.shape)}")
