@@ -19,7 +19,7 @@ dependencies:
   - rich
   - setuptools
   - transformers>=4.57 # for lesson 60
-  - typer>=0.16
+  - typer>=0.27
   - pip
   - pip:
       - --editable .

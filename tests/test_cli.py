@@ -57,6 +57,29 @@ def test_benchmarks_refuse_to_time_the_emulator(run, command, tmp_path, monkeypa
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    "command", ["bench gemm", "bench attention", "bench record", "profile gemm/naive"]
+)
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'{"cells": [], "nbformat": 4}',
+        b'{"format_version": 1, "grades": []}',
+        b'{"format_version": 2, "measurements": []}',
+        b"[1, 2]",
+        b"\x89PNG\r\n",
+    ],
+)
+def test_an_output_never_replaces_a_file_of_another_kind(run, command, content, tmp_path):
+    (mine := tmp_path / "mine.json").write_bytes(content)
+    (tmp_path / "link.json").symlink_to(mine)
+    for path in (mine, tmp_path / "link.json", "/dev/null"):
+        status, _, errors = run(f"{command} --output {path}")
+        assert status == 1
+        assert "exists, and is not" in errors
+    assert mine.read_bytes() == content
+
+
 def test_doctor(run):
     status, out, _ = run("doctor")
     assert status == 0

@@ -55,6 +55,16 @@ def test_other_files_are_refused(tmp_path, text, message):
         load_results(tmp_path / "other.json")
 
 
+@pytest.mark.parametrize("before", [b"", RECORDED_PATH.read_bytes()], ids=["empty", "results"])
+def test_results_replace_an_empty_file_or_earlier_results_through_a_link(tmp_path, before):
+    (file := tmp_path / "results.json").write_bytes(before)
+    (link := tmp_path / "latest.json").symlink_to(file)
+    results = replace(recorded(), measurements=recorded().measurements[:1])
+    save_results(results, link)
+    assert link.is_symlink()
+    assert load_results(file) == results
+
+
 def test_a_code_change_makes_the_record_stale_and_a_comment_does_not(tmp_path, monkeypatch):
     stage, case = lab.stage("gemm/naive"), suites.square(256, "fp32")
     contender, text = Contender.of(stage), stage.source.read_text()

@@ -21,7 +21,8 @@ from llmspeed_lab.measure.children import run_child
 from llmspeed_lab.measure.contest import describe_machine, require_gpu
 from llmspeed_lab.measure.crashes import run_crashes
 from llmspeed_lab.measure.jobs import Job
-from llmspeed_lab.measure.results import Machine, check_writable
+from llmspeed_lab.measure.outputs import check_output
+from llmspeed_lab.measure.results import Machine
 
 RUN, TABLE, REPORT = "run.json", "ncu.csv", "profiles.ncu-rep"
 
@@ -82,7 +83,7 @@ def main(arguments: list[str]) -> None:
     source.add_argument("--from-raw", type=Path, metavar="DIR", help="use this, and not the GPU")
     parser.add_argument("--output", type=Path, default=profiles.PROFILES_PATH, metavar="FILE")
     options = parser.parse_args(arguments)
-    check_writable(options.output)
+    check_output(options.output, "a record of profiles", lambda f: b'"ncu":' in f.read_bytes())
     with tempfile.TemporaryDirectory() as scratch:
         raw = options.raw or Path(scratch)
         recorded = assemble(options.from_raw) if options.from_raw else record(raw)

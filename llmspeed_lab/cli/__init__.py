@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import typer
+from typer._click.exceptions import UsageError
 
 from llmspeed_lab.cli import bench, check, plan, profile, setup, workbook
 from llmspeed_lab.cli.console import printable
@@ -22,9 +22,6 @@ app.command()(plan.plan)
 app.add_typer(setup.cache, name="cache")
 app.add_typer(bench.app, name="bench")
 
-# A wrong option or command. Its class comes from click or from typer's own copy, by version.
-_UsageError: Any = typer.BadParameter.__base__
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Whatever goes wrong through a user's input or machine is one line on stderr."""
@@ -33,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = app(arguments or ["--help"], prog_name="llmspeed-lab", standalone_mode=False)
     except (LabError, torch.OutOfMemoryError) as error:
         return _fail(str(error), status=1)
-    except _UsageError as error:
+    except UsageError as error:
         return _fail(error.format_message(), status=2)
     return status or 0
 

@@ -18,8 +18,8 @@ from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.ladders.layout import MAX_SIZE
 from llmspeed_lab.measure import nsight
 from llmspeed_lab.measure.jobs import Job
+from llmspeed_lab.measure.outputs import check_output
 from llmspeed_lab.measure.profiles import tuning_for, usual_case
-from llmspeed_lab.measure.results import check_writable
 from llmspeed_lab.progress import progress
 from llmspeed_lab.units import rounded
 
@@ -49,7 +49,7 @@ def profile(
     """Run a stage under Nsight Compute: occupancy, throughput, L2 hits, tensor cores, stalls."""
     job = _job_for(stage, size, dtype, causal)
     if output:
-        check_writable(output)
+        check_output(output, "an .ncu-rep file", lambda path: path.suffix == ".ncu-rep")
     gpu = target_for(default_device())
     if gpu.emulated:
         raise LabError(

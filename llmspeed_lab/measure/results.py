@@ -16,6 +16,7 @@ from llmspeed_lab.ladders.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.kv_cache.case import CacheCase
 from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.measure.outputs import check_output
 
 FORMAT_VERSION = 1
 RECORDED_PATH = Path(__file__).with_name("recorded.json")
@@ -112,17 +113,20 @@ def load_results(path: Path) -> Results:
         return Results(Machine(**stored["machine"]), measurements, stored["experiments"])
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} does not hold benchmark results ({error!r})") from None
 
 
 def check_writable(path: Path) -> None:
-    """Called before measuring, so that minutes of it are not lost to a wrong path."""
-    folder = path.absolute().parent
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {path}: {folder} is missing or read-only")
+    check_output(path, "a results file", _holds_results)
+
+
+def _holds_results(path: Path) -> bool:
+    try:
+        load_results(path)
+    except InputError:
+        return False
+    return True
 
 
 def save_results(results: Results, path: Path) -> None:
@@ -135,6 +139,8 @@ def save_results(results: Results, path: Path) -> None:
     }
     rows = ",\n".join(f"    {json.dumps(_row_for(each))}" for each in results.measurements)
     opening = json.dumps(header, indent=2).removesuffix("\n}")
+    check_writable(path)
+    path = path.resolve()  # a link stays a link
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         unfinished.write_text(f'{opening},\n  "measurements": [\n{rows}\n  ]\n}}\n')
