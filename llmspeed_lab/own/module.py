@@ -22,6 +22,7 @@ from llmspeed_lab.jit.libraries import load
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.jit.variant import Origin
 from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
+from llmspeed_lab.own import graph_op
 from llmspeed_lab.own.arguments import CType, pack_argument
 from llmspeed_lab.own.files import FILE_NAME, save_source
 
@@ -51,18 +52,19 @@ class Module:
         self.source = source
         self._wrapper = keep_source(source.with_name("launchers.cuh"), wrapper)
         self._origin = Origin(readers=True, checked=checked, free_standing=True)
+        self._state = graph_op.new_state()
         self._prints, self._target = "printf" in code, target
         library = load(self._kernel(target.device).build())
         self._launchers = {
             name: Launcher(self, number, name, parameters, _read_types(library, number))
             for number, (name, parameters) in enumerate(launchers.items())
         }
+        for name, launcher in self._launchers.items():
+            vars(self).setdefault(name, launcher)
 
     def __getattr__(self, name: str) -> "Launcher":
-        launchers = self.__dict__.get("_launchers", {})
-        if name not in launchers:
-            raise AttributeError(f"no launcher {name!r}; the source has {', '.join(launchers)}")
-        return launchers[name]  # type: ignore[no-any-return]
+        launchers = ", ".join(vars(self).get("_launchers", ()))
+        raise AttributeError(f"no launcher {name!r}; the source has {launchers}")
 
     def __dir__(self) -> list[str]:
         return ["source", *self._launchers]
@@ -101,6 +103,8 @@ class Launcher:
             parameters = [f"argument {place + 1}" for place in range(len(parameter_types))]
         self._parameters = list(zip(parameters, parameter_types, strict=True))
         self._passed = {name: ctype for name, ctype in self._parameters if ctype.kind != "stream"}
+        self._key = f"{module.source}:{name}:{module._origin}:{module._target}"
+        graph_op.register(self._key, self)
 
     def __repr__(self) -> str:
         return f"{self.__name__}({', '.join(f'{n}: {ctype}' for n, ctype in self._passed.items())})"
@@ -109,6 +113,9 @@ class Launcher:
         if len(args) != len(self._passed):
             raise InputError(f"{self!r} takes {len(self._passed)} arguments, but got {len(args)}")
         values = dict(zip(self._passed, args, strict=True))
+        if torch.compiler.is_compiling():
+            arguments = [(name, ctype, values[name]) for name, ctype in self._passed.items()]
+            return graph_op.record_launch(self._key, self._module._state, arguments, self._result)
         slots = [
             pack_argument(name, ctype, values[name]) if name in values else bytes(8)
             for name, ctype in self._parameters
