@@ -40,7 +40,7 @@ refresh: $(VENV)/installed-test
 	$(BIN)/python tools/refresh_notebooks.py
 	$(BIN)/python tools/refresh_docs.py
 
-$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
+$(VENV)/installed-%: pyproject.toml tools/install_torch.py | $(BIN)/pip
 	$(BIN)/python tools/install_torch.py
 	$(BIN)/pip install --quiet --editable ".[$*,transformers$(WITH_NVCC)]"
 	touch $@
