@@ -21,9 +21,15 @@ from llmspeed_lab.exercises.catalogue import exercise_for
 from llmspeed_lab.exercises.exercise import Verdict
 from llmspeed_lab.jit.toolchain import find_host_compiler
 from llmspeed_lab.widgets.verdicts import verdict_page
+from llmspeed_lab.workbook.colab import installs_itself
 from tests.support import ROOT, output_of, start_python
 
 LESSONS = sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
+
+
+@pytest.fixture(autouse=True)
+def _whatever_this_clones_origin(monkeypatch):
+    monkeypatch.setattr("llmspeed_lab.cli.workbook.find_address", lambda: None)
 
 
 @pytest.fixture
@@ -167,7 +173,11 @@ def test_a_wheel_has_every_source_and_gives_the_same_copy(tmp_path, folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LESSONS)
 def test_a_lesson_opened_without_the_package_says_so(name):
+    notebook = json.loads((ROOT / "notebooks" / name).read_bytes())
     first_cell = code_cells(ROOT / "notebooks" / name)[0].source
+    if installs_itself(notebook):
+        assert "%pip install" in first_cell
+        return
     bare_python = [sys.executable, "-I", "-S", "-c", first_cell]
     errors = subprocess.run(bare_python, capture_output=True, text=True, check=False).stderr
     assert "%pip install" in errors.splitlines()[-1]

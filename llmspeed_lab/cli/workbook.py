@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from llmspeed_lab.cli.console import printable
+from llmspeed_lab.workbook.address import SETTING, find_address
 from llmspeed_lab.workbook.copying import copy_workbook
 from llmspeed_lab.workbook.jupyter import jupyter_command
 
@@ -21,8 +22,17 @@ def notebooks(
     ] = False,
 ) -> None:
     """Copy the workbook into a folder. No file that is already there is changed."""
-    outcome = copy_workbook(folder, student=student)
+    address = find_address()
+    outcome = copy_workbook(folder, address, student=student)
     lines = [f"Files written to {folder}: {len(outcome.written)}"]
+    if address:
+        lines.append(
+            f"Where the package is missing, as on Colab, a lesson gets it from {address.url}"
+        )
+    else:
+        lines.append(
+            f"For lessons that install the package on Colab, name its git URL in {SETTING}"
+        )
     if outcome.kept:
         lines.append("These differ from a new copy's, and were kept. Move one away to get it anew:")
         lines += [f"  {name}" for name in outcome.kept]

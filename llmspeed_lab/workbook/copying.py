@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.workbook.address import Address
 from llmspeed_lab.workbook.contents import contents
 
 
@@ -13,9 +14,9 @@ class Outcome:
     kept: list[str] = field(default_factory=list)  # already there, with other contents
 
 
-def copy_workbook(folder: Path, *, student: bool) -> Outcome:
+def copy_workbook(folder: Path, address: Address | None, *, student: bool) -> Outcome:
     outcome = Outcome()
-    for name, content in contents(student=student).items():
+    for name, content in contents(address, student=student).items():
         path = folder / name
         try:
             if _create(path, content):
