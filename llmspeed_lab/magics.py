@@ -9,6 +9,7 @@ from llmspeed_lab.errors import InputError
 from llmspeed_lab.exercises.catalogue import exercise_for
 from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.own.compiling import compile_kernel
+from llmspeed_lab.progress import progress
 
 
 def register(shell: Any) -> None:
@@ -56,7 +57,8 @@ def exercise(shell: Any, line: str, cell: str) -> Any:
     from llmspeed_lab.widgets.verdicts import verdict_page  # brings matplotlib
 
     chosen = exercise_for(line.strip())
-    return verdict_page(chosen, chosen.grade(_numbered(cell)))
+    with progress("Checking your answer ..."):
+        return verdict_page(chosen, chosen.grade(_numbered(cell)))
 
 
 def _numbered(cell: str) -> str:

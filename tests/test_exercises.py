@@ -8,24 +8,32 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.catalogue import WITHOUT_A_STAGE, exercise_for, lessons_by_exercise
-from llmspeed_lab.exercises.exercise import Attempt
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.resources import compile_resources
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.own.files import save_source
 from tests.support import ROOT, require_hopper
 
+pytestmark = pytest.mark.slow
 LESSONS = lessons_by_exercise()
 each_exercise = pytest.mark.parametrize("name", LESSONS)
+
+
+def edited(answer, edits):
+    for old, new in edits:
+        assert old in answer
+        answer = answer.replace(old, new)
+    return answer
 
 
 @each_exercise
 def test_the_solution_passes(name):
     exercise = exercise_for(name)
-    for seed in range(3):
-        verdict = exercise.grade(exercise.solution, seed)
-        assert verdict.passed, verdict.message
+    with exercise.build(exercise.solution) as answer:
+        for seed in range(3):
+            assert exercise.trials(Attempt(answer, seed))
 
 
 @pytest.mark.gpu
@@ -51,7 +59,6 @@ def test_the_solution_gives_the_same_on_a_gpu(name, monkeypatch):
     assert compared
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [stage.name for stage in lab.stages() if stage.hopper_only])
 def test_a_hopper_solution_compiles_for_its_gpu(name, nvcc):
     source, hopper = save_source(exercise_for(name).solution), Target(torch.device("cuda"), 90, 132)
@@ -73,11 +80,7 @@ def test_typical_wrong_answers_fail(name):
     wrong = importlib.import_module(f"tests.wrong_answers.{name.replace('/', '_')}").WRONG
     assert len(wrong) >= 3
     for complaint, edits in wrong.items():
-        answer = exercise.solution
-        for old, new in edits:
-            assert old in answer
-            answer = answer.replace(old, new)
-        verdict = exercise.grade(answer, seed=0)
+        verdict = exercise.grade(edited(exercise.solution, edits), seed=0)
         assert not verdict.passed, complaint
         assert re.search(complaint, verdict.message), verdict.message
 

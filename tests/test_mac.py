@@ -21,6 +21,7 @@ if "-dM" in arguments:
 if "-shared" in arguments:
     if any("as-needed" in word for word in arguments):
         sys.exit("ld: unknown option: --as-needed")
+    arguments = [word.replace("-dead_strip_dylibs", "--as-needed") for word in arguments]
     output = arguments[arguments.index("-o") + 1]
     named = [word for word in arguments if word.startswith("-Wl,-install_name,")]
     name = named[0].rpartition(",")[2] if named else output
@@ -56,6 +57,9 @@ try:
     module.run(x, 3)
 except lab.KernelError as error:
     print(str(error).splitlines()[-1].strip())
+from llmspeed_lab.exercises.catalogue import exercise_for
+exercise = exercise_for("gemm/coalesced")
+assert "your_kernel.cu:8" in exercise.grade(exercise.solution.replace("if (i < n)", "")).message
 '''
 
 

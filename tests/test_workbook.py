@@ -18,7 +18,7 @@ from hatchling.builders.wheel import WheelBuilder
 import llmspeed_lab as lab
 from llmspeed_lab.cli import main
 from llmspeed_lab.exercises.catalogue import exercise_for
-from llmspeed_lab.exercises.exercise import Verdict
+from llmspeed_lab.exercises.verdict import Verdict
 from llmspeed_lab.jit.toolchain import find_host_compiler
 from llmspeed_lab.widgets.verdicts import verdict_page
 from llmspeed_lab.workbook.colab import installs_itself

@@ -18,8 +18,8 @@ from llmspeed_lab.errors import KernelError
 from llmspeed_lab.forks import forks_wait
 
 _CALL_CHAIN = re.compile(r"\{((?: \d+)*) \}")
-_LOGGED_REQUEST = struct.Struct("36q")  # LoggedRequest in runtime/sites.h
-_LOGGED_EVENT = struct.Struct("6q")  # LoggedEvent in runtime/events.h
+LOGGED_REQUEST = struct.Struct("37q")  # LoggedRequest in runtime/sites.h
+LOGGED_EVENT = struct.Struct("6q")  # LoggedEvent in runtime/events.h
 _one_call_at_a_time = threading.Lock()  # the runtime's state is global
 
 
@@ -66,7 +66,7 @@ class Runtime:
             if printed := self._library.emu_printed():
                 sys.stdout.write(printed.decode(errors="replace"))
             if error := self._library.emu_error().decode(errors="replace"):
-                raise KernelError(_with_places(error, symbols))
+                raise KernelError(with_places(error, symbols))
             if observation:
                 self._report_to(observation, symbols)
         return status
@@ -76,18 +76,18 @@ class Runtime:
         places = symbols.places([_offsets(site) for site in sites])
         numbers = [[int(word) for word in site.split()[:5]] for site in sites]
         observation.launches.append(
-            [(place, _site_counts(*row)) for place, row in zip(places, numbers, strict=True)]
+            [(place, site_counts(*row)) for place, row in zip(places, numbers, strict=True)]
         )
         if observation.requests is not None:
             first_site = sum(map(len, observation.launches[:-1]))
-            for site, block, warp, width, *lanes in self._log("request", _LOGGED_REQUEST):
+            for site, block, warp, width, _, *lanes in self._log("request", LOGGED_REQUEST):
                 addresses = tuple(None if address < 0 else address for address in lanes)
                 access = ACCESSES[numbers[site][0]]
                 observation.requests.append(
                     Request(first_site + site, places[site], access, block, warp, width, addresses)
                 )
         if observation.events is not None:
-            events = self._log("event", _LOGGED_EVENT)
+            events = self._log("event", LOGGED_EVENT)
             observation.events += (Event(KINDS[kind], *rest) for kind, *rest in events)
 
     def _log(self, name: str, entry: struct.Struct) -> Iterable[tuple[int, ...]]:
@@ -109,7 +109,7 @@ def _offsets(text: str) -> list[int]:
     return [int(offset) for offset in _CALL_CHAIN.findall(text)[0].split()]
 
 
-def _with_places(error: str, symbols: Symbols) -> str:
+def with_places(error: str, symbols: Symbols) -> str:
     """Puts file and line for each chain of calls, and quotes those lines underneath."""
     places: list[Place] = []
 
@@ -122,7 +122,7 @@ def _with_places(error: str, symbols: Symbols) -> str:
     return message + "".join(quotes)
 
 
-def _site_counts(access: int, requests: int, size: int, units: int, conflicts: int) -> Counts:
+def site_counts(access: int, requests: int, size: int, units: int, conflicts: int) -> Counts:
     """`access` is a position in ACCESSES."""
     return (
         Counts(global_load_requests=requests, global_load_sectors=units, global_load_bytes=size),

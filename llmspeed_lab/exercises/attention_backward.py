@@ -1,8 +1,13 @@
 """Lesson 25: one pass with atomics becomes two, in which every sum has one owner."""
 
+from collections import defaultdict
+
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises.runs import Run
+from llmspeed_lab.exercises.verdict import NotYet
 from llmspeed_lab.ladders.backward.case import expected_gradients
 from llmspeed_lab.ladders.case import Expected
 
@@ -11,6 +16,8 @@ PASSES = 2
 ROW_BYTES = HEAD_DIM * 4
 # Two rows, and the query's lse and delta, which count once for each lane that reads them.
 VISIT_BYTES = 4 * ROW_BYTES
+
+_Rows = dict[int, set[int]]  # that each block loads
 
 
 def trials(attempt: Attempt) -> str:
@@ -55,6 +62,29 @@ def _try(attempt: Attempt, queries: int, keys: int, level: int = 0) -> None:
         f"the values are right, but it read {traced.global_load_bytes:,} bytes, where two passes "
         f"over the pairs that the mask lets through take at most {budget:,}",
     )
+    _check_visits(attempt, _rows_by_block(traced, q, dout), _rows_by_block(traced, k, v), seen)
+
+
+def _check_visits(attempt: Attempt, queries: _Rows, keys: _Rows, seen: torch.Tensor) -> None:
+    """Every query and key that a block loads must be in a pair of that block that is not hidden."""
+    for block in sorted(queries.keys() & keys.keys()):
+        rows, cols = sorted(queries[block]), sorted(keys[block])
+        hidden = ~seen[rows][:, cols]
+        needless = hidden.all(0, keepdim=True) | hidden.all(1, keepdim=True)
+        if needless.any():
+            row, col = needless.nonzero()[0].tolist()
+            raise NotYet(
+                f"the values are right, but it visits query {rows[row]} with key {cols[col]}, "
+                "which the mask hides: end or begin each loop at the mask's edge"
+            )
+
+
+def _rows_by_block(run: Run, *matrices: torch.Tensor) -> _Rows:
+    rows: _Rows = defaultdict(set)
+    for matrix in matrices:
+        for load in run.loads_of(matrix):
+            rows[load.block].update(element // HEAD_DIM for element in load.elements)
+    return rows
 
 
 def _expected(

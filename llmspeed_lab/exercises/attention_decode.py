@@ -2,7 +2,8 @@
 
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.case import FP32_EPSILON, Expected, summation_error
 from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
@@ -44,6 +45,12 @@ def _try(attempt: Attempt, trial: str, lse: torch.Tensor) -> None:
         f"the values are right, but it loaded {traced.global_load_sectors:,} sectors. The budget "
         f"is {budget:,}: {PART_SECTORS} for each part that is not empty, and {LSE_READS} for each "
         "log-sum-exp",
+    )
+    loaded, needed = traced.elements_loaded(parts), int(filled.sum()) * HEAD_DIM
+    attempt.require(
+        loaded <= needed,
+        f"the values are right, but it loaded {loaded:,} values of parts, and the filled ones have "
+        f"{needed:,}: read each of those once, and no other",
     )
     attempt.require(
         traced.global_store_bytes == out.nbytes,

@@ -1,19 +1,26 @@
 """Lesson 22: two passes over the keys become one, which skips what the mask hides."""
 
+from itertools import accumulate
+
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises.runs import Run
 from llmspeed_lab.ladders.attention.case import expected_attention
 from llmspeed_lab.ladders.case import Expected
 
 HEAD_DIM = 32
+MANY_KEYS = 1000
+LARGEST_TILE = 128  # an answer may take the keys a tile at a time, as the lesson's kernel does
+MOST_LOCAL_BYTES = 3072  # room for such a tile, and none for a number per key
 
 
 def trials(attempt: Attempt) -> str:
     ragged = [(attempt.random.randrange(3, 9), attempt.random.randrange(9, 70)) for _ in range(3)]
     # The numbers of queries and keys, and the mean and the standard deviation of the scores.
     kinds = [(8, 8, 0, 1), (1, 1, 0, 1), (*ragged[0], 300, 1), (*ragged[1], -300, 1)]
-    for queries, keys, level, spread in [*kinds, (*ragged[2], 0, 1000), (1, 600, 0, 1)]:
+    for queries, keys, level, spread in [*kinds, (*ragged[2], 0, 1000), (1, MANY_KEYS, 0, 1)]:
         q = attempt.normal(queries, HEAD_DIM) * spread / HEAD_DIM**0.5
         k, v = attempt.normal(2, keys, HEAD_DIM)
         q[:, 0], k[:, 0] = level, 1
@@ -34,7 +41,27 @@ def trials(attempt: Attempt) -> str:
             f"the values are right, but it read {traced.global_load_bytes:,} bytes, where one pass "
             f"over the keys and values that each query sees takes {budget:,}",
         )
+
+    ahead = _most_keys_ahead(traced, k, v)
+    attempt.require(
+        ahead <= LARGEST_TILE,
+        f"the values are right, but it scores {ahead:,} keys before it reads their values. That is "
+        "two passes, with the scores stored between them: use each score as soon as it is made",
+    )
+    local = traced.usage.most_local_bytes
+    attempt.require(
+        local <= MOST_LOCAL_BYTES,
+        f"the values are right, but a thread keeps {local:,} bytes in local variables, which a GPU "
+        "would store in memory: three numbers are all that a lane has to remember",
+    )
     return "Right for huge scores too, in one pass, with no score stored and no hidden key read."
+
+
+def _most_keys_ahead(run: Run, k: torch.Tensor, v: torch.Tensor) -> int:
+    """How many more rows of k than of v have been loaded, at the worst moment."""
+    changes = [(load.step, len(load.elements)) for load in run.loads_of(k)]
+    changes += [(load.step, -len(load.elements)) for load in run.loads_of(v)]
+    return max(accumulate(change for _, change in sorted(changes)), default=0) // HEAD_DIM
 
 
 def _expected(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Expected:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from llmspeed_lab.emulator.events import Event
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.attention.case import expected_attention
 from llmspeed_lab.multiples import ceil_div
 
@@ -23,13 +24,12 @@ def trials(attempt: Attempt) -> str:
         q = attempt.normal(queries, SIDE, dtype=torch.float16)
         k, v = attempt.normal(2, keys, SIDE, dtype=torch.float16)
         out = attempt.output(queries, SIDE)
-        attempt.run(f"queries={queries}, keys={keys}", q, k, v, out, queries, keys)
+        traced = attempt.run(f"queries={queries}, keys={keys}", q, k, v, out, queries, keys)
         expected = expected_attention(q[None, None], k[None, None], v[None, None])
         attempt.expect(out, expected.at(0, 0))
 
-        events = attempt.events_of(q, k, v, out, queries, keys)
         for block in range(ceil_div(queries, CONSUMERS * SIDE)):
-            own = [event for event in events if event.block == block]
+            own = [event for event in traced.events if event.block == block]
             _check_turns(attempt, own, steps=ceil_div(keys, SIDE))
             _check_barriers_are_left_empty(attempt, own)
     return "Right on every shape. The consumers issue in turn, and none waits for more than that."

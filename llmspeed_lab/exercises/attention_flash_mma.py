@@ -2,7 +2,8 @@
 
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.attention.case import expected_attention
 
 SIDE = 16  # queries, keys and dimensions: one fragment of each matrix
@@ -29,7 +30,7 @@ def trials(attempt: Attempt) -> str:
             "meet by shuffles",
         )
         attempt.require(
-            traced.global_load_bytes + traced.global_store_bytes <= 3 * q.nbytes + out.nbytes,
+            traced.global_load_bytes <= 3 * q.nbytes and traced.global_store_bytes == out.nbytes,
             "the values are right, but there was more global traffic than the three fragments "
             "and the result need: leave the scores in their registers",
         )

@@ -2,7 +2,8 @@
 
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.case import FP32_EPSILON, Expected, summation_error
 from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
@@ -27,13 +28,17 @@ def trials(attempt: Attempt) -> str:
         "give each lane its own columns",
     )
     attempt.require(
-        traced.global_load_sectors <= PASSES * scores.nbytes / SECTOR_BYTES,
+        traced.global_load_sectors * SECTOR_BYTES <= traced.global_load_bytes,
         "the values are right, but the reads are not coalesced: neighbouring lanes should take "
         "neighbouring columns",
     )
     attempt.require(
         traced.shared_store_wavefronts == 0,
         "the values are right, but a warp's lanes need no shared memory to meet: use shuffles",
+    )
+    attempt.require(
+        traced.usage.shuffles > 0,
+        "the values are right, but the lanes never meet: share out a row, and use shuffles",
     )
     return f"Right for huge and tiny scores too, with each read {reads:.3g} times, by shuffles."
 

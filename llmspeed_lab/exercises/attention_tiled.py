@@ -3,7 +3,8 @@
 import torch
 from torch.nn.functional import pad
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.case import Expected, summation_error
 from llmspeed_lab.multiples import ceil_div
 

@@ -3,16 +3,18 @@
 import importlib
 import os
 
+from llmspeed_lab.errors import InputError
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.registry import stage, stages
+from llmspeed_lab.ladders.registry import stages
 
 SOLUTIONS_SETTING = "LLMSPEED_LAB_SOLUTIONS"
 WITHOUT_A_STAGE = {"model/rms_norm": "60_a_real_model.ipynb"}  # each with its lesson
 
 
 def exercise_for(name: str) -> Exercise:
-    known = name if name in WITHOUT_A_STAGE else stage(name).name
-    module = importlib.import_module(f"llmspeed_lab.exercises.{known.replace('/', '_')}")
+    if name not in (known := lessons_by_exercise()):
+        raise InputError(f"there is no exercise {name!r}; there are {', '.join(known)}")
+    module = importlib.import_module(f"llmspeed_lab.exercises.{name.replace('/', '_')}")
     exercise: Exercise = module.EXERCISE
     return exercise
 

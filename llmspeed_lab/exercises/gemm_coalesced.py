@@ -1,14 +1,17 @@
 """Lesson 11: an elementwise product whose threads each walk along memory, until it is repaired."""
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.measure.traffic import SECTOR_BYTES, global_sectors
 from llmspeed_lab.multiples import ceil_div
 
+WHOLE_BLOCKS = 2048  # a length with no last elements to excuse
+
 
 def trials(attempt: Attempt) -> str:
     ragged = [attempt.random.randrange(1025, 5000, 2) for _ in range(2)]
-    for n in [2048, 1, 100, *ragged]:
+    for n in [WHOLE_BLOCKS, 1, 100, *ragged]:
         gate, up, out = attempt.normal(n), attempt.normal(n), attempt.output(n)
         traced = attempt.run(f"n={n}", gate, up, out, n)
         exact = gate.double() * up.double()
@@ -21,7 +24,13 @@ def trials(attempt: Attempt) -> str:
             f"the values are right, but the requests touch {sectors:,} sectors, and the budget "
             f"is {budget:,}",
         )
-    return "Right at every length, and no sector is moved only to be wasted."
+        needed = 3 * out.nbytes // SECTOR_BYTES
+        attempt.require(
+            n != WHOLE_BLOCKS or sectors <= needed,
+            f"the values are right, but the requests touch {sectors:,} sectors, and the tensors "
+            f"have {needed:,}",
+        )
+    return "Right at every length, and in whole blocks no sector is moved only to be wasted."
 
 
 EXERCISE = Exercise(

@@ -2,7 +2,8 @@
 
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.eight_bit.case import expected_fp8
 from llmspeed_lab.ladders.eight_bit.operands import E4M3, STEP_K
 

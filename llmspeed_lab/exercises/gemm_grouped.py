@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.gemm_wgmma import CHUNK, SIDE
 from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.ladders.gemm.case import expected_gemm
@@ -31,13 +32,18 @@ def apply_experts(
     parts = [expected_gemm(rows, own.t()) for rows, own in zip(a.split([*sizes]), w, strict=True)]
     attempt.expect(out, Expected(*map(torch.cat, zip(*parts, strict=True))))
 
-    boxes = sum(event.kind == "load" for event in attempt.events_of(*args))
+    boxes = sum(event.kind == "load" for event in traced.events)
     tiles = ceil_div(boxes, 2 * ceil_div(k, SIDE))
     budget = sum(ceil_div(size, SIDE) for size in sizes) * ceil_div(n, SIDE)
     attempt.require(
         tiles <= budget,
         f"the values are right, but take {tiles} tiles, and the budget is {budget}: an expert "
         "needs just enough to cover its own rows",
+    )
+    attempt.require(
+        tiles == budget,
+        "the values are right, but its tiles cannot be counted: as in the starter, load one box of "
+        "each operand in each step of a tile",
     )
     return tiles
 

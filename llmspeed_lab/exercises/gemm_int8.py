@@ -1,12 +1,15 @@
 """Lesson 30: an INT8 linear layer that applies its scales itself, and loads 16 bytes at a time."""
 
 import torch
+from torch import Tensor
 
-from llmspeed_lab.emulator.tracing import Trace
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises.runs import Run
 from llmspeed_lab.ladders.case import FP32_EPSILON, Expected
 
 SIDE, STEP = 8, 64  # a warp's tile, and the values of k that its widest load covers
+WIDEST_LOAD = 16
 SCALE_REQUESTS = 4  # a row's and a column's, for each of a lane's two sums
 
 
@@ -16,24 +19,33 @@ def trials(attempt: Attempt) -> str:
     for shape in [(SIDE, SIDE, STEP), (1, 1, STEP), ragged]:
         _linear(attempt, *shape)
     steps = 8
-    requests = _linear(attempt, SIDE, SIDE, steps * STEP).global_load_requests
-    budget = 2 * steps + SCALE_REQUESTS
+    traced, x, w, out = _linear(attempt, SIDE, SIDE, steps * STEP)
+    requests, budget = traced.global_load_requests, 2 * steps + SCALE_REQUESTS
     attempt.require(
         requests <= budget,
         f"the values are right, but take {requests:,} loads, and the budget is {budget}: one of "
         f"each operand for every {STEP} values of k, and {SCALE_REQUESTS} for the scales",
     )
+    attempt.require(
+        all(load.width == WIDEST_LOAD for load in traced.loads_of(x) + traced.loads_of(w)),
+        f"the values are right, but some loads of an operand are narrower than {WIDEST_LOAD} bytes",
+    )
+    attempt.require(
+        traced.global_store_bytes == out.nbytes,
+        f"the values are right, but it stored {traced.global_store_bytes:,} bytes for a result of "
+        f"{out.nbytes:,}: scale each sum while it is still in its register",
+    )
     return "The sums are scaled on their way out, and every load of an operand is 16 bytes wide."
 
 
-def _linear(attempt: Attempt, m: int, n: int, k: int) -> Trace:
+def _linear(attempt: Attempt, m: int, n: int, k: int) -> tuple[Run, Tensor, Tensor, Tensor]:
     x, w = ((48 * attempt.normal(rows, k)).clamp(-128, 127).to(torch.int8) for rows in (m, n))
     x_scales, w_scales = (attempt.normal(rows).exp() / 127 for rows in (m, n))
     out = attempt.output(m, n)
     traced = attempt.run(f"m={m}, n={n}, k={k}", x, x_scales, w, w_scales, out, m, n, k)
     exact = (x.double() @ w.double().t()) * x_scales[:, None] * w_scales
     attempt.expect(out, Expected(exact, 4 * FP32_EPSILON * exact.abs()))
-    return traced
+    return traced, x, w, out
 
 
 EXERCISE = Exercise(

@@ -1,6 +1,7 @@
 """Lesson 10: a linear layer, with one thread per output."""
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.gemm.case import expected_gemm
 
 
@@ -18,7 +19,8 @@ def trials(attempt: Attempt) -> str:
         )
     # In the last trial, a warp's threads must have worked side by side.
     attempt.require(
-        traced.global_store_requests <= out.numel() / 4,
+        traced.global_store_requests <= out.numel() / 4
+        and traced.usage.most_stored_bytes == out.element_size(),
         "the values are right, but too few threads did the work: give each output its own",
     )
     return "Right on every shape, ragged ones too, with one thread per output."

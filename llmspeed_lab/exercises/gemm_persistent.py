@@ -1,6 +1,7 @@
 """Lesson 17: a ring between a producer and its consumers, and then a pair of blocks sharing w."""
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.gemm_wgmma import CHUNK, SIDE, project, ragged_shape
 from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
@@ -13,12 +14,17 @@ def trials(attempt: Attempt) -> str:
     m, n, k = PAIR * SIDE, SIDE, (2 * SLOTS + 2) * SIDE
     for shape in [(1, 1, CHUNK), ragged_shape(attempt, PAIR * SIDE, steps=SLOTS + 2)]:
         project(attempt, *shape)
-    sectors = project(attempt, m, n, k).global_load_sectors
-    budget = (m + n) * k // VALUES_PER_SECTOR
+    traced = project(attempt, m, n, k)
+    sectors, budget = traced.global_load_sectors, (m + n) * k // VALUES_PER_SECTOR
     attempt.require(
         sectors <= budget,
         f"the values are right, but the pair loads {sectors:,} sectors, and the budget is "
         f"{budget:,}: read each tile of w once, for both blocks",
+    )
+    attempt.require(
+        len({event.block for event in traced.events if event.kind == "multiply"}) == PAIR,
+        "the values are right, but they are not the work of a pair: give each of the two blocks "
+        f"{SIDE} rows to multiply",
     )
     return f"Right on every shape, and a pair loads {sectors:,} sectors: each operand just once."
 

@@ -1,6 +1,7 @@
 """Lesson 13: a thread's patch of a low-rank product, as a sum of outer products."""
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.gemm.case import expected_gemm
 
 RANK, PATCH, TILE = 16, 4, 64  # as in the starter

@@ -2,15 +2,16 @@
 
 import torch
 
-from llmspeed_lab.emulator.tracing import Trace
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises.runs import Run
 from llmspeed_lab.ladders.gemm.case import expected_gemm
 
 SIDE = 64  # as in the starter
 CHUNK = 8  # TMA wants rows of whole chunks
 
 
-def project(attempt: Attempt, m: int, n: int, k: int) -> Trace:
+def project(attempt: Attempt, m: int, n: int, k: int) -> Run:
     """One trial of out = a @ w.t()."""
     a, w = (attempt.normal(rows, k, dtype=torch.float16) for rows in (m, n))
     out = attempt.output(m, n)
@@ -41,7 +42,7 @@ def trials(attempt: Attempt) -> str:
         traced.shared_load_wavefronts == 0,
         "the values are right, but threads read shared memory: leave the tiles to wgmma",
     )
-    return "Right on every shape, with two requests per step and no operand in a register."
+    return "Right on every shape, with at most two requests per step and no operand in a register."
 
 
 EXERCISE = Exercise(

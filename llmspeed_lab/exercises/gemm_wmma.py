@@ -2,7 +2,9 @@
 
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises.runs import Run
 from llmspeed_lab.ladders.gemm.case import expected_gemm
 
 DEPTH, FRAGMENT = 64, 16  # as in the starter
@@ -10,27 +12,42 @@ WAVEFRONTS_PER_FRAGMENT = 4
 
 
 def trials(attempt: Attempt) -> str:
+    project(attempt)
+    return "Right on every shape, with each fragment loaded once and no bank conflicts."
+
+
+def project(attempt: Attempt) -> Run:
+    """All the trials of out = a @ w.t(). Returns the last."""
+    conflicts = 0
     ragged = [tuple(attempt.random.randrange(17, 48, 2) for _ in range(2)) for _ in range(2)]
     for m, n in [(2 * FRAGMENT, 3 * FRAGMENT), (1, 1), *ragged, (FRAGMENT, FRAGMENT)]:
         a, w = (attempt.normal(rows, DEPTH, dtype=torch.float16) for rows in (m, n))
         out = attempt.output(m, n)
         traced = attempt.run(f"m={m}, n={n}", a, w, out, m, n)
         attempt.expect(out, expected_gemm(a, w.t()))
+        conflicts = max(conflicts, traced.bank_conflicts)
     # The last trial is one warp's work. Tensor cores share their operands among the lanes, so they
     # alone can do it while reading each element just once.
-    operands = 2 * DEPTH // FRAGMENT * WAVEFRONTS_PER_FRAGMENT
-    budget = operands + FRAGMENT  # the sums may leave through shared memory, a row at a time
+    fragments = 2 * DEPTH // FRAGMENT
+    # The sums may leave through shared memory, a row at a time.
+    budget = fragments * WAVEFRONTS_PER_FRAGMENT + FRAGMENT
     attempt.require(
         traced.global_load_bytes <= a.nbytes + w.nbytes
-        and traced.shared_load_wavefronts - traced.bank_conflicts <= budget,
+        and traced.shared_load_wavefronts - traced.bank_conflicts <= budget
+        and traced.usage.matrix_loads <= fragments,
         "the values are right, but the operands are read more than once: load each as a fragment, "
         "from its tile, and leave the multiplying to the tensor cores",
+    )
+    attempt.require(
+        traced.usage.mma_multiply_adds >= m * n * DEPTH,
+        "the values are right, but the tensor cores did not compute them",
     )
     attempt.require(
         traced.bank_conflicts == 0,
         f"the values are right, but there are {traced.bank_conflicts:,} bank conflicts",
     )
-    return "Right on every shape, with each fragment loaded once and no bank conflicts."
+    attempt.require(conflicts == 0, "this shape has no bank conflicts, but an earlier one had")
+    return traced
 
 
 EXERCISE = Exercise(

@@ -2,7 +2,8 @@
 
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.case import FP32_EPSILON, Expected
 from llmspeed_lab.ladders.kv_cache.case import E4M3_MAX, expected_round_trip
 

@@ -2,7 +2,8 @@
 
 import torch
 
-from llmspeed_lab.exercises.exercise import Attempt, Exercise
+from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.ladders.case import FP32_EPSILON, Expected, summation_error
 from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
@@ -40,6 +41,12 @@ def _try(attempt: Attempt, trial: str, x: torch.Tensor) -> None:
             f"the values are right, but it loaded {traced.global_load_sectors:,} sectors. The "
             f"budget is {budget:,}: for each row, the row once and the weights once",
         )
+    loaded = traced.elements_loaded(x)
+    attempt.require(
+        loaded <= x.numel(),
+        f"the values are right, but it loaded {loaded:,} values of x, which has {x.numel():,}: "
+        "keep each in a register",
+    )
 
 
 EXERCISE = Exercise(

@@ -3,7 +3,8 @@
 import html
 
 from llmspeed_lab.exercises.catalogue import exercise_for, solutions_are_offered
-from llmspeed_lab.exercises.exercise import Exercise, Verdict
+from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises.verdict import Verdict
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.excerpts import highlighted
 from llmspeed_lab.widgets.page import Page, preformatted

@@ -12,4 +12,8 @@ WRONG = {
         ("query = first_to_see", "query = 0"),
         (WEIGHT, f"{WEIGHT} * (query >= first_to_see)"),
     ],
+    "visits query 0 with key 1, which the mask hides": [
+        ("key <= last_seen", "key < in.keys"),
+        ("my_dq += ds * k;", "if (key <= last_seen) my_dq += ds * k;"),
+    ],
 }

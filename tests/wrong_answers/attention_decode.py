@@ -20,4 +20,7 @@ WRONG = {
     "keep the totals in registers": [
         ("sum += weight;", "sum += weight; out[query * D + lane] = totals[0];")
     ],
+    "read each of those once": [
+        ("sum += weight;", "sum += weight; if (lane == 0) totals[0] += 0 * parts[row * D];"),
+    ],
 }

@@ -1,4 +1,17 @@
 SHUFFLED_SUM = "for (int bit = 16; bit > 0; bit /= 2) sum += __shfl_xor_sync(~0u, sum, bit);"
+# One lane does it all, and reads its row only once.
+ALONE = """lane = threadIdx.x;
+  alignas(16) float row[256];
+  if (cols % 4 == 0) {
+    if (lane > 0) return;
+    for (int i = 0; i < cols / 4; ++i) ((float4*)row)[i] = ((const float4*)scores)[i];
+    float top = -INFINITY, sum = 0;
+    for (int col = 0; col < cols; ++col) top = fmaxf(top, row[col]);
+    for (int col = 0; col < cols; ++col) sum += expf(row[col] - top);
+    for (int col = 0; col < cols; ++col) out[col] = row[col] - top - logf(sum);
+    return;
+  }
+"""
 
 WRONG = {
     "of 300 ± 1: .* wrong": [("scores[col] - top", "scores[col]")],
@@ -23,5 +36,8 @@ WRONG = {
             "__shared__ float parts[32]; parts[lane] = sum; __syncthreads(); sum = 0;"
             "for (float part : parts) sum += part;",
         )
+    ],
+    "but the reads are not coalesced": [
+        ("lane = threadIdx.x;", ALONE),
     ],
 }

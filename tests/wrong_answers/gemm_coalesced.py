@@ -7,4 +7,7 @@ WRONG = {
     "the budget is": [
         ("step * THREADS + threadIdx.x", "(step * THREADS + threadIdx.x + 1) % 1024")
     ],
+    "touch 771 sectors, and the tensors have 768": [
+        ("  for (int step", "if (first + threadIdx.x == 0) *out = *gate * *up; for (int step"),
+    ],
 }

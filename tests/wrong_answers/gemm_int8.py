@@ -8,4 +8,10 @@ WRONG = {
         ("word < 4", "word < 1"),
     ],
     "out-of-bounds 16-byte read": [("if (row >= rows) return {};", "")],
+    "scale each sum while it is still in its register": [
+        (
+            "if (row < m && col < n) out",
+            "if (row < m && col < n) out[row * n + col] = sums[i];\nif (row < m && col < n) out",
+        )
+    ],
 }

@@ -7,6 +7,21 @@ ON_CUDA_CORES = """
     patch[e / 16][e % 16] = sum;
   }
 """
+# Reads each element of the tiles once, and without a bank conflict.
+BY_SHUFFLES = """
+  half2 of_w[16];
+  for (int col = 0; col < 16; ++col) of_w[col] = *(half2*)&w_tile[col][2 * lane];
+  for (int row = 0; row < 16; ++row) {
+    const float2 of_a = __half22float2(*(half2*)&a_tile[row][2 * lane]);
+    for (int col = 0; col < 16; ++col) {
+      const float2 other = __half22float2(of_w[col]);
+      float sum = of_a.x * other.x + of_a.y * other.y;
+      for (int bit = 16; bit > 0; bit /= 2) sum += __shfl_xor_sync(~0u, sum, bit);
+      if (lane == 0) patch[row][col] = sum;
+    }
+  }
+"""
+STORE = "wmma::store_matrix_sync(&patch[0][0], sums, PATCH_STRIDE, wmma::mem_row_major);"
 
 WRONG = {
     "values are wrong": [("wmma::col_major", "wmma::row_major")],
@@ -15,9 +30,10 @@ WRONG = {
     "multiple of 16 bytes": [("DEPTH + 8", "DEPTH + 1")],
     "leave the multiplying to the tensor cores": [
         ("k < DEPTH; k += 16", "k < 0; k += 16"),
-        (
-            "wmma::store_matrix_sync(&patch[0][0], sums, PATCH_STRIDE, wmma::mem_row_major);",
-            ON_CUDA_CORES,
-        ),
+        (STORE, ON_CUDA_CORES),
+    ],
+    "the tensor cores did not compute them": [
+        ("k < DEPTH; k += 16", "k < 0; k += 16"),
+        (STORE, BY_SHUFFLES),
     ],
 }

@@ -9,4 +9,7 @@ WRONG = {
     "it stored": [
         ("squares += kept[i] * kept[i];", "squares += kept[i] * kept[i]; out[lane] = 0;")
     ],
+    "values of x, which has": [
+        ("weight[col] * kept[i]", "weight[col] * (width % 8 ? x[col] : kept[i])")
+    ],
 }

@@ -55,7 +55,7 @@ void count_wavefronts(Site& site, const Request& request) {
 void log_request(int site, const Request& request, bool global) {
   if (request_log.size() == MOST_LOGGED_REQUESTS) return;
   LoggedRequest entry = {site, block->number, open_warp,
-                         request.bytes[__builtin_ctz(request.lanes)]};
+                         request.bytes[__builtin_ctz(request.lanes)], request.step};
   for (int l = 0; l < WARP_SIZE; ++l) {
     const uintptr_t address = request.addresses[l];
     entry.addresses[l] = !(request.lanes >> l & 1) ? -1
@@ -73,7 +73,7 @@ void count_access(int number, uintptr_t address, size_t bytes) {
   open_warp = self->id / WARP_SIZE;
   if (site.open_requests.empty()) open_sites.push_back(number);
   const uint32_t visit = site.visits[lane()]++;
-  if (visit == site.open_requests.size()) site.open_requests.emplace_back();
+  if (visit == site.open_requests.size()) site.open_requests.push_back({int64_t(call.steps)});
   Request& request = site.open_requests[visit];
   request.lanes |= 1u << lane();
   request.addresses[lane()] = address;
@@ -96,7 +96,7 @@ void count_box(int number, const std::vector<Range>& chunks) {
   if (call.mode != Mode::logged || chunks.empty() || request_log.size() == MOST_LOGGED_REQUESTS) {
     return;
   }
-  LoggedRequest entry = {number, block->number, self->id / WARP_SIZE, bytes};
+  LoggedRequest entry = {number, block->number, self->id / WARP_SIZE, bytes, int64_t(call.steps)};
   std::fill_n(entry.addresses, WARP_SIZE, -1);
   entry.addresses[0] = chunks.front().start;
   request_log.push_back(entry);

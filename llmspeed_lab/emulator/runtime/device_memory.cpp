@@ -32,7 +32,11 @@ void check_device_range(const void* start, size_t bytes) {
 }
 
 void fill_bytes(void* start, int byte, size_t bytes) { memset(start, byte, bytes); }
-void copy_bytes(void* to, const void* from, size_t bytes) { memmove(to, from, bytes); }
+
+void copy_bytes(void* to, const void* from, size_t bytes) {
+  if (is_device_memory(reinterpret_cast<uintptr_t>(from), 1)) call.usage.copied_bytes += bytes;
+  memmove(to, from, bytes);
+}
 
 void* allocate(size_t bytes) {
   if (bytes > MOST_BYTES) fail("cudaMalloc has at most 1 GiB on the emulator,", CALLER);

@@ -146,6 +146,10 @@ int emu_printf(const char* format, ...) {
 // block, and with the sanitizers for array indices (one may land in the next row) and division.
 EMU_API void __sanitizer_cov_trace_pc() {
   last_step = CALLER;
+  if (self) {
+    const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+    raise_to(call.usage.most_local_bytes, self->stack.start + self->stack.bytes - frame);
+  }
   if (++call.steps < next_look || !call.running) return;
   next_look = call.steps + STEPS_BETWEEN_LOOKS;
   if (interrupt_seen) fail("interrupted", CALLER);

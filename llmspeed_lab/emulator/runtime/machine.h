@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -88,6 +89,7 @@ struct Thread {
   // Traced runs only.
   std::vector<uintptr_t> callers;
   uintptr_t callers_hash = 0;
+  int64_t stored_bytes = 0;  // to global memory
   uint32_t tick = 1;
   SharedClock clock;
   uint16_t fences = 0;  // how often it has called fence_for_async()
@@ -120,6 +122,7 @@ class SharedMemory {
   void* dynamic() const { return bytes_->at; }
   char* at(size_t offset) const { return bytes_->at + offset; }
   size_t size() const { return end_; }
+  size_t declared_bytes() const { return static_bytes_ + dynamic_bytes_; }
   void* variable(const void* key, size_t bytes);
   bool in_arena(uintptr_t address) const { return offset_of(address) < CAPACITY; }
   bool holds(uintptr_t address, size_t size) const;
@@ -154,6 +157,7 @@ struct History {
   Touch write;
   Touch sharers[2];  // reads, or atomic updates
   Carrier in_flight = Carrier::none;
+  bool read_early = false;  // by the call's EarlyRead
   uint16_t writers_fences = 0;
 };
 
@@ -189,6 +193,20 @@ using Launcher = int (*)(const void* params, void* stream);
 // Each mode does what those before it do. All but the first need the traced build of a kernel.
 enum class Mode { plain, checked, counted, logged };
 
+// The first read of shared memory that nothing had written. What comes after it shows the cause.
+struct EarlyRead {
+  Touch touch;
+  std::string who_and_where;
+};
+
+// What a checked call used besides memory traffic. exercises/runs.py has the same fields.
+struct Usage {
+  int64_t most_local_bytes, most_shared_bytes, most_stored_bytes, copied_bytes;
+  int64_t shuffles, matrix_loads, mma_multiply_adds;
+};
+
+inline void raise_to(int64_t& most, int64_t value) { most = value > most ? value : most; }
+
 // One call of a launcher from Python. It may launch several kernels.
 struct Call {
   Mode mode = Mode::plain;
@@ -197,6 +215,8 @@ struct Call {
   std::vector<Range> tensors;
   Closure kernel = {};
   std::vector<uintptr_t> host_callers;  // traced runs only
+  std::optional<EarlyRead> early_read;
+  Usage usage = {};
   std::string error, printed;
   Launcher launcher = nullptr;
   bool running = false;
@@ -271,6 +291,7 @@ void close_requests();
 enum class Use { read, write, atomic };
 
 // races.cpp
+void report_early_read();  // if there is one, once its cluster has stopped
 void synchronize_block();
 void synchronize_lanes(Thread* lanes, uint32_t present);
 void check_shared_access(uintptr_t address, size_t bytes, Use use, int site);

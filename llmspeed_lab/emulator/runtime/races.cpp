@@ -65,7 +65,24 @@ void remember_sharer(History& history, Touch touch) {
   last = touch;
 }
 
+void blame_early_read(const std::string& cause) {
+  call.error = "shared memory is read before anything was written there" + cause + " " +
+               call.early_read->who_and_where;
+  call.early_read.reset();
+}
+
+[[noreturn]] void report_late_write(int site) {
+  blame_early_read(races_with_self(call.early_read->touch)
+                       ? " (a missing barrier?)"
+                       : " (the write at " + describe_site(site) + " comes later)");
+  abandon_block();
+}
+
 void check_byte(History& history, Use use, int site) {
+  if (call.early_read) {
+    if (history.read_early && use == Use::write) report_late_write(site);
+    return;
+  }
   if (history.in_flight != Carrier::none) {
     const char* copy = history.in_flight == Carrier::tma ? "TMA load" : "cp.async";
     report_unawaited(copy, history.write.site, site);
@@ -79,8 +96,8 @@ void check_byte(History& history, Use use, int site) {
     history.write = now(site);
     history.writers_fences = self->fences;
   } else if (history.write.tick == 0) {
-    fail("shared memory is read before anything was written there (a missing barrier?)",
-         address_of_site(site));
+    history.read_early = true;
+    call.early_read = {now(site), who_and_where(*self, address_of_site(site))};
   } else {
     remember_sharer(history, now(site, use == Use::atomic));
   }
@@ -106,6 +123,11 @@ void synchronize(const std::vector<Thread*>& threads) {
 }
 
 }  // namespace
+
+// Any later fault may come of the value that was read, so the read is reported in its place.
+void report_early_read() {
+  if (call.early_read) blame_early_read(call.error.empty() ? " (no thread ever writes there)" : "");
+}
 
 void synchronize_block() {
   std::vector<Thread*> everyone;
@@ -152,7 +174,8 @@ void check_async_read(uintptr_t address, size_t bytes, int site) {
   for (History& history : history_of(address, bytes)) {
     check_byte(history, Use::read, site);
     const Touch& write = history.write;
-    if (is_delivery(write) || author_of(write).fences != history.writers_fences) continue;
+    if (call.early_read || is_delivery(write)) continue;
+    if (author_of(write).fences != history.writers_fences) continue;
     if (write.thread != self->number && has_heard_of(self->clock_at_fence, write)) continue;
     fail("shared memory is written at " + describe_site(write.site) +
              ", and with no fence_for_async() between, TMA or wgmma reads it",
@@ -166,7 +189,8 @@ void mark_in_flight(uintptr_t address, size_t bytes, Carrier carrier) {
 
 // A finished cp.async counts as a write by the thread that waited for it, made at the wait.
 void mark_landed(uintptr_t address, size_t bytes, int site) {
-  std::ranges::fill(history_of(address, bytes), History{now(site), {}, {}, self->fences});
+  std::ranges::fill(history_of(address, bytes),
+                    History{.write = now(site), .writers_fences = self->fences});
 }
 
 // A TMA load counts as a write by its mbarrier, of which those hear who wait for that phase.

@@ -1,6 +1,7 @@
 // The runtime as one translation unit, and the functions that Python calls (emulator/runtime.py).
 #include "async_copies.cpp"
 #include "barriers.cpp"
+#include "confinement.cpp"
 #include "counters.cpp"
 #include "device_memory.cpp"
 #include "floats.cpp"
@@ -36,6 +37,11 @@ EMU_API void emu_add_tensor(uintptr_t start, size_t bytes) {
 EMU_API const char* emu_error() { return emu::call.error.c_str(); }
 
 EMU_API const char* emu_printed() { return emu::call.printed.c_str(); }
+
+EMU_API const void* emu_usage(size_t* count) {
+  *count = 1;
+  return &emu::call.usage;
+}
 
 EMU_API const void* emu_request_log(size_t* count) {
   *count = emu::request_log.size();

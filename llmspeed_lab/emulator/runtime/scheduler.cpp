@@ -157,6 +157,8 @@ void run_cluster(int64_t first_block, int blocks, size_t shared_bytes) {
     }
     if (interrupted()) call.error = "interrupted";
   }
+  if (!interrupted()) report_early_read();
+  raise_to(call.usage.most_shared_bytes, resident.blocks.front().shared.declared_bytes());
   cluster = nullptr;
   block = nullptr;
 }

@@ -10,6 +10,7 @@ enum class Access { global_load, global_store, shared_load, shared_store };
 
 // What the lanes of a warp ask for in one instruction.
 struct Request {
+  int64_t step;  // of its cluster, when the first lane asked
   uint32_t lanes = 0;
   std::array<uintptr_t, WARP_SIZE> addresses;
   std::array<uint8_t, WARP_SIZE> bytes;
@@ -32,7 +33,7 @@ inline std::vector<Site> sites;
 
 // In logged mode, every request. emulator/requests.py reads the same fields.
 struct LoggedRequest {
-  int64_t site, block, warp, bytes;
+  int64_t site, block, warp, bytes, step;
   int64_t addresses[WARP_SIZE];  // offsets, in shared memory; -1 for a lane that takes no part
 };
 inline std::vector<LoggedRequest> request_log;

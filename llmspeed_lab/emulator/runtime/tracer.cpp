@@ -31,8 +31,10 @@ int check_memory(uintptr_t address, size_t bytes, Use use, size_t alignment, uin
   const Block* owner = owner_of(address);
   const bool shared = owner;
   if (!(shared ? owner->shared.holds(address, bytes) : is_device_memory(address, bytes))) {
-    if (in_kernel_library(address)) return NO_SITE;  // a constant, or a __device__ variable
-    fail("out-of-bounds " + describe_access(bytes, use, shared), where);
+    if (!in_kernel_library(address)) {
+      fail("out-of-bounds " + describe_access(bytes, use, shared), where);
+    }
+    if (use == Use::read) return NO_SITE;  // a constant cannot be told from a __device__ variable
   }
   if (shared && !owner->alive) fail("a block's shared memory is used after it has ended", where);
   if (address & (alignment - 1)) fail("misaligned " + describe_access(bytes, use, shared), where);
@@ -45,6 +47,9 @@ int check_memory(uintptr_t address, size_t bytes, Use use, size_t alignment, uin
 int observe_memory(uintptr_t address, size_t bytes, Use use, size_t alignment, uintptr_t where) {
   const int site = check_memory(address, bytes, use, alignment, where);
   if (site == NO_SITE) return 0;
+  if (sites[site].access == Access::global_store) {
+    raise_to(call.usage.most_stored_bytes, self->stored_bytes += bytes);
+  }
   // A struct wider than any instruction takes several.
   for (size_t done = 0; done < bytes && call.mode >= Mode::counted; done += WIDEST_ACCESS) {
     count_access(site, address + done, std::min(bytes - done, WIDEST_ACCESS));

@@ -33,6 +33,7 @@ struct Shuffle {
 
 // What comes from a lane that takes no part is undefined, and fine to ignore. Here it is NaN.
 void run_shuffle(Thread* lanes, uint32_t present) {
+  ++call.usage.shuffles;
   for_each_lane(present, [&](int l) {
     Shuffle& own = operands_of<Shuffle>(lanes[l]);
     own.received = present >> own.source & 1 ? operands_of<Shuffle>(lanes[own.source]).sent : ~0ull;
@@ -63,6 +64,7 @@ struct LoadMatrix {
 template <bool TRANSPOSE>
 void run_ldmatrix(Thread* lanes, uint32_t present) {
   require_all_lanes(lanes, present, "ldmatrix");
+  ++call.usage.matrix_loads;
   uint16_t matrices[4][8][8];
   for (int l = 0; l < WARP_SIZE; ++l) {
     memcpy(matrices[l / 8][l % 8], operands_of<LoadMatrix>(lanes[l]).row, 16);
@@ -102,6 +104,7 @@ struct Mma {
 template <int DEPTH, float (*decode)(uint16_t)>
 void run_mma(Thread* lanes, uint32_t present) {
   require_all_lanes(lanes, present, "mma");
+  call.usage.mma_multiply_adds += 16 * 8 * DEPTH;
   float a[16][DEPTH], b[DEPTH][8];
   for (int l = 0; l < WARP_SIZE; ++l) {
     const Mma& own = operands_of<Mma>(lanes[l]);
@@ -137,6 +140,7 @@ template <int ROWS>
 void run_mma_s8(Thread* lanes, uint32_t present) {
   require_all_lanes(lanes, present, "mma");
   constexpr int BLOCKS = ROWS / 8, DEPTH = 16 * BLOCKS;
+  call.usage.mma_multiply_adds += ROWS * 8 * DEPTH;
   int8_t a[ROWS][DEPTH], b[8][DEPTH];
   for (int l = 0; l < WARP_SIZE; ++l) {
     const IntMma& own = operands_of<IntMma>(lanes[l]);

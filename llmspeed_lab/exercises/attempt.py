@@ -1,0 +1,86 @@
+"""What an exercise's trials work with."""
+
+import math
+import random
+from typing import Any
+
+import torch
+
+from llmspeed_lab.exercises.answer import Answer, bytes_of
+from llmspeed_lab.exercises.runs import Run
+from llmspeed_lab.exercises.verdict import NotYet
+from llmspeed_lab.ladders.case import Expected
+from llmspeed_lab.measure.accuracy import judge
+
+
+class Attempt:
+    """Each run is traced, and so fully checked."""
+
+    def __init__(self, answer: Answer, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.trial = ""
+        self._answer = answer
+        self._generator = torch.Generator().manual_seed(seed)
+        self._outputs: dict[torch.Tensor, Run | None] = {}  # each with the run that it was given to
+
+    def normal(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        return torch.randn(shape, generator=self._generator).to(dtype)
+
+    def output(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """Full of NaN, so that an element that is never written shows."""
+        output = torch.full(shape, torch.nan, dtype=dtype)
+        self._outputs[output] = None
+        return output
+
+    def run(self, trial: str, *args: Any) -> Run:
+        """Call the launcher. `trial` describes the input, as in "a 33x70 matrix"."""
+        self.trial = trial
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        outputs = [x for x in tensors if x in self._outputs]
+        inputs = [(x, x.clone()) for x in tensors if x not in self._outputs]
+        run = self._answer(*args)
+        self._outputs = dict.fromkeys(outputs, run)
+
+        intact = all(torch.equal(bytes_of(now), bytes_of(before)) for now, before in inputs)
+        self.require(intact, "an input was overwritten")
+        written = sum(int((~x.isnan()).sum()) * x.element_size() for x in outputs)
+        self.require(run.global_store_bytes >= written, "a kernel has to write the result")
+        self.require(
+            run.usage.copied_bytes == 0,
+            "a kernel has to read the inputs: cudaMemcpy may not take them elsewhere",
+        )
+        return run
+
+    def expect(self, result: torch.Tensor, expected: Expected, name: str = "out") -> None:
+        comparison = judge(result, expected)
+        if comparison:
+            return
+        wrong = (comparison.ratios > 1).flatten().nonzero()
+        offset = int(wrong[0])
+        index = [int(each) for each in torch.unravel_index(wrong[0], result.shape)]
+        found, exact = float(result.flatten()[offset]), float(expected.exact.flatten()[offset])
+        if math.isnan(found) and self._is_unwritten(result, offset):
+            complaint = f"is never written, and should be {exact:.5g}"
+        else:
+            complaint = _describe_error(
+                found, exact, float(comparison.tolerances.flatten()[offset])
+            )
+        raise NotYet(
+            f"{len(wrong):,} of {result.numel():,} values are wrong. The first is {name}{index}, "
+            f"which {complaint}"
+        )
+
+    def require(self, condition: bool, complaint: str) -> None:
+        if not condition:
+            raise NotYet(complaint)
+
+    def _is_unwritten(self, result: torch.Tensor, offset: int) -> bool:
+        run = self._outputs.get(result)
+        return run is not None and not any(offset in s.elements for s in run.stores_to(result))
+
+
+def _describe_error(found: float, exact: float, tolerance: float) -> str:
+    """A near miss gets the digits that show it, and the tolerance."""
+    if f"{found:.3g}" != f"{exact:.3g}" and not math.isclose(found, exact, rel_tol=1e-3):
+        return f"is {found:.5g}, and should be {exact:.5g}"
+    return f"is {found:.9g}, and should be {exact:.9g} to within {tolerance:.2g}"

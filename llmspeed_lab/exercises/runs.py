@@ -1,0 +1,69 @@
+"""What one call of an answer did."""
+
+import struct
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from llmspeed_lab.emulator.events import Event
+from llmspeed_lab.emulator.requests import ACCESSES
+from llmspeed_lab.emulator.tracing import Counts
+
+USAGE = struct.Struct("7q")
+
+
+class Usage(NamedTuple):
+    """Usage in emulator/runtime/machine.h."""
+
+    most_local_bytes: int  # of one thread, in an unoptimised build
+    most_shared_bytes: int  # of one block
+    most_stored_bytes: int  # by one thread, to global memory
+    copied_bytes: int  # out of device memory, by cudaMemcpy
+    shuffles: int  # this and the next, by whole warps
+    matrix_loads: int
+    mma_multiply_adds: int
+
+
+class Access(NamedTuple):
+    """One warp's request for elements of one tensor."""
+
+    block: int  # counted straight through the launches, unless they have clusters
+    step: int  # orders the accesses of a block
+    width: int  # bytes per lane
+    elements: set[int]  # offsets into the tensor
+
+
+@dataclass(frozen=True)
+class Run(Counts):
+    usage: Usage = field(kw_only=True)
+    events: list[Event] = field(kw_only=True, repr=False)
+    # Rows of LoggedRequest in emulator/runtime/sites.h, with each site replaced by its access.
+    requests: NDArray[np.int64] = field(kw_only=True, repr=False)
+    addresses: dict[int, int] = field(kw_only=True, repr=False)  # in the answer's process, by ours
+
+    def loads_of(self, tensor: torch.Tensor) -> list[Access]:
+        return self._accesses("global load", tensor)
+
+    def stores_to(self, tensor: torch.Tensor) -> list[Access]:
+        return self._accesses("global store", tensor)
+
+    def elements_loaded(self, tensor: torch.Tensor) -> int:
+        """Once for each request that loads them."""
+        return sum(len(load.elements) for load in self.loads_of(tensor))
+
+    def _accesses(self, kind: str, tensor: torch.Tensor) -> list[Access]:
+        kinds, blocks, _, widths, steps = self.requests[:, :5].T
+        blocks = np.cumsum(np.diff(blocks, prepend=0) != 0)
+        offsets = self.requests[:, 5:] - self.addresses[tensor.data_ptr()]
+        inside = (offsets >= 0) & (offsets < tensor.nbytes)
+        size, accesses = tensor.element_size(), []
+        for row in np.flatnonzero((kinds == ACCESSES.index(kind)) & inside.any(1)):
+            width = min(int(widths[row]), tensor.nbytes)
+            elements = (offsets[row, inside[row], None] + np.arange(0, width, size)) // size
+            accesses.append(
+                Access(int(blocks[row]), int(steps[row]), width, set(elements.ravel().tolist()))
+            )
+        return accesses

@@ -1,0 +1,66 @@
+"""A folder for one answer, and the limits on the programs that work there."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import monotonic
+
+from llmspeed_lab.errors import SetupError
+from llmspeed_lab.exercises.verdict import NotYet
+from llmspeed_lab.jit.cache import cache_directory
+
+# 4 GiB of memory, files of 256 MiB, and no core dump. A Mac refuses the first.
+_LIMITS = "ulimit -v 4194304; ulimit -f 524288; ulimit -c 0"
+_MOST_OUTPUT_BYTES = 2**20
+
+
+class Workspace:
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self.folder = folder
+        self._seconds, self._deadline = seconds, monotonic() + seconds
+
+    def run(
+        self, *command: str | Path, environment: Mapping[str, str] | None = None
+    ) -> tuple[int, str]:
+        """The command's exit status, and what it has printed."""
+        # The limit on processor time ends a command even if the grader has been killed.
+        script = f'{{ {_LIMITS}; ulimit -t {int(self._seconds) + 5}; }} 2>/dev/null; exec "$@"'
+        output = self.folder / "output.txt"
+        with output.open("wb") as sink:
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", script, "sh", *command],
+                cwd=self.folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                start_new_session=True,  # so that a compiler's own children stop with it
+            )
+        try:
+            status = process.wait(self._deadline - monotonic())
+        except subprocess.TimeoutExpired:
+            raise NotYet(f"it did not finish within {self._seconds:g} s") from None
+        finally:
+            if process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        with output.open(encoding="utf-8", errors="replace") as printed:
+            return status, printed.read(_MOST_OUTPUT_BYTES)
+
+
+@contextmanager
+def workspace(seconds: float) -> Iterator[Workspace]:
+    """It lies in the cache, because the temporary folder may be one that forbids running code."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="answer-", dir=cache_directory()) as folder:
+            yield Workspace(Path(folder).resolve(), seconds)
+    except OSError as error:
+        raise SetupError(
+            f"cannot grade in {cache_directory()} ({error.strerror or error}): "
+            "name a writable folder in LLMSPEED_LAB_CACHE"
+        ) from error
