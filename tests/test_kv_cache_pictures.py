@@ -2,7 +2,8 @@
 
 import pytest
 
-from llmspeed_lab.widgets.pictures.kv_cache_fp8 import INT8, SHIFTED, SYMMETRIC, errors
+import llmspeed_lab as lab
+from llmspeed_lab.widgets.pictures.kv_cache_fp8 import INT8, SHIFTED, SYMMETRIC, errors, example_row
 
 
 def output_errors(pattern, size):
@@ -24,3 +25,17 @@ def test_a_common_offset_harms_the_symmetric_cache():
     found = output_errors("a common offset", 32)
     assert found[SHIFTED] < 0.04
     assert found[SYMMETRIC] > 0.3
+
+
+def test_an_outlier_of_16_takes_five_times_the_scale_and_puts_the_middle_at_7():
+    offset, outlier = example_row("a common offset", 16), example_row("one outlier", 16)
+    before, after = (lab.quantize_kv_fp8(row).factors.flatten()[0] for row in (offset, outlier))
+    assert outlier.max() == 16
+    assert round(float(after / before)) == 5
+    assert round(float(outlier.min() + outlier.max()) / 2) == 7
+
+
+def test_an_offset_row_collapses_onto_five_values_without_a_shift():
+    row = example_row("a common offset", 16)
+    stored = lab.dequantize_kv_fp8(lab.quantize_kv_fp8(row, symmetric=True), row.dtype)
+    assert len(stored.unique()) == 5

@@ -16,12 +16,13 @@ from llmspeed_lab.widgets.panel import Control, Panel
 
 HEAD_DIM, KEYS, QUERIES = 128, 128, 64
 INT8_MAX = 127
+OUTLIER = 7  # the channel with the largest one
 DISTURBANCES = (1, 2, 4, 8, 16, 32)  # in standard deviations of the ordinary values
 
 # The share of the disturbance that each channel gets.
 PATTERNS: dict[str, dict[int, float]] = {
-    "one outlier": {7: 1},
-    "outliers of both signs": {7: 1, 50: -0.8, 99: 0.4},
+    "one outlier": {OUTLIER: 1},
+    "outliers of both signs": {OUTLIER: 1, 50: -0.8, 99: 0.4},
     "a common offset": dict.fromkeys(range(HEAD_DIM), 1),
 }
 SHIFTED, SYMMETRIC, INT8 = "e4m3, scale and shift", "e4m3, symmetric", "int8, scale and shift"
@@ -36,6 +37,12 @@ def e4m3_numbers() -> torch.Tensor:
 def disturbed(x: torch.Tensor, pattern: str, size: float) -> torch.Tensor:
     shares = torch.tensor([float(PATTERNS[pattern].get(at, 0)) for at in range(HEAD_DIM)])
     return (x + size * shares).half()
+
+
+def example_row(pattern: str, size: float) -> torch.Tensor:
+    (row,) = _normal(1)
+    row[..., OUTLIER] = 0  # so that the outlier has the size that the headline gives it
+    return disturbed(row, pattern, size)
 
 
 @functools.cache
@@ -101,7 +108,7 @@ def _draw_grid(figure: Figure) -> None:
 
 
 def _draw_row(figure: Figure, pattern: str, size: int) -> None:
-    x = disturbed(_normal(1)[0], pattern, size)
+    x = example_row(pattern, size)
     plots = figure.subplots(1, 2, sharey=True)
     for axes, name in zip(plots, (SYMMETRIC, SHIFTED), strict=True):
         _draw_row_on_grid(axes, x, name)
