@@ -76,3 +76,15 @@ def test_run_move_a_control_save_and_reopen(server, workbook):
         assert lightest - darkest > 200
         expect(notebook).not_to_contain_text("model not found")
     assert WIDGET_VIEW not in json.dumps(json.loads((workbook / LESSON).read_bytes())["cells"])
+
+
+@pytest.mark.skipif(not browser.find_chromium(), reason="needs Chromium on PATH or in CHROMIUM")
+def test_a_student_runs_an_exercise_and_nothing_before_it(server):
+    with browser.browsing(server) as page:
+        notebook = browser.open_lesson(page, server, "10_gemm_naive.ipynb")
+        exercise = notebook.locator(".jp-CodeCell", has_text="%%exercise")
+        exercise.locator(".cm-line").first.click()
+        page.keyboard.press("Shift+Enter")
+        verdict = exercise.locator(".jp-OutputArea-output", has_text="Hint")
+        expect(verdict).to_contain_text("Not yet")
+        assert "solution" not in verdict.text_content()
