@@ -86,8 +86,9 @@ print(x.tolist())
 """
     assert output_of(start_python(code)) == "[7, 7]"
     for pattern, size in (("your_kernel-*/library.so", 4096), ("source-*/your_kernel.cu", 9)):
-        (file,) = cache.glob(pattern)
-        file.write_bytes(file.read_bytes()[:size])
+        first, *others = cache.glob(pattern)  # with a GPU, there is its library too
+        for file in (first, *others):
+            file.write_bytes(file.read_bytes()[:size])
     assert output_of(start_python(code)) == "[7, 7]"
 
 

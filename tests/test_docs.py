@@ -102,6 +102,7 @@ def test_everything_public_is_documented():
 
 def test_troubleshooting_quotes_real_messages():
     sources = [path.read_text() for path in ROOT.glob("llmspeed_lab/**/*.py")]
+    sources += [(ROOT / "tools/install_torch.py").read_text()]
     sources += ["".join(cells_of(NOTEBOOKS[0], "code")[0]["source"])]
     nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
     texts = [node.value for node in nodes if isinstance(node, ast.Constant)]

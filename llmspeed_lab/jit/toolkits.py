@@ -21,8 +21,8 @@ from llmspeed_lab.jit.toolchain import (
 HOPPER = 90
 OLDEST_NVCC = (12, 0)  # for C++20
 OLDEST_NVCC_FOR_WGMMA = (12, 4)  # ptxas before it makes some of them wait for each other
-OLD_PTXAS_COST = (
-    "runs the wgmmas of three Hopper stages one at a time: "
+OLD_PTXAS_COST = (  # docs/gpus.md has the method
+    "makes the Hopper stages slower (with 12.0, they take 9% to 36% longer): "
     f"install version {dotted(OLDEST_NVCC_FOR_WGMMA)} or later"
 )
 
