@@ -14,7 +14,7 @@ dependencies:
   - ninja
   - filelock
   - gguf>=0.17
-  - huggingface_hub>=0.30
+  - huggingface_hub>=1.0
   - ipywidgets>=7.7
   - jupyterlab>=4
   - matplotlib-base>=3.8

@@ -57,7 +57,7 @@ def probed(architecture: str, metadata: dict[str, Any], runs: list[Any]) -> Iter
 
 
 def preset_metadata(name: str) -> tuple[str, dict[str, Any]]:
-    config = Config.of(PRESETS[name], name)
+    config = Config(PRESETS[name], name)
     values = ggufs.SIZES | {key: each for key, each in metadata_of(config).values.items() if each}
     values["feed_forward_length"] = width = PRESETS[name]["intermediate_size"]
     if experts := config.fields.optional("num_experts", "num_local_experts", "n_routed_experts"):

@@ -8,10 +8,14 @@ from typing import Annotated
 import typer
 
 from llmspeed_lab.planning.plan import plan_memory
-from llmspeed_lab.planning.settings import BATCH, FLASH_ATTENTION, KV_TYPE
 from llmspeed_lab.planning.sources.text import MAX_TEXT_BYTES
 
 FORMAT_VERSION = 1
+_FIELDS = """
+    model n_ctx batch shared_context kv_type flash_attention gpu_layers layers trained_context
+    weights_bytes weights_estimated weights_basis kv_cache_bytes state_bytes working_bytes
+    total_bytes host_bytes gpu_bytes fits max_context remedies notes
+"""
 
 
 def plan(
@@ -28,8 +32,14 @@ def plan(
     gpu_gib: Annotated[
         float | None, typer.Option(help="The card's memory; by default this machine's.")
     ] = None,
+    gpu: Annotated[
+        str | None, typer.Option(help='A card by its name, such as "RTX 4090" or T4.')
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="A type to quantise them to: q8_0, q6_k, q4_k_m, ...")
+    ] = None,
     kv_type: Annotated[
-        str | None, typer.Option(help="The cache's type: f16 by default, q8_0, q4_0, ...")
+        str | None, typer.Option(help="The cache's type: f16 by default, q8_0, q4_0, fp8, ...")
     ] = None,
     batch: Annotated[int | None, typer.Option(min=1, help="Sequences; by default 1.")] = None,
     flash_attention: Annotated[
@@ -48,12 +58,16 @@ def plan(
         sys.stdin.buffer.read(MAX_TEXT_BYTES + 1) if model == "-" else model,
         ctx,
         gpu_gib,
-        kv_type=KV_TYPE if kv_type is None else kv_type,
-        batch=BATCH if batch is None else batch,
-        flash_attention=FLASH_ATTENTION if flash_attention is None else flash_attention,
+        kv_type=kv_type,
+        batch=batch,
+        flash_attention=flash_attention,
         gpu_layers=gpu_layers,
+        weights=weights,
+        gpu=gpu,
     )
     if as_json:
-        print(json.dumps({"format_version": FORMAT_VERSION, **asdict(result)}, indent=2))
+        values = asdict(result)
+        saved = {name: values[name] for name in _FIELDS.split()}
+        print(json.dumps({"format_version": FORMAT_VERSION, **saved}, indent=2))
     else:
         print(result)

@@ -1,4 +1,4 @@
-"""The types in which llama.cpp can store keys and values."""
+"""The types in which keys and values can be stored: llama.cpp's, and the lab's own fp8."""
 
 from typing import Any
 
@@ -17,7 +17,10 @@ BLOCK_BYTES = {
     "q4_1": 20,
     "q4_0": 18,
     "iq4_nl": 18,
+    "fp8": 32,
 }
+_FP8_FACTOR_BYTES = 8  # a scale and a shift, for each token and head
+_FP8_WIDTHS = (64, 128, 256)
 
 
 def as_kv_type(value: Any) -> str:
@@ -33,19 +36,24 @@ def key_and_value_types(kv_type: str) -> tuple[str, str]:
     return keys, values or keys
 
 
-def is_quantised(name: str) -> bool:
-    return BLOCK_BYTES[name] < BLOCK_BYTES["f16"]
+def in_blocks(name: str) -> bool:
+    return "q" in name
 
 
-def row_bytes(numbers: int, name: str) -> int:
-    return numbers * BLOCK_BYTES[name] // BLOCK
+def row_bytes(heads: int, width: int, name: str) -> int:
+    factors = heads * _FP8_FACTOR_BYTES if name == "fp8" else 0
+    return heads * width * BLOCK_BYTES[name] // BLOCK + factors
 
 
-def unfit_width(shape: Shape, kv_type: str) -> int | None:
-    """A head's width that is not a whole number of blocks, for which llama.cpp refuses the type."""
+def objection(shape: Shape, kv_type: str, flash_attention: bool) -> str | None:
+    """Why llama.cpp, or for fp8 the lab, would refuse to make such a cache."""
     keys, values = key_and_value_types(kv_type)
-    for layer in shape.layers:
+    for layer in (layer for layer in shape.layers if layer.kv_heads):
         for width, name in ((layer.key_width, keys), (layer.value_width, values)):
-            if layer.kv_heads and is_quantised(name) and width % BLOCK:
-                return width
+            if in_blocks(name) and width % BLOCK:
+                return f"which stores blocks of {BLOCK} numbers, but the heads are {width} wide"
+            if name == "fp8" and width not in _FP8_WIDTHS:
+                return f"which is for heads of 64, 128 or 256, but these are {width} wide"
+    if not flash_attention and BLOCK_BYTES[values] < BLOCK_BYTES["f16"]:
+        return f"but quantised values need flash attention: turn it on, or use {keys}/f16"
     return None

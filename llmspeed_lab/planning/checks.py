@@ -1,9 +1,8 @@
 """Checks of the planner's arguments, and other people's text made safe to show."""
 
 import math
-import operator
 import reprlib
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from llmspeed_lab.errors import InputError
@@ -12,11 +11,8 @@ _LONGEST_LABEL = 100
 
 
 def whole(name: str, value: Any, least: int, most: int) -> int:
-    try:
-        if not isinstance(value, bool) and least <= operator.index(value) <= most:
-            return int(operator.index(value))
-    except TypeError:
-        pass
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return int(value)
     raise InputError(
         f"{name} is {brief(value)}, but must be a whole number from {least:,} to {most:,}"
     )

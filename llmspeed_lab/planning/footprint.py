@@ -1,11 +1,10 @@
 """The arithmetic: how many bytes a model takes under given settings, by llama.cpp's rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llmspeed_lab.multiples import ceil_div, round_up
-from llmspeed_lab.planning.cache_types import is_quantised, key_and_value_types, row_bytes
-from llmspeed_lab.planning.model import Layer, Model, Shape
-from llmspeed_lab.planning.settings import Settings
+from llmspeed_lab.planning.cache_types import in_blocks, key_and_value_types, row_bytes
+from llmspeed_lab.planning.model import Layer, Model, Settings, Shape
 
 MIB, GIB = 2**20, 2**30
 CELL_MULTIPLE = 256  # llama.cpp rounds a window's cells, and the context, up to this
@@ -17,46 +16,56 @@ _FP32, _FP16 = 4, 2
 class Footprint:
     """Bytes on the GPU, and those left on the host."""
 
-    weights: int
-    kv_cache: int
-    state: int
-    working: int
-    host: int
-
-    @property
-    def total(self) -> int:
-        return self.weights + self.kv_cache + self.state + self.working
+    weights_bytes: int
+    kv_cache_bytes: int
+    state_bytes: int
+    working_bytes: int
+    total_bytes: int
+    host_bytes: int
 
 
 def footprint(model: Model, settings: Settings) -> Footprint:
     shape, weights = model.shape, model.weights
     first = len(shape.layers) - settings.gpu_layers  # the GPU gets the last layers
-    caches = cache_bytes(shape, settings)
-    states = [layer.state_numbers * _FP32 * settings.batch for layer in shape.layers]
+    first_cached = len(shape.layers) if settings.cache_on_host else first
+    caches, states = cache_bytes(shape, settings), state_bytes(shape, settings)
     output = weights.output if settings.gpu_layers else 0
-    left_behind = sum(weights.layers[:first]) + sum(caches[:first]) + sum(states[:first])
-    buffers = compute_bytes(shape, settings) + _widened_cache(shape, settings)
-    return Footprint(
-        weights=sum(weights.layers[first:]) + output,
-        kv_cache=sum(caches[first:]),
-        state=sum(states[first:]),
-        working=buffers + RUNTIME_ALLOWANCE,
-        host=weights.embeddings + weights.output - output + left_behind,
-    )
+    left_behind = sum(weights.layers[:first]) + sum(caches[:first_cached] + states[:first_cached])
+    kv_cache, made = sum(caches[first_cached:]), _as_made(settings)
+    padding = sum(cache_bytes(shape, made)[first_cached:]) - kv_cache
+    buffers = compute_bytes(shape, made) + _widened_cache(shape, made) + padding
+    working = buffers + settings.companion_bytes + RUNTIME_ALLOWANCE
+    on_gpu = sum(weights.layers[first:]) + output, kv_cache, sum(states[first_cached:]), working
+    host = weights.embeddings + weights.output - output + left_behind
+    return Footprint(*on_gpu, total_bytes=sum(on_gpu), host_bytes=host)
+
+
+def _as_made(settings: Settings) -> Settings:
+    """llama.cpp rounds the context up, slot by slot unless they share one cache."""
+    if settings.tokens == settings.logged_tokens:
+        return settings
+    slots = settings.batch if settings.pooled and settings.cache_per_sequence else 1
+    return replace(settings, n_ctx=round_up(settings.n_ctx, slots * CELL_MULTIPLE))
+
+
+def state_bytes(shape: Shape, settings: Settings) -> list[int]:
+    each = _FP32 * settings.batch * settings.state_scale
+    return [round(layer.state_numbers * each) for layer in shape.layers]
 
 
 def cache_bytes(shape: Shape, settings: Settings) -> list[int]:
     """For each layer: its cells, times a row of keys and a row of values."""
     key_type, value_type = key_and_value_types(settings.kv_type)
-    widest_values = max(layer.kv_heads * layer.value_width for layer in shape.layers)
+    widest = max(row_bytes(each.kv_heads, each.value_width, value_type) for each in shape.layers)
 
-    def cell_bytes(layer: Layer) -> int:
-        values = layer.kv_heads * layer.value_width
+    def size(layer: Layer) -> int:
+        values = row_bytes(layer.kv_heads, layer.value_width, value_type)
         if (values or layer.blank) and not settings.flash_attention:
-            values = widest_values  # V is then transposed, in rows of one size
-        return row_bytes(layer.kv_heads * layer.key_width, key_type) + row_bytes(values, value_type)
+            values = widest  # V is then transposed, in rows of one size
+        cell = row_bytes(layer.kv_heads, layer.key_width, key_type) + values
+        return round(cells(layer, settings) * cell * settings.cache_scales[bool(layer.window)])
 
-    return [cells(layer, settings) * cell_bytes(layer) for layer in shape.layers]
+    return [size(layer) for layer in shape.layers]
 
 
 def cells(layer: Layer, settings: Settings) -> int:
@@ -78,12 +87,12 @@ def compute_bytes(shape: Shape, settings: Settings) -> int:
     pair = _FP32 + (_FP16 if settings.flash_attention else heads * _FP32)
     attention = keys * pair + 4 * shape.hidden * _FP32
     logits = (shape.vocabulary + shape.hidden) * _FP32
-    return settings.step_tokens * max(attention, logits)
+    return round(settings.step_tokens * max(attention, logits) * settings.compute_scale)
 
 
 def _widened_cache(shape: Shape, settings: Settings) -> int:
     """To read a prompt, the CUDA backend widens a quantised cache to FP16, a layer at a time."""
-    keys, values = map(is_quantised, key_and_value_types(settings.kv_type))
+    keys, values = map(in_blocks, key_and_value_types(settings.kv_type))
     return _FP16 * max(
         cells(each, settings) * each.kv_heads * (keys * each.key_width + values * each.value_width)
         for each in shape.layers

@@ -24,16 +24,21 @@ class Weights:
     output: int  # on the GPU if any layer is
     embeddings: int  # only looked up, so they stay on the host
     basis: str  # where the figures come from, for the report
-    estimated: bool
+    estimated: bool = False
 
-    @classmethod
-    def spread(
-        cls, body: float, layers: int, output: float, embeddings: float, basis: str, estimated: bool
-    ) -> "Weights":
-        """Where only the layers' total is known, they are taken to be equal."""
-        each, remainder = divmod(max(0, round(body)), layers)
-        sizes = (each + remainder, *[each] * (layers - 1))
-        return cls(sizes, round(output), round(embeddings), basis, estimated)
+
+def spread(total: float, layers: int) -> tuple[int, ...]:
+    """Where only the layers' total is known, they are taken to be equal."""
+    return tuple((max(0, round(total)) + index) // layers for index in range(layers))
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """How many weights there are, which gives their bytes in any type."""
+
+    layers: int
+    embeddings: int
+    tied: bool  # the embeddings serve as the output layer too
 
 
 @dataclass(frozen=True)
@@ -53,17 +58,29 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Run:
-    """How a log's model was started. None is what the log does not say."""
+class Settings:
+    """How a model is run."""
 
-    n_ctx: int | None = None
-    slots: int | None = None
-    kv_type: str | None = None
-    flash_attention: bool | None = None
-    gpu_layers: int | None = None
-    step_tokens: int | None = None
-    cache_per_slot: bool = False
-    kv_cache_bytes: int | None = None  # on all devices together
+    n_ctx: int = 0  # until it is settled
+    batch: int = 1
+    kv_type: str = "f16"
+    flash_attention: bool = True
+    gpu_layers: int = 2**31
+    # Only a log sets the rest.
+    pooled: bool = False  # n_ctx is for all the sequences together, and not for each
+    cache_per_sequence: bool = False  # rather than one cache that they share
+    cache_on_host: bool = False
+    step_tokens: int = 512  # llama.cpp reads a prompt in steps of this many: its n_ubatch
+    logged_tokens: int = 0  # a context that the build made just so, without rounding it
+    companion_bytes: int = 0  # for a draft model, an encoder of images and adapters
+    # The log's sizes over those of the rules.
+    cache_scales: tuple[float, float] = (1, 1)  # in layers without a window, and with one
+    state_scale: float = 1
+    compute_scale: float = 1
+
+    @property
+    def tokens(self) -> int:
+        return self.n_ctx if self.pooled else self.n_ctx * self.batch
 
 
 @dataclass(frozen=True)
@@ -71,4 +88,5 @@ class Model:
     name: str
     shape: Shape
     weights: Weights
-    run: Run | None = None
+    parameters: Parameters | None  # a log may not count them
+    settings: Settings = Settings()  # unless the caller chooses others

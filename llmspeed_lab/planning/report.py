@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from llmspeed_lab.planning.footprint import GIB, MIB
+from llmspeed_lab.planning.footprint import GIB, MIB, Footprint
 from llmspeed_lab.planning.remedies import Remedy
 
 
 @dataclass(frozen=True, repr=False)
-class MemoryPlan:
-    """Bytes are those on the GPU, but for `host_bytes`. With no card, the verdicts are None."""
+class MemoryPlan(Footprint):
+    """A footprint, with its settings and the verdicts, which are None if there is no card."""
 
     model: str
     n_ctx: int
@@ -20,14 +20,8 @@ class MemoryPlan:
     gpu_layers: int
     layers: int
     trained_context: int | None
-    weights_bytes: int
     weights_estimated: bool
     weights_basis: str
-    kv_cache_bytes: int
-    state_bytes: int
-    working_bytes: int
-    total_bytes: int
-    host_bytes: int
     gpu_bytes: int | None
     fits: bool | None
     max_context: int | None
@@ -39,22 +33,15 @@ class MemoryPlan:
         return "\n\n".join(filter(None, ("\n".join(lines) for lines in paragraphs)))
 
 
-@dataclass(frozen=True)
-class Part:
-    name: str
-    size: int
-    basis: str
-
-
-def parts(plan: MemoryPlan) -> list[Part]:
-    """What the total is made of."""
+def parts(plan: MemoryPlan) -> list[tuple[str, int, str]]:
+    """What the total is made of: each part's name, its bytes, and how well they are known."""
     weights = f"estimate: {plan.weights_basis}" if plan.weights_estimated else plan.weights_basis
-    state = [Part("Recurrent state", plan.state_bytes, "exact")] if plan.state_bytes else []
+    state = [("Recurrent state", plan.state_bytes, "exact")] if plan.state_bytes else []
     return [
-        Part("Weights", plan.weights_bytes, weights),
-        Part("KV cache", plan.kv_cache_bytes, "exact"),
+        ("Weights", plan.weights_bytes, weights),
+        ("KV cache", plan.kv_cache_bytes, "exact"),
         *state,
-        Part("Working memory", plan.working_bytes, "estimate"),
+        ("Working memory", plan.working_bytes, "estimate"),
     ]
 
 
@@ -78,7 +65,7 @@ def conditions(plan: MemoryPlan) -> str:
 
 def longest(plan: MemoryPlan) -> str:
     if plan.max_context is None:
-        return "There is no GPU here: for a verdict, give a card's size with gpu_gib (--gpu-gib)."
+        return "There is no GPU here: for a verdict, name a card with gpu or gpu_gib (--gpu-gib)."
     if plan.max_context == 0:
         return "No context fits, however short."
     each = plan.max_context // (plan.batch if plan.shared_context else 1)
@@ -95,12 +82,12 @@ def mebibytes(count: int) -> str:
 def _table(plan: MemoryPlan) -> Iterator[str]:
     rows = [
         *parts(plan),
-        Part("Total on the GPU", plan.total_bytes, ""),
-        Part("Left on the host", plan.host_bytes, ""),
+        ("Total on the GPU", plan.total_bytes, ""),
+        ("Left on the host", plan.host_bytes, ""),
     ]
-    width = max(len(mebibytes(row.size)) for row in rows)
-    for row in rows:
-        yield f"  {row.name:<17} {mebibytes(row.size):>{width}}  {row.basis}".rstrip()
+    width = max(len(mebibytes(size)) for _, size, _ in rows)
+    for name, size, basis in rows:
+        yield f"  {name:<17} {mebibytes(size):>{width}}  {basis}".rstrip()
 
 
 def _outlook(plan: MemoryPlan) -> Iterator[str]:

@@ -10,19 +10,14 @@ from matplotlib.figure import Figure
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.planning import report
 from llmspeed_lab.planning.footprint import GIB
-from llmspeed_lab.planning.model import Model
+from llmspeed_lab.planning.model import Model, Settings
 from llmspeed_lab.planning.plan import capacity_of, make_plan
+from llmspeed_lab.planning.remedies import changed
 from llmspeed_lab.planning.report import MemoryPlan
-from llmspeed_lab.planning.settings import (
-    BATCH,
-    FLASH_ATTENTION,
-    KV_TYPE,
-    Default,
-    Settings,
-    settle,
-)
-from llmspeed_lab.planning.sources import Source, read_model
+from llmspeed_lab.planning.settings import settle
 from llmspeed_lab.planning.sources.presets import PRESETS
+from llmspeed_lab.planning.sources.recognise import Source, read_model
+from llmspeed_lab.planning.weight_types import quantised
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 
@@ -36,7 +31,9 @@ _CARDS_GIB = (4, 6, 8, 12, 16, 24, 32, 48, 80, 140)
 _CARD_IF_NONE = 8 * GIB
 _CONTEXTS = (2048, 4096, 8192, 12288, 16384, 24576, 32768, 49152, 65536, 98304, 131072)
 _BATCHES = (1, 2, 4, 8, 16, 32, 64)
-_KV_TYPES = ("f16", "q8_0", "q4_0")
+_KV_TYPES = ("f16", "q8_0", "q4_0", "fp8")
+_AS_GIVEN = "as given"
+_WEIGHT_TYPES = (_AS_GIVEN, "f16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m", "q2_k")
 _ALL = "all"
 _LEAST_ROWS = 3  # so that a lone bar is not drawn thick
 
@@ -46,29 +43,33 @@ def plan(
     n_ctx: int | None = None,
     gpu_gib: float | None = None,
     *,
-    kv_type: str | Default[str] = KV_TYPE,
-    batch: int | Default[int] = BATCH,
-    flash_attention: bool | Default[bool] = FLASH_ATTENTION,
+    kv_type: str | None = None,
+    batch: int | None = None,
+    flash_attention: bool | None = None,
     gpu_layers: int | None = None,
+    weights: str | None = None,
+    gpu: str | None = None,
 ) -> Panel:
     """`lab.plan_memory` with a control for each argument. With no card, it starts at 8 GiB."""
-    card = round((capacity_of(gpu_gib) or _CARD_IF_NONE) / GIB, 2)
-    given = read_model(model)
+    card = round((capacity_of(gpu_gib, gpu) or _CARD_IF_NONE) / GIB, 2)
+    given = read_model(model, weights)
     start = settle(given, n_ctx, kv_type, batch, flash_attention, gpu_layers)
     presets = {each.name: each for each in map(read_model, PRESETS) if each.name != given.name}
     models = {given.name: given} | presets
 
-    def draw(figure: Figure, model: str, gpu_gib: float, gpu_layers: Any, **chosen: Any) -> str:
-        found = models[model]
-        layers = len(found.shape.layers) if gpu_layers == _ALL else gpu_layers
+    def draw(
+        figure: Figure, model: str, weights: str, gpu_gib: float, gpu_layers: Any, **chosen: Any
+    ) -> str:
+        layers = len(models[model].shape.layers) if gpu_layers == _ALL else gpu_layers
         try:
+            found = quantised(models[model], None if weights == _AS_GIVEN else weights)
             settings = replace(settle(found, gpu_layers=layers, **chosen), pooled=start.pooled)
-        except InputError as error:  # a cache type that these heads cannot have
+        except InputError as error:  # settings that llama.cpp would refuse
             style.note_instead(figure.subplots(), str(error))
             return str(error)
         return _draw(figure, found, settings, round(gpu_gib * GIB))
 
-    return Panel("Will it fit?", draw, _controls(models, start, card), height=4.3)
+    return Panel("Will it fit?", draw, _controls(models, start, card), height=4.8)
 
 
 def _controls(models: dict[str, Model], start: Settings, card: float) -> dict[str, Control]:
@@ -82,6 +83,7 @@ def _controls(models: dict[str, Model], start: Settings, card: float) -> dict[st
     on_gpu = _ALL if start.gpu_layers == own else start.gpu_layers
     return {
         "model": Control("model", list(models)),
+        "weights": Control("weights", _WEIGHT_TYPES),
         "kv_type": Control(
             "cache", list(dict.fromkeys([*_KV_TYPES, start.kv_type])), start.kv_type
         ),
@@ -96,7 +98,7 @@ def _controls(models: dict[str, Model], start: Settings, card: float) -> dict[st
 def _draw(figure: Figure, model: Model, settings: Settings, capacity: int) -> str:
     chosen = make_plan(model, settings, capacity)
     rows = {"as set": chosen} | {
-        f"with {name}": make_plan(model, replace(settings, **changes), capacity)
+        f"with {name}": make_plan(*changed(model, settings, **changes), capacity)
         for name, changes in _alternatives(chosen).items()
     }
     axes = figure.subplots()
@@ -128,9 +130,9 @@ def _alternatives(chosen: MemoryPlan) -> dict[str, Mapping[str, Any]]:
 
 def _stacked_bar(axes: Axes, row: int, shown: MemoryPlan, right: float) -> None:
     left = 0.0
-    for part in report.parts(shown):
-        size, color = part.size / GIB, _COLORS[part.name]
-        key = f"{part.name}: {report.mebibytes(part.size)} ({part.basis.partition(':')[0]})"
+    for name, count, basis in report.parts(shown):
+        size, color = count / GIB, _COLORS[name]
+        key = f"{name}: {report.mebibytes(count)} ({basis.partition(':')[0]})"
         axes.barh(row, size, 0.48, left, color=color, label=None if row else key)
         if size > 0.05 * right:
             ink = "white" if color == style.BLUE else style.INK

@@ -67,7 +67,7 @@ def sample_metadata(name):
     if architecture.latent:
         values |= {KV_HEADS: 1, KEY_WIDTH: 96, VALUE_WIDTH: 64, "attention.kv_lora_rank": 64}
         values |= {f"{KEY_WIDTH}_mla": 64, f"{VALUE_WIDTH}_mla": 32, "rope.dimension_count": 32}
-    if architecture.windows and architecture.windows.period is None:
+    if architecture.period == 0:
         values |= {f"{WINDOW}_pattern": [True, True, False] * 8, KV_HEADS: [4, 4, 2] * 8}
     return values | {
         "deci": {KV_HEADS: [0, 0, 2, 1] * 6},

@@ -42,6 +42,7 @@ llama_new_context_with_model: flash_attn = 0
 ggml_backend_cuda_buffer_type_alloc_buffer: allocating 3752.00 MiB on device 0: cudaMalloc failed
 llama_kv_cache_init: failed to allocate buffer for kv cache
 """
+LOADED = REPORT.partition("ggml_backend")[0]  # up to where the cache would be allocated
 
 
 def recorded_log(name):

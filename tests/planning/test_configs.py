@@ -219,7 +219,7 @@ def test_a_folder_gives_the_size_of_its_weights(tmp_path):
         (LLAMA | {"num_key_value_heads": 0}, "num_key_value_heads in the config"),
         (LLAMA | {"num_hidden_layers": 10**9}, "from 1 to 1,024"),
         (LLAMA | {"hidden_size": "large"}, "hidden_size in the config is 'large'"),
-        (LLAMA | {"quantization_config": {"quant_method": "new"}}, "no quantization_config.bits"),
+        (LLAMA | {"quantization_config": {"quant_method": "new"}}, "quant_method in the config"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

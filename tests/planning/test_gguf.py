@@ -56,6 +56,31 @@ def test_an_early_conversion_of_latent_attention_stores_every_head(path):
     assert any("stores every head" in note for note in plan.notes)
 
 
+@pytest.mark.parametrize("architecture", ["llama", "gemma3"])
+def test_a_file_in_another_type_of_weights(path, architecture):
+    exact = lab.plan_memory(ggufs.write_runnable(path, architecture))
+    halved = lab.plan_memory(f"{path}:q8_0")
+    assert halved.weights_bytes == pytest.approx(exact.weights_bytes * 8.5 / 16, rel=0.005)
+
+
+def test_a_tensor_type_that_is_newer_than_the_package(path, monkeypatch):
+    known = lab.plan_memory(ggufs.write_runnable(path, "llama"))
+    monkeypatch.delitem(gguf.GGML_QUANT_SIZES, gguf.GGMLQuantizationType.F16)
+    assert lab.plan_memory(path) == known
+
+    ggufs.write(path, "llama", ggufs.SIZES, {"output": (512, 256)})  # nothing follows to size it by
+    with pytest.raises(lab.InputError, match=r"output\.weight has the unknown tensor type 1"):
+        lab.plan_memory(path)
+
+
+def test_a_byte_that_is_not_utf8_in_a_key_or_a_value(path):
+    clean = lab.plan_memory(ggufs.write(path, "llama", ggufs.SIZES))
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b"rms_epsilon", b"rms_\xe9psilon").replace(b"none", b"n\xf6ne"))
+    assert path.read_bytes() != whole
+    assert lab.plan_memory(path) == clean
+
+
 def test_a_large_vocabulary_is_read_quickly(path):
     tokens = [f"t{index}" for index in range(150_000)]
     ggufs.write(path, "llama", without(ggufs.SIZES, "vocab_size"), tokens=tokens)

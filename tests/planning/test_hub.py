@@ -6,7 +6,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from huggingface_hub import constants, file_download
+from huggingface_hub import constants
+from huggingface_hub.utils import _cache_assets
 
 import llmspeed_lab as lab
 from tests.planning.samples import LLAMA, MIB
@@ -21,6 +22,10 @@ FILES = {
         "model.safetensors.index.json": json.dumps({"metadata": {"total_size": STORED}}).encode(),
     },
     "owner/bare": {"config.json": CONFIG},
+    "owner/modelopt": {
+        "config.json": CONFIG,
+        "hf_quant_config.json": json.dumps({"quantization": {"quant_algo": "NVFP4"}}).encode(),
+    },
     "owner/huge": {"config.json": 2**30},
     "owner/quantised-GGUF": {},
 }
@@ -30,6 +35,7 @@ class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         name, _, file = self.path.strip("/").partition("/resolve/")
         file = file.partition("/")[2]
+        self.server.asked.append(name)
         content = FILES.get(name, {}).get(file)
         if self.server.is_down:
             self.answer(400, {})
@@ -62,12 +68,14 @@ class Hub(BaseHTTPRequestHandler):
 def hub(monkeypatch, tmp_path):
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         server.is_down = server.is_mirror = False
+        server.asked = []
         address = f"http://127.0.0.1:{server.server_port}"
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", address)
-        for module in (constants, file_download):  # an older client keeps a copy
-            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        for module in (constants, _cache_assets):
+            monkeypatch.setattr(module, "HF_ASSETS_CACHE", str(tmp_path / "assets"), raising=False)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
@@ -92,12 +100,31 @@ def test_without_files_or_with_a_type_the_weights_are_estimated():
     assert plan.weights_bytes == preset.weights_bytes
 
 
-def test_a_config_that_was_fetched_serves_when_the_hub_is_down(hub):
-    before = lab.plan_memory("owner/bare")
+def test_a_quantisation_in_a_file_of_its_own():
+    assert "4.5 bits" in lab.plan_memory("owner/modelopt").weights_basis
+
+
+@pytest.mark.parametrize("outage", ["refusing", "offline", "closed"])
+def test_a_plan_is_the_same_without_the_hub(outage, hub, monkeypatch):
+    names = ["owner/single", "owner/sharded", "owner/bare", "owner/modelopt"]
+    before = [lab.plan_memory(name) for name in names]
     hub.is_down = True
-    assert lab.plan_memory("owner/bare") == before
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", outage == "offline")
+    if outage == "closed":
+        hub.shutdown()
+        hub.server_close()
+    assert [lab.plan_memory(name) for name in names] == before
     with pytest.raises(lab.InputError, match="cannot be reached"):
-        lab.plan_memory("owner/single")
+        lab.plan_memory("owner/huge")
+
+
+@pytest.mark.parametrize("path", ["models/typo", "models/typo:q4_k_m", "./gone/typo"])
+def test_a_mistyped_path_stays_here(path, hub, tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(lab.InputError, match="there is no file or folder"):
+        lab.plan_memory(path)
+    assert hub.asked == []
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,28 @@
 
 import json
 import re
+import textwrap
 import time
 
 import pytest
 
 import llmspeed_lab as lab
 from llmspeed_lab.planning.sources.text import MAX_TEXT_BYTES
-from tests.planning.samples import LLAMA, MIB, REPORT, recorded_log, without_lines
+from tests.planning.samples import LLAMA, LOADED, MIB, REPORT, recorded_log, without_lines
 
 
 def prefixed(prefix):
     return lambda text: "".join(prefix + line for line in text.splitlines(keepends=True))
+
+
+def cut_at(width):
+    return lambda text: re.sub(rf"(.{{{width}}})(?=.)", "\\1\n", text)
+
+
+def wrapped_at(width):
+    return lambda text: "\n".join(
+        textwrap.fill(line, width, break_long_words=False) for line in text.splitlines()
+    )
 
 
 TEXTS = {
@@ -49,6 +60,9 @@ LOGS_ONLY = {
     "a container's JSON": lambda text: "\n".join(
         json.dumps({"log": line, "stream": "stderr"}) for line in text.splitlines(keepends=True)
     ),
+    "cut by a terminal": cut_at(80),
+    "cut after a prefix": lambda text: cut_at(80)(ANY_TEXT["journal"](text)),
+    "wrapped between words": wrapped_at(80),
     "twice": lambda text: text + text,
 }
 CASES = [(text, change) for text in TEXTS for change in ANY_TEXT]
@@ -92,7 +106,7 @@ def test_flash_attention(lines, expected):
 
 
 def test_arguments_come_before_the_log():
-    log = REPORT + "llama_kv_cache_init: kv_size = 30016, type_k = 'q8_0', type_v = 'q8_0'"
+    log = LOADED + "llama_kv_cache_init: kv_size = 30016, type_k = 'q8_0', type_v = 'q8_0'"
     assert lab.plan_memory(log).kv_cache_bytes == 3752 * MIB * 34 / 64
     plan = lab.plan_memory(log, 16384, kv_type="f16", flash_attention=True, gpu_layers=16)
     assert (plan.kv_cache_bytes, plan.flash_attention) == (1024 * MIB, True)
@@ -124,20 +138,14 @@ def test_a_log_that_ends_before_the_context():
 
 
 def test_windows_that_the_build_kept_whole():
-    log = without_lines(recorded_log("slots"), ": size =")
+    log = without_lines(without_lines(recorded_log("slots"), ": size ="), "KV buffer")
     plan = lab.plan_memory(log + "llama_kv_cache_iswa: using full-size SWA cache")
     assert plan.kv_cache_bytes == 12 * 8192 * 2 * 128 * 2
 
 
-def test_a_cache_that_differs_from_the_logs_is_noted():
-    log = REPORT + "llama_new_context_with_model: KV self size  = 5000.00 MiB"
-    assert "reports a KV cache of 5,000 MiB" in repr(lab.plan_memory(log))
-    assert "reports" not in repr(lab.plan_memory(log.replace("5000", "3752")))
-
-
 def test_heads_and_windows_for_each_layer():
     """A dump cuts its lists short, so which layers slide is told by the width of their keys."""
-    log = without_lines(REPORT, "kv_cache_init").replace("= llama", "= gemma4") + "\n".join(
+    log = LOADED.replace("= llama", "= gemma4") + "\n".join(
         [
             "llama_model_loader: - kv 9: gemma4.attention.sliding_window_pattern arr[bool,32] "
             "= [true, true, true, false, true, ...",
@@ -156,10 +164,10 @@ def test_of_several_models_the_last_main_one_is_planned():
     tiny = recorded_log("whole")
     both = lab.plan_memory(tiny + REPORT)
     assert both.kv_cache_bytes == 3752 * MIB
-    assert "several models" in both.notes[0]
+    assert "several models" in both.notes[-1]
     drafted = lab.plan_memory(f"{REPORT}srv load_model: loading draft model 'x.gguf'\n{tiny}")
     assert drafted.kv_cache_bytes == 3752 * MIB
-    assert "draft model" in drafted.notes[0]
+    assert drafted.working_bytes > both.working_bytes + (14 + 24) * MIB  # its weights and cache
     tokenizer = tiny.replace("vocab_only            = 0", "vocab_only = 1")
     assert lab.plan_memory(REPORT + tokenizer) == lab.plan_memory(REPORT)
 
@@ -208,4 +216,6 @@ def test_input_past_a_limit_is_refused_quickly(tmp_path):
             lab.plan_memory(source)
     with pytest.raises(lab.InputError, match="over 200,000 entries"):
         lab.plan_memory("print_info: \n" * 200_001)
+    with pytest.raises(lab.InputError, match="not a config"):
+        lab.plan_memory('> {"a":\n> 1}\n' * 100 + "\n" * 2**20)
     assert time.process_time() - start < 2

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
@@ -68,6 +68,7 @@ def test_the_compute_buffer(n_ctx, flash, expected):
     flash=st.booleans(),
 )
 def test_every_promise_is_kept(name, n_ctx, card, kv_type, batch, flash):
+    assume(flash or kv_type == "f16")
     settings = dict(n_ctx=n_ctx, gpu_gib=card, kv_type=kv_type, batch=batch, flash_attention=flash)
 
     def fits(**changes):
@@ -79,14 +80,15 @@ def test_every_promise_is_kept(name, n_ctx, card, kv_type, batch, flash):
     assert plan.fits == (plan.total_bytes <= card * GIB)
     assert not fits(n_ctx=plan.max_context + 1)
     assert plan.max_context == 0 or fits(n_ctx=plan.max_context)
+    assert plan.max_context % 256 == 0
     assert all(fits(**remedy.changes) for remedy in plan.remedies)
     assert not (plan.fits and plan.remedies)
 
 
 def test_each_kind_of_remedy_is_offered():
-    plan = lab.plan_memory("llama-3.1-8b", 16384, 8, batch=2, flash_attention=False)
+    plan = lab.plan_memory("llama-3.1-8b:q5_k_m", 12288, 8, batch=2, flash_attention=False)
     changed = {name for remedy in plan.remedies for name in remedy.changes}
-    assert changed == {"n_ctx", "flash_attention", "kv_type", "batch", "gpu_layers"}
+    assert changed == {"n_ctx", "flash_attention", "kv_type", "weights", "batch", "gpu_layers"}
     quantised = [remedy for remedy in plan.remedies if "kv_type" in remedy.changes]
     assert all(remedy.changes["flash_attention"] for remedy in quantised)
 
@@ -111,9 +113,48 @@ def test_the_local_card_is_the_default(monkeypatch):
     assert lab.plan_memory(LLAMA, 4096) == lab.plan_memory(LLAMA, 4096, 12)
 
 
-def test_cautions():
+def test_a_context_past_the_training_is_noted():
     assert "trained for only 4,096" in repr(lab.plan_memory("llama-2-7b", 8192))
-    assert "only with flash" in repr(lab.plan_memory(LLAMA, kv_type="q8_0", flash_attention=False))
+
+
+def test_a_card_by_its_name():
+    assert lab.plan_memory(LLAMA, gpu="RTX 4090") == lab.plan_memory(LLAMA, gpu_gib=24)
+
+
+def test_the_verdict_is_for_the_context_that_llama_cpp_makes():
+    short, rounded = (lab.plan_memory(LLAMA, n_ctx, batch=4) for n_ctx in (4416, 4608))
+    assert short.total_bytes == rounded.total_bytes
+    assert short.kv_cache_bytes == 4 * 4416 * 2**17
+
+
+def test_an_fp8_cache_is_as_large_as_the_labs_own():
+    keys = lab.Fp8Cache(
+        torch.empty(2, 8, 256, 128, dtype=torch.float8_e4m3fn), torch.empty(2, 8, 256, 2)
+    )
+    fp8, f16 = (lab.plan_memory(LLAMA, 256, batch=2, kv_type=each) for each in ("fp8", "f16"))
+    assert fp8.kv_cache_bytes == 32 * 2 * keys.nbytes
+    assert fp8.working_bytes == f16.working_bytes  # it is read as it is
+
+
+def test_keys_alone_may_be_quantised_without_flash_attention():
+    plan = lab.plan_memory(LLAMA, 16384, kv_type="q8_0/f16", flash_attention=False)
+    assert plan.kv_cache_bytes == (544 + 1024) * MIB
+
+
+@pytest.mark.parametrize(
+    "source", [LLAMA, "llama-3.1-8b:q8_0", REPORT], ids=["config", "preset", "log"]
+)
+def test_any_source_in_another_type_of_weights(source):
+    plan = lab.plan_memory(source, weights="Q4_K_M")
+    assert (plan.weights_bytes + plan.host_bytes) / MIB == pytest.approx(4685.30, rel=0.002)
+    assert plan.weights_estimated
+    assert plan.model.endswith(":q4_k_m")
+    assert plan.model.count(":") == 1
+
+
+@pytest.mark.parametrize(("card", "weights"), [(12, "q8_0"), (8, "q6_k"), (6, "q4_k_m")])
+def test_the_finest_weights_that_fit_are_a_remedy(card, weights):
+    assert {"weights": weights} in [r.changes for r in lab.plan_memory(LLAMA, 4096, card).remedies]
 
 
 @pytest.mark.parametrize(
@@ -136,6 +177,13 @@ def test_cautions():
         ({"model": "llama-3.1-8b:q9"}, "type is 'q9'"),
         ({"model": "gone/model.gguf"}, "there is no file"),
         ({"model": LLAMA | {"head_dim": 80}, "kv_type": "q8_0"}, "are 80 wide"),
+        ({"model": LLAMA | {"head_dim": 96}, "kv_type": "fp8"}, "are 96 wide"),
+        ({"model": "deepseek-v3", "kv_type": "fp8"}, "are 576 wide"),
+        ({"kv_type": "q8_0", "flash_attention": False}, "need flash attention"),
+        ({"kv_type": "f16/q4_0", "model": REPORT}, "need flash attention"),
+        ({"weights": "q9"}, "type is 'q9'"),
+        ({"gpu": "RTX 9090"}, "gpu is 'RTX 9090'"),
+        ({"gpu": "T4", "gpu_gib": 8}, "leave one out"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -7,10 +7,11 @@ import pytest
 
 import llmspeed_lab as lab
 from llmspeed_lab.cli import main
+from llmspeed_lab.gpus import GPUS
 from llmspeed_lab.planning.cache_types import BLOCK_BYTES
 from llmspeed_lab.planning.sources.architectures import ARCHITECTURES
-from llmspeed_lab.planning.sources.precision import GGUF_TYPES
 from llmspeed_lab.planning.sources.presets import PRESETS
+from llmspeed_lab.planning.weight_types import GGUF_TYPES
 from tests.planning import ggufs
 from tests.planning.samples import GIB, LLAMA, MIB, REPORT
 from tests.support import ROOT
@@ -26,10 +27,18 @@ def _leave_controls_alone(monkeypatch):
 
 
 def test_the_command_prints_the_plan(capsys):
-    options = "--ctx 8192 --gpu-gib 6 --kv-type q8_0 --batch 2 --gpu-layers 30 --no-flash-attention"
-    assert main(["plan", "llama-3.1-8b", *options.split()]) == 0
-    settings = dict(kv_type="q8_0", batch=2, gpu_layers=30, flash_attention=False)
+    options = "--ctx 8192 --gpu-gib 6 --batch 2 --gpu-layers 30 --no-flash-attention"
+    assert main(["plan", "llama-3.1-8b", *options.split(), "--kv-type", "q8_0/f16"]) == 0
+    settings = dict(kv_type="q8_0/f16", batch=2, gpu_layers=30, flash_attention=False)
     assert capsys.readouterr().out == f"{lab.plan_memory('llama-3.1-8b', 8192, 6, **settings)}\n"
+
+
+def test_the_command_takes_a_cards_name_and_types(capsys):
+    options = ["--gpu", "RTX 4090", "--kv-type", "fp8", "--weights", "q8_0", "--json"]
+    assert main(["plan", "llama-3.1-8b", *options]) == 0
+    saved = json.loads(capsys.readouterr().out)
+    assert (saved["model"], saved["gpu_bytes"]) == ("llama-3.1-8b:q8_0", 24 * GIB)
+    assert saved["kv_cache_bytes"] == 131072 * 32 * 8 * 2 * (128 + 8)
 
 
 def test_json_of_a_log_on_standard_input(capsys, monkeypatch):
@@ -84,6 +93,12 @@ def test_the_controls_give_the_answers_of_the_lesson():
     assert "qwen3-32b:q4_k_m does not fit" in repr(panel.set(model="qwen3-32b:q4_k_m"))
 
 
+def test_the_control_for_the_weights():
+    panel = lab.widgets.plan(REPORT, gpu_gib=8).set(weights="q4_k_m")
+    plan = lab.plan_memory(REPORT, gpu_gib=8, weights="q4_k_m")
+    assert panel._figure.axes[0].containers[0][0].get_width() * GIB == plan.weights_bytes
+
+
 def test_a_cache_type_that_the_model_cannot_have():
     assert "80 wide" in repr(lab.widgets.plan(LLAMA | {"head_dim": 80}).set(kv_type="q8_0"))
 
@@ -91,5 +106,6 @@ def test_a_cache_type_that_the_model_cannot_have():
 def test_the_docs_show_what_is_printed():
     page = (ROOT / "docs" / "memory-planning.md").read_text()
     assert repr(lab.plan_memory("llama-3.1-8b:q6_k", 30016, 8)) in page
-    assert [name for name in [*PRESETS, *GGUF_TYPES, *BLOCK_BYTES] if f"`{name}`" not in page] == []
+    names = [*PRESETS, *GGUF_TYPES, *BLOCK_BYTES, *GPUS]
+    assert [name for name in names if f"`{name}`" not in page] == []
     assert f"each of {len(ARCHITECTURES)} architectures" in page

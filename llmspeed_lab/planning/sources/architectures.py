@@ -15,17 +15,15 @@ class Recurrence(Enum):
     BETWEEN_INTERVALS = auto()  # all but each `full_attention_interval`th
 
 
-@dataclass(frozen=True)
-class Windows:
-    """The last layer in each `period` sees the whole context. The others slide."""
-
-    period: int | None  # None if the file lists the layers
-    default_length: int = 0
+_LISTED = 0  # a period, where the file says of each layer whether it slides
 
 
 @dataclass(frozen=True)
 class Architecture:
-    windows: Windows | None = None  # without these, a window in the file saves nothing
+    # The last layer in each period sees the whole context, and the others slide. With no period,
+    # a window in the file saves nothing.
+    period: int | None = None
+    usual_window: int = 0
     recurrence: Recurrence = Recurrence.NONE
     latent: bool = False
     cached_layers: int | None = None  # later ones read the caches of these
@@ -48,14 +46,14 @@ def _alike(names: str, architecture: Architecture) -> dict[str, Architecture]:
 ARCHITECTURES = {
     **_alike(_PLAIN, Architecture()),
     **_alike("deepseek2 mistral4", Architecture(latent=True)),
-    **_alike("afmoe cohere2 exaone-moe exaone4 olmo2", Architecture(Windows(4))),
-    **_alike("gemma4 mimo2 step35", Architecture(Windows(None))),
-    "gemma2": Architecture(Windows(2, default_length=4096)),
-    "gemma3": Architecture(Windows(6)),
-    "gemma3n": Architecture(Windows(5), cached_layers=20),
-    "gpt-oss": Architecture(Windows(2)),
-    "llama4": Architecture(Windows(4, default_length=8192)),
-    "plamo3": Architecture(Windows(8)),
+    **_alike("afmoe cohere2 exaone-moe exaone4 olmo2", Architecture(period=4)),
+    **_alike("gemma4 mimo2 step35", Architecture(period=_LISTED)),
+    "gemma2": Architecture(period=2, usual_window=4096),
+    "gemma3": Architecture(period=6),
+    "gemma3n": Architecture(period=5, cached_layers=20),
+    "gpt-oss": Architecture(period=2),
+    "llama4": Architecture(period=4, usual_window=8192),
+    "plamo3": Architecture(period=8),
     **_alike("mamba mamba2", Architecture(recurrence=Recurrence.ONLY)),
     "falcon-h1": Architecture(recurrence=Recurrence.BESIDE_ATTENTION),
     **_alike(

@@ -1,87 +1,77 @@
 """A model in Hugging Face's form: a config, and perhaps files of weights beside it."""
 
 import json
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.planning.checks import label, whole
-from llmspeed_lab.planning.model import Model, Shape, Weights
+from llmspeed_lab.planning.model import Model, Parameters, Weights, spread
 from llmspeed_lab.planning.sources import parameters, text
 from llmspeed_lab.planning.sources.config import Config
 from llmspeed_lab.planning.sources.conversion import metadata_of
-from llmspeed_lab.planning.sources.fields import Fields
 from llmspeed_lab.planning.sources.metadata import shape_of
-from llmspeed_lab.planning.sources.precision import GGUF_TYPES, dtype_bits, precision_of
-from llmspeed_lab.units import rounded
+from llmspeed_lab.planning.sources.quantisation import plain_precision, precision_of
+from llmspeed_lab.planning.weight_types import GGUF_TYPES, estimate
 
 SINGLE_FILE = "model.safetensors"
 INDEX = f"{SINGLE_FILE}.index.json"  # of a model that is in several files
+QUANTISATION = "hf_quant_config.json"  # where ModelOpt describes it
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 def from_config(
-    values: Mapping[str, Any], name: str, quantisation: str | None = None, stored: int | None = None
+    values: Mapping[str, Any], name: str, weight_type: str | None, stored: int | None = None
 ) -> Model:
     """`stored` is the size of the files of weights, if that is known."""
-    config = Config.of(values, name)
+    config = Config(values, name)
     metadata = metadata_of(config)
-    shape = shape_of(metadata, config.architecture)
-    if stored and not quantisation:
-        return Model(name, shape, _from_files(config, shape, stored))
+    shape = shape_of(metadata, config.type.architecture)
+    matrices = parameters.matrices(config, metadata, shape)
+    looked_up = shape.table + parameters.layer_embeddings(config)
+    count = Parameters(sum(matrices.values()), looked_up, config.tied)
+    if stored and not weight_type:
+        # Tied embeddings are stored once, but loaded twice: on the host, and as the output layer.
+        tables = estimate(shape, count, plain_precision(config))
+        body = stored - tables.embeddings - (0 if config.tied else tables.output)
+        layers, basis = spread(body, len(shape.layers)), "from the size of its files"
+        return Model(name, shape, Weights(layers, tables.output, tables.embeddings, basis), count)
     if config.multimodal:
         note = "Only the language model is counted, and no encoder of images or sound."
         shape = replace(shape, notes=(*shape.notes, note))
-    weights = _estimated(config, metadata, shape, quantisation)
-    return Model(f"{name}:{quantisation}" if quantisation else name, shape, weights)
+    bits = GGUF_TYPES[weight_type] if weight_type else precision_of(config, matrices)
+    title = f"{name}:{weight_type}" if weight_type else name
+    return Model(title, shape, estimate(shape, count, bits), count)
 
 
-def _from_files(config: Config, shape: Shape, stored: int) -> Weights:
-    """Tied embeddings are stored once, but loaded twice: on the host, and as the output layer."""
-    size = dtype_bits(config) // 8
-    table = shape.table * size
-    embeddings = table + parameters.layer_embeddings(config) * size
-    body = stored - embeddings - (0 if config.tied else table)
-    basis = "from the size of its files"
-    return Weights.spread(body, len(shape.layers), table, embeddings, basis, estimated=False)
+def with_files(
+    values: Mapping[str, Any], folder: Path, name: str, weight_type: str | None, stored: int = 0
+) -> Model:
+    if (path := folder / QUANTISATION).is_file() and not values.get("quantization_config"):
+        try:
+            values = {**values, "quantization_config": json.loads(text.read(path))["quantization"]}
+        except _MALFORMED:
+            raise InputError(f"{label(str(path))} does not describe a quantisation") from None
+    return from_config(values, name, weight_type, stored or _stored_bytes(folder))
 
 
-def _estimated(config: Config, metadata: Fields, shape: Shape, quantisation: str | None) -> Weights:
-    bits = GGUF_TYPES[quantisation] if quantisation else precision_of(config)
-    in_layers = parameters.mixing(metadata, shape) + parameters.feed_forward(config)
-    looked_up = shape.table + parameters.layer_embeddings(config)
-    count = in_layers + looked_up + (0 if config.tied else shape.table)
-    return Weights.spread(
-        in_layers * bits.layers / 8,
-        len(shape.layers),
-        output=shape.table * bits.output / 8,
-        embeddings=looked_up * (bits.output if config.tied else bits.embeddings) / 8,
-        basis=f"{rounded(count / 1e9)} billion at about {bits.layers:.3g} bits",
-        estimated=True,
-    )
-
-
-def from_file(values: Mapping[str, Any], path: Path, quantisation: str | None) -> Model:
-    """Only a file called config.json is taken to belong to the weights beside it."""
-    stored = stored_bytes(path.parent) if path.name == "config.json" and not quantisation else None
-    return from_config(values, label(str(path)), quantisation, stored)
-
-
-def stored_bytes(folder: Path) -> int | None:
-    """A folder may hold the weights in several formats, so its files are not simply added up."""
-    for single in (SINGLE_FILE, "pytorch_model.bin"):
-        if (index := folder / f"{single}.index.json").is_file():
-            return size_in_index(index)
-        # A clone made without Git LFS has a pointer of a few lines in place of the file.
-        if (path := folder / single).is_file() and path.stat().st_size > 1024:
-            return path.stat().st_size
-    return None
-
-
-def size_in_index(path: Path) -> int | None:
-    try:
-        size = json.loads(text.read(path)).get("metadata", {}).get("total_size")
-        return None if size is None else whole(f"total_size in {path.name}", int(size), 0, 2**60)
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        raise InputError(f"{label(str(path))} is not an index of weights") from None
+def _stored_bytes(folder: Path) -> int | None:
+    """A folder may hold the weights in several formats, and any of them only in part."""
+    for index in (folder / INDEX, folder / "pytorch_model.bin.index.json"):
+        if index.is_file():
+            try:
+                size = json.loads(text.read(index)).get("metadata", {}).get("total_size", 0)
+                return whole(f"total_size in {index.name}", int(size), 0, 2**60)
+            except _MALFORMED:
+                raise InputError(f"{label(str(index))} is not an index of weights") from None
+    # A download's header knows its whole size. A pointer that Git LFS left has none.
+    with suppress(FileNotFoundError, *_MALFORMED), (folder / SINGLE_FILE).open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        tensors = json.loads(file.read(min(length, text.MAX_TEXT_BYTES))).values()
+        return 8 + length + max(int(each.get("data_offsets", (0, 0))[1]) for each in tensors)
+    pickled = folder / "pytorch_model.bin"
+    return pickled.stat().st_size if zipfile.is_zipfile(pickled) else None  # a cut zip is none

@@ -1,80 +1,60 @@
 """The language model in a config.json: which type it is, and what each of its layers does."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-from llmspeed_lab.planning.sources.architectures import ARCHITECTURES, Architecture, Recurrence
+from llmspeed_lab.planning.sources.architectures import ARCHITECTURES, Recurrence
 from llmspeed_lab.planning.sources.fields import MAX_LAYERS, Fields
 from llmspeed_lab.planning.sources.model_types import MODEL_TYPES, ModelType
 
 Kind = Literal["full", "sliding", "recurrent", "mlp", "experts"]
 
-_KINDS: dict[str, Kind] = {
-    "full_attention": "full",
-    "attention": "full",
-    "*": "full",
-    "sliding_attention": "sliding",
-    "chunked_attention": "sliding",
-    "linear_attention": "recurrent",
-    "mamba": "recurrent",
-    "conv": "recurrent",
-    "M": "recurrent",
-    "mlp": "mlp",
-    "-": "mlp",
-    "moe": "experts",
-    "E": "experts",
+_SPELLINGS: dict[Kind, tuple[str, ...]] = {
+    "full": ("full_attention", "attention", "*"),
+    "sliding": ("sliding_attention", "chunked_attention"),
+    "recurrent": ("linear_attention", "mamba", "conv", "M"),
+    "mlp": ("mlp", "-"),
+    "experts": ("moe", "E"),
 }
 _LISTS_OF_KINDS = ("layer_types", "layers_block_type", "hybrid_override_pattern")
 _DEPTH = ("num_hidden_layers", "n_layer", "num_layers", "num_transformer_layers")
 _QUANTISATION = ("quantization_config", "quantization")
 _SHARED_WITH_TEXT = ("vocab_size", "tie_word_embeddings", "dtype", "torch_dtype", *_QUANTISATION)
 _NOT_LIKE_LLAMA = re.compile(r"window|layer_types|chunk|mamba|ssm|linear|hybrid|attn_layer|state_s")
+# Keys that change a size in other people's models, in ways that the planner does not follow.
+_NOT_FOLLOWED = re.compile(
+    r"^(?!moe_latent_size).*latent|cross_att|^index_|block_configs|^(kv_shar|kv_reuse|use_cla|swa_)"
+    r"|^(moe_num|num_shared|num_routed)_experts?$|^expert_\w+_(size|dim)$|moe_layer_freq"
+)
 
 
-@dataclass(frozen=True)
 class Config:
-    fields: Fields
-    type: ModelType
-    multimodal: bool
-
-    @classmethod
-    def of(cls, values: Mapping[str, Any], origin: str) -> "Config":
-        whole = Fields(values, origin)
-        nested = whole.name_of("text_config", "llm_config", "language_config")
-        if nested is None:
-            return cls(whole, _model_type(whole), multimodal="vision_config" in values)
-        text = whole.nested(nested)
-        named = text.name_of("model_type", "architectures") or not whole.name_of("model_type")
-        model_type = _model_type(text if named else whole)
-        shared = {name: values[name] for name in _SHARED_WITH_TEXT if name in values}
-        merged = {**model_type.nested_defaults, **shared, **text.values}
-        return cls(replace(text, values=merged), model_type, multimodal=True)
-
-    @property
-    def architecture(self) -> Architecture:
-        return ARCHITECTURES[self.type.architecture]
-
-    @property
-    def hidden(self) -> int:
-        return self.fields.count("hidden_size", "n_embd", "n_embed", "d_model", "model_dim")
-
-    @property
-    def depth(self) -> int:
-        listed = self.fields.get("layers_block_type")
-        if isinstance(listed, list) and 0 < len(listed) <= MAX_LAYERS:
-            return len(listed)
-        return self.fields.count(*_DEPTH, most=MAX_LAYERS)
-
-    @property
-    def tied(self) -> bool:
-        stated = self.fields.get("tie_word_embeddings", "tie_embedding")
-        return self.type.tied if stated is None else bool(stated)
-
-    @property
-    def quantisation(self) -> Fields:
-        return self.fields.nested(self.fields.name_of(*_QUANTISATION) or _QUANTISATION[0])
+    def __init__(self, values: Mapping[str, Any], origin: str) -> None:
+        fields = typed = Fields(values, origin)
+        nested = fields.name_of("text_config", "llm_config", "language_config")
+        if nested:
+            fields = fields.nested(nested)
+            if fields.name_of("model_type", "architectures") or not typed.name_of("model_type"):
+                typed = fields
+        self.type = _model_type(typed)
+        if nested:
+            shared = {name: values[name] for name in _SHARED_WITH_TEXT if name in values}
+            inherited = {**self.type.nested_defaults, **shared}
+            fields = replace(fields, values={**inherited, **fields.values})
+        for name, value in fields.values.items():
+            usual = not value or (name, value) == ("moe_layer_freq", 1)
+            if not usual and _NOT_FOLLOWED.search(str(name)):
+                raise fields.wrong(name, "be absent: the planner cannot size what it changes")
+        self.fields, self.architecture = fields, ARCHITECTURES[self.type.architecture]
+        self.multimodal = bool(nested) or "vision_config" in values
+        self.hidden = fields.count("hidden_size", "n_embd", "n_embed", "d_model", "model_dim")
+        listed = len(fields.items("layers_block_type")[:MAX_LAYERS])
+        self.depth = listed or fields.count(*_DEPTH, most=MAX_LAYERS)
+        tied = fields.get("tie_word_embeddings", "tie_embedding")
+        self.tied = self.type.tied if tied is None else bool(tied)
+        self.quantisation = fields.nested(fields.name_of(*_QUANTISATION) or _QUANTISATION[0])
 
     def kinds(self) -> list[Kind] | None:
         """Of each layer, or None where the architecture's own pattern holds."""
@@ -87,9 +67,8 @@ class Config:
         if recurrence in (Recurrence.NONE, Recurrence.BETWEEN_INTERVALS):
             return None
         if name := fields.name_of("attn_layer_indices", "full_attn_idxs"):
-            attending = fields.get(name)
-            is_short_list = isinstance(attending, list) and len(attending) <= len(layers)
-            if not is_short_list or any(each not in layers for each in attending):
+            attending: Sequence[int] = fields.items(name)
+            if len(attending) > len(layers) or any(each not in layers for each in attending):
                 raise fields.wrong(name, f"list layers from 0 to {layers[-1]}")
         elif period := fields.optional("attn_layer_period"):
             attending = layers[fields.optional("attn_layer_offset") :: period]
@@ -98,15 +77,14 @@ class Config:
         return ["full" if index in attending else "recurrent" for index in layers]
 
     def _listed_kinds(self, name: str) -> list[Kind]:
-        possible = {"full", "sliding"}
-        if self.architecture.recurrence is not Recurrence.NONE:
-            possible |= {"recurrent", "mlp", "experts"}
+        hybrid = self.architecture.recurrence is not Recurrence.NONE
+        possible = [kind for kind in _SPELLINGS if hybrid or kind in ("full", "sliding")]
+        kinds = {spelling: kind for kind in possible for spelling in _SPELLINGS[kind]}
         entries = self.fields.listed(self.depth, name)
         for entry in entries:
-            if not isinstance(entry, str) or _KINDS.get(entry) not in possible:
-                named = replace(self.fields, values={name: entry})
-                raise named.wrong(name, "be a kind of layer that this model_type has")
-        return [_KINDS[entry] for entry in entries]
+            if not isinstance(entry, str) or entry not in kinds:
+                raise self.fields.wrong(name, "be a kind of layer that this model_type has", entry)
+        return [kinds[entry] for entry in entries]
 
 
 def _model_type(fields: Fields) -> ModelType:

@@ -28,9 +28,7 @@ class Fields:
         return self.values[name] if name else None
 
     def count(self, *names: str, most: int = _MAX_COUNT) -> int:
-        name = self.name_of(*names)
-        if name is None:
-            raise self.missing(names[0])
+        name = self._required(*names)
         return self._whole(name, self.values[name], 1, most)
 
     def optional(self, *names: str) -> int:
@@ -38,21 +36,25 @@ class Fields:
         name = self.name_of(*names)
         return self._whole(name, self.values[name], 0) if name else 0
 
-    def per_layer(self, layers: int, *names: str) -> list[int]:
+    def per_layer(self, layers: int, *names: str, usual: int | None = None) -> list[int]:
         """From one number for all the layers, or a list."""
-        name = self.name_of(*names)
-        if name is None:
-            raise self.missing(names[0])
+        if usual is not None and not self.name_of(*names):
+            return [usual] * layers
+        name = self._required(*names)
         if isinstance(self.values[name], list | tuple):
             return [self._whole(name, each, 0) for each in self.listed(layers, name)]
         return [self.optional(name)] * layers
 
     def listed(self, layers: int, name: str) -> list[Any]:
-        value = self.get(name)
-        if value is None:
-            raise self.missing(name)
+        value = self.values[self._required(name)]
         if not isinstance(value, list | tuple | str) or len(value) != layers:
             raise self.wrong(name, f"have an entry for each of the {layers} layers")
+        return list(value)
+
+    def items(self, name: str) -> list[Any]:
+        """A list of any length, which is empty if it is absent."""
+        if not isinstance(value := self.get(name) or [], list | tuple):
+            raise self.wrong(name, "be a list")
         return list(value)
 
     def nested(self, name: str) -> "Fields":
@@ -60,17 +62,23 @@ class Fields:
         values = self.get(name) or {}
         if not isinstance(values, Mapping):
             raise self.wrong(name, "be an object")
-        return Fields(values, self.origin, f"{self._spelled(label(name))}.")
+        return Fields(values, self.origin, f"{self._spelled(str(name))}.")
 
     def missing(self, name: str) -> InputError:
         return InputError(f"{self.origin} has no {self._spelled(name)}, which the plan needs")
 
-    def wrong(self, name: str, need: str) -> InputError:
-        value = brief(self.values[name])
+    def wrong(self, name: str, need: str, item: Any = None) -> InputError:
+        """`item` is the part of the value that is at fault, if not all of it is."""
+        value = brief(self.values.get(name) if item is None else item)
         return InputError(f"{self._spelled(name)} in {self.origin} is {value}, but must {need}")
 
+    def _required(self, *names: str) -> str:
+        if name := self.name_of(*names):
+            return name
+        raise self.missing(names[0])
+
     def _spelled(self, name: str) -> str:
-        return self.spellings.get(name, self.prefix + name)
+        return self.spellings.get(name, self.prefix + label(name))
 
     def _whole(self, name: str, value: Any, least: int, most: int = _MAX_COUNT) -> int:
         if isinstance(value, float) and value.is_integer():

@@ -1,91 +1,108 @@
-"""The `gguf` package's reader, kept to a file's header. Importing this module imports `gguf`."""
+"""A GGUF file's header.
 
+The `gguf` package's reader needs all the data, and takes many seconds over the tokens.
+"""
+
+import itertools
 import math
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-from gguf import (
-    GGML_QUANT_SIZES,
-    GGMLQuantizationType,
-    GGUFEndian,
-    GGUFReader,
-    GGUFValueType,
-    ReaderField,
-)
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.planning.checks import label
+from llmspeed_lab.planning.sources.fields import MAX_LAYERS
 
+MAGIC = b"GGUF"
 MAX_HEADER_BYTES = 64 * 2**20
-MAX_KEYS = 2_000
-MAX_TENSORS = 20_000
-MAX_STRINGS = 4_000_000  # in all the arrays: the tokens and their merges
-
-_Parts = tuple[int, list[Any], list[int], list[GGUFValueType]]
+_MOST = {"keys": 2_000, "tensors": 20_000, "strings": 4_000_000}
+_FORMATS = dict(enumerate("BbHhIif?sAQqd"))  # as struct calls each type of value; A is an array
 
 
-class HeaderReader(GGUFReader):
-    """Its parent makes an array for each token, which takes many seconds, and needs all the data.
+class Tensor(NamedTuple):
+    name: str
+    shape: list[int]
+    type: int
+    offset: int  # from the start of the data
 
-    Here a list of strings is read as its length, and a tensor as its shape and size. A file that
-    is past a limit, or ends early, raises a ValueError.
-    """
+
+class Header:
+    """In `values`, a list of strings is its length. Only the file's start need be there."""
 
     def __init__(self, path: Path) -> None:
-        self.shapes: dict[str, list[int]] = {}
-        self.sizes: dict[str, int] = {}
-        self._strings = 0
-        super().__init__(path)
+        self._path, self._offset, self._strings = path, len(MAGIC), 0
+        with path.open("rb") as file:
+            self._data = file.read(MAX_HEADER_BYTES)
+        if not self._data.startswith(MAGIC):
+            raise self._refusal("it does not begin as one")
+        self._order = ">" if self._data[4:6] == b"\0\0" else "<"
+        if (version := self._value("I")) not in (2, 3):
+            raise self._refusal(f"it is of version {version}")
+        tensors, keys = self._value("Q"), self._value("Q")
+        self._check(tensors=tensors, keys=keys)
+        self.values = {self._value("s"): self._value(self._format()) for _ in range(keys)}
+        self.tensors = [self._tensor() for _ in range(tensors)]
+        del self._data
 
-    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
-        self._check_reach(int(offset) + int(count) * np.dtype(dtype).itemsize)
-        return np.asarray(super()._get(offset, dtype, count, override_order))
+    def sizes(self) -> dict[str, int]:
+        """Of the tensors. A type that is newer than `gguf` is sized by the room that it takes."""
+        from gguf import GGML_QUANT_SIZES
 
-    def _build_fields(self, offs: int, count: int) -> int:
-        _check_count(count, MAX_KEYS, "keys")
-        return super()._build_fields(offs, count)
+        neighbours = itertools.pairwise(sorted(self.tensors, key=lambda each: each.offset))
+        blocks = {a.type: (math.prod(a.shape) or 1, b.offset - a.offset) for a, b in neighbours}
+        blocks |= {int(kind): block for kind, block in GGML_QUANT_SIZES.items()}
+        sizes = {}
+        for name, shape, kind, _ in self.tensors:
+            if kind not in blocks:
+                raise self._refusal(f"{label(name)} has the unknown tensor type {kind}")
+            numbers, block_bytes = blocks[kind]
+            sizes[name] = math.prod(shape) * block_bytes // numbers
+        return sizes
 
-    def _build_tensor_info(self, offs: int, count: int) -> tuple[int, list[ReaderField]]:
-        _check_count(count, MAX_TENSORS, "tensors")
-        return super()._build_tensor_info(offs, count)
+    def _tensor(self) -> Tensor:
+        name, dimensions = self._value("s"), self._value("I")
+        if dimensions > 4:
+            raise self._refusal(f"{label(name)} has more than 4 dimensions")
+        shape = [self._value("Q") for _ in range(dimensions)]
+        return Tensor(name, shape, self._value("I"), self._value("Q"))
 
-    def _get_field_parts(self, orig_offs: int, raw_type: int) -> _Parts:
-        if raw_type != GGUFValueType.ARRAY:
-            return super()._get_field_parts(orig_offs, raw_type)
-        kind, length = self._get(orig_offs, np.uint32), self._get(orig_offs + 4, np.uint64)
-        item, first = GGUFValueType(kind[0]), orig_offs + 12
-        if item == GGUFValueType.STRING:
-            end = self._after_strings(first, int(length[0]))
-            return end - orig_offs, [length], [0], [GGUFValueType.UINT64]
-        if item == GGUFValueType.ARRAY:
-            raise ValueError("it has an array of arrays, which llama.cpp does not read")
-        values = self._get(first, self.gguf_scalar_to_np[item], length[0])
-        return 12 + values.nbytes, [values], [0], [GGUFValueType.ARRAY, item]
+    def _value(self, code: str) -> Any:
+        if code == "s":
+            return self._take(self._value("Q")).decode(errors="replace")
+        if code == "A":
+            return self._array(self._format(), self._value("Q"))
+        return struct.unpack(self._order + code, self._take(struct.calcsize(f"={code}")))[0]
 
-    def _build_tensors(self, start_offs: int, fields: list[ReaderField]) -> None:
-        for field in fields:
-            *_, dimensions, kind, _ = field.parts
-            _check_count(len(dimensions), 4, "dimensions in a tensor")
-            block, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(kind[0])]
-            self.shapes[field.name] = shape = dimensions.tolist()
-            self.sizes[field.name] = math.prod(shape) * block_bytes // block
+    def _array(self, code: str, length: int) -> Any:
+        if code == "A":
+            raise self._refusal("it has an array of arrays, which llama.cpp does not read")
+        if code == "s":
+            self._strings += length
+            self._check(strings=self._strings)
+            for _ in range(length):
+                self._take(self._value("Q"))
+            return length
+        data = self._take(length * struct.calcsize(f"={code}"))
+        # More than any model has layers is enough to tell that a list is not for each of them.
+        return list(struct.unpack_from(f"{self._order}{min(length, MAX_LAYERS + 1)}{code}", data))
 
-    def _after_strings(self, offset: int, count: int) -> int:
-        self._strings += count
-        _check_count(self._strings, MAX_STRINGS, "strings")
-        length = struct.Struct("<Q" if self.endianess == GGUFEndian.LITTLE else ">Q")
-        data = self.data.data
-        for _ in range(count):
-            self._check_reach(offset + length.size)
-            offset += length.size + length.unpack_from(data, offset)[0]
-        return offset
+    def _format(self) -> str:
+        if (kind := self._value("I")) not in _FORMATS:
+            raise self._refusal(f"it has a value of the unknown type {kind}")
+        return _FORMATS[kind]
 
-    def _check_reach(self, end: int) -> None:
-        if end > len(self.data):
-            raise ValueError("it ends within its header, as an unfinished download would")
-        if end > MAX_HEADER_BYTES:
-            raise ValueError(f"its header is over {MAX_HEADER_BYTES >> 20} MiB")
+    def _take(self, count: int) -> bytes:
+        start, self._offset = self._offset, self._offset + count
+        if self._offset <= len(self._data):
+            return self._data[start : self._offset]
+        if self._offset > self._path.stat().st_size:
+            raise self._refusal("it ends within its header, as an unfinished download would")
+        raise self._refusal(f"its header is over {MAX_HEADER_BYTES >> 20} MiB")
 
+    def _check(self, **counts: int) -> None:
+        for things, count in counts.items():
+            if count > _MOST[things]:
+                raise self._refusal(f"it has more than {_MOST[things]:,} {things}")
 
-def _check_count(count: int, most: int, things: str) -> None:
-    if count > most:
-        raise ValueError(f"it has more than {most:,} {things}")
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"cannot read {label(str(self._path))} as a GGUF file: {reason}")

@@ -2,6 +2,10 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hf
+from huggingface_hub import errors
 
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.planning.model import Model
@@ -9,81 +13,66 @@ from llmspeed_lab.planning.sources import checkpoint, text
 from llmspeed_lab.progress import progress
 
 _TIMEOUT_SECONDS = 10
+_NETWORK_ERRORS: Any = errors.HfHubHTTPError.__bases__  # the system's, and its HTTP library's
 
 
-def read(name: str, quantisation: str | None) -> Model:
-    with progress(f"Asking Hugging Face for {name} ..."):
-        try:
-            path, stored = _fetch(name, sized=not quantisation)
-        except InputError:
-            raise
-        except Exception as error:  # the client's kinds of error differ between its versions
-            path, stored = _from_cache(name, error)
-    config = text.config_in(text.cleaned(text.read(path)), f"the config of {name}")
+def read(name: str, weight_type: str | None) -> Model:
+    """The hub only refreshes the cache, so that a plan is the same without it."""
+    failure = None
+    try:
+        with progress(f"Asking Hugging Face for {name} ..."):
+            _refresh(name)
+    except errors.HFValidationError:
+        raise InputError(f"{name} is neither a file here nor a valid Hugging Face name") from None
+    except _NETWORK_ERRORS as error:
+        failure = error
+    path = hf.try_to_load_from_cache(name, "config.json")
+    if not isinstance(path, str):
+        raise InputError(f"{name} {_explained(failure)}") from failure
+    config = text.config_in(text.cleaned(text.read(Path(path))), f"the config of {name}")
     if config is None:
         raise InputError(f"the config.json of {name} does not describe a language model")
-    return checkpoint.from_config(config, name, quantisation, stored)
+    stored = 0
+    with suppress(OSError, ValueError):
+        stored = int(_size_file(name).read_text())
+    return checkpoint.with_files(config, Path(path).parent, name, weight_type, stored)
 
 
-def _fetch(name: str, *, sized: bool) -> tuple[Path, int | None]:
-    path = _download(name, "config.json")
-    if path is None:
-        raise InputError(
-            f"{name} has no config.json: give one of its GGUF files, or name the model that it "
-            "was made from, followed by a type such as ':q4_k_m'"
+def _refresh(name: str) -> None:
+    _download(name, "config.json")
+    for file in (checkpoint.INDEX, checkpoint.QUANTISATION):
+        with suppress(errors.HfHubHTTPError):  # the model lacks it, for which a mirror says 403
+            _download(name, file)
+    with suppress(errors.HfHubHTTPError):
+        _size_file(name).write_text(str(_size_of(name, checkpoint.SINGLE_FILE)))
+
+
+def _download(name: str, file: str) -> None:
+    text.check_size(_size_of(name, file), f"the {file} of {name}")
+    hf.hf_hub_download(name, file)
+
+
+def _size_of(name: str, file: str) -> int:
+    return hf.get_hf_file_metadata(hf.hf_hub_url(name, file), timeout=_TIMEOUT_SECONDS).size or 0
+
+
+def _size_file(name: str) -> Path:
+    return hf.cached_assets_path("llmspeed_lab", name) / f"{checkpoint.SINGLE_FILE}.size"
+
+
+def _explained(failure: BaseException | None) -> str:
+    if isinstance(failure, errors.RemoteEntryNotFoundError):
+        return (
+            "has no config.json: give one of its GGUF files, or name the model that it was made "
+            "from, followed by a type such as ':q4_k_m'"
         )
-    return path, _stored_bytes(name) if sized else None
-
-
-def _stored_bytes(name: str) -> int | None:
-    """A mirror may refuse a file that the model lacks, where the hub says that it is absent."""
-    from huggingface_hub.errors import HfHubHTTPError
-
-    with suppress(HfHubHTTPError):
-        if size := _size_of(name, checkpoint.SINGLE_FILE):
-            return size
-    with suppress(HfHubHTTPError):
-        if index := _download(name, checkpoint.INDEX):
-            return checkpoint.size_in_index(index)
-    return None
-
-
-def _download(name: str, file: str) -> Path | None:
-    from huggingface_hub import hf_hub_download
-
-    size = _size_of(name, file)
-    if size is None:
-        return None
-    text.check_size(size, f"the {file} of {name}")
-    return Path(hf_hub_download(name, file))
-
-
-def _size_of(name: str, file: str) -> int | None:
-    """None if the model has no such file."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-    from huggingface_hub.errors import EntryNotFoundError
-
-    try:
-        return get_hf_file_metadata(hf_hub_url(name, file), timeout=_TIMEOUT_SECONDS).size or 0
-    except EntryNotFoundError:
-        return None
-
-
-def _from_cache(name: str, error: Exception) -> tuple[Path, int | None]:
-    from huggingface_hub import try_to_load_from_cache
-    from huggingface_hub.errors import HFValidationError
-
-    if isinstance(error, HFValidationError):
-        raise InputError(f"{name} is neither a file here nor a valid Hugging Face name") from None
-    if isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
-        return Path(cached), checkpoint.stored_bytes(Path(cached).parent)
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = failure.response.status_code if isinstance(failure, errors.HfHubHTTPError) else None
     if status in (401, 403, 404):
-        raise InputError(
-            f"{name} is not a file here, and Hugging Face does not give it out (HTTP {status}): "
-            "check the name, and for a gated or private model run `hf auth login`"
-        ) from None
-    raise InputError(
-        f"{name} is not a file here, and Hugging Face cannot be reached ({type(error).__name__}): "
-        "give a config.json, a GGUF file or a preset"
-    ) from error
+        return (
+            f"is not a file here, and Hugging Face does not give it out (HTTP {status}): check "
+            "the name, and for a gated or private model run `hf auth login`"
+        )
+    return (
+        f"is not a file here, and Hugging Face cannot be reached ({type(failure).__name__}): give "
+        "a config.json, a GGUF file or a preset"
+    )

@@ -7,27 +7,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import brief
 from llmspeed_lab.planning.model import Layer, Shape
 from llmspeed_lab.planning.sources.architectures import ARCHITECTURES, Architecture, Recurrence
 from llmspeed_lab.planning.sources.fields import MAX_LAYERS, Fields
 
 HEADS, KV_HEADS = "attention.head_count", "attention.head_count_kv"
 KEY_WIDTH, VALUE_WIDTH = "attention.key_length", "attention.value_length"
-WINDOW, WINDOW_PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
+WINDOW, _PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 _USUAL_INTERVAL = 4  # between layers with attention, if the file leaves it out
 
 
-def architecture_named(name: Any, origin: str) -> Architecture:
+def shape_of(metadata: Fields, name: Any) -> Shape:
     if not isinstance(name, str) or name not in ARCHITECTURES:
-        raise InputError(
-            f"the architecture in {origin} is {brief(name)}, whose cache the planner cannot size"
-        )
-    return ARCHITECTURES[name]
-
-
-def shape_of(metadata: Fields, architecture: Architecture) -> Shape:
+        general = Fields({"architecture": name}, metadata.origin)
+        raise general.wrong("architecture", "be one whose cache the planner can size")
+    architecture = ARCHITECTURES[name]
     stored = metadata.count("block_count", most=MAX_LAYERS)
     # Layers that predict further tokens come last, and are not run.
     running = stored - metadata.optional("nextn_predict_layers")
@@ -55,6 +49,7 @@ def _attention(metadata: Fields, architecture: Architecture, count: int) -> list
     if not any(all_heads):
         raise metadata.wrong(HEADS, "be above 0 in some layer")
     usual_width = metadata.count("embedding_length") // max(all_heads)
+    widths = {name: metadata.per_layer(count, name, usual=0) for name in (KEY_WIDTH, VALUE_WIDTH)}
     cached = architecture.cached_layers or count - metadata.optional("attention.shared_kv_layers")
     windows = _windows(metadata, architecture, count)
 
@@ -66,8 +61,8 @@ def _attention(metadata: Fields, architecture: Architecture, count: int) -> list
             rank = metadata.count("attention.kv_lora_rank")
             return Layer(heads, 1, rank + metadata.count("rope.dimension_count"), 0)
         key_width, value_width = (
-            (window and metadata.optional(f"{name}_swa")) or metadata.optional(name) or usual_width
-            for name in (KEY_WIDTH, VALUE_WIDTH)
+            (window and metadata.optional(f"{name}_swa")) or widths[name][index] or usual_width
+            for name in widths
         )
         kv_heads = all_kv_heads[index] if index < cached else 0
         return Layer(heads, kv_heads, key_width, value_width, window)
@@ -80,15 +75,12 @@ def _is_latent(metadata: Fields, architecture: Architecture) -> bool:
 
 
 def _windows(metadata: Fields, architecture: Architecture, count: int) -> list[int | None]:
-    rule = architecture.windows
-    if rule is None:
+    length = metadata.optional(WINDOW) if metadata.name_of(WINDOW) else architecture.usual_window
+    if architecture.period is None or not length:
         return [None] * count
-    length = metadata.optional(WINDOW) if metadata.name_of(WINDOW) else rule.default_length
-    if not length:
-        return [None] * count
-    if rule.period is None or isinstance(metadata.get(WINDOW_PATTERN), list):
-        return [length if slides else None for slides in metadata.listed(count, WINDOW_PATTERN)]
-    period = metadata.optional(WINDOW_PATTERN) or rule.period
+    if not architecture.period or isinstance(metadata.get(_PATTERN), list):
+        return [length if slides else None for slides in metadata.listed(count, _PATTERN)]
+    period = metadata.optional(_PATTERN) or architecture.period
     return [length if (index + 1) % period else None for index in range(count)]
 
 
@@ -101,7 +93,7 @@ def _with_states(metadata: Fields, recurrence: Recurrence, layers: list[Layer]) 
             return [replace(layer, state_numbers=recurrent.state_numbers) for layer in layers]
         case Recurrence.BETWEEN_INTERVALS:
             interval = metadata.optional("full_attention_interval") or _USUAL_INTERVAL
-            chosen = [(index + 1) % interval > 0 for index in range(len(layers))]
+            chosen = [n % interval > 0 or not each.kv_heads for n, each in enumerate(layers, 1)]
         case Recurrence.WITHOUT_KV_HEADS_OR_MLP:
             widths = metadata.per_layer(len(layers), "feed_forward_length")
             chosen = [not (each.kv_heads or mlp) for each, mlp in zip(layers, widths, strict=True)]
@@ -120,7 +112,7 @@ def _state_numbers(metadata: Fields) -> int:
 
 
 def _notes(metadata: Fields, architecture: Architecture) -> Iterator[str]:
-    if architecture.windows is None and (window := metadata.optional(WINDOW)):
+    if architecture.period is None and (window := metadata.optional(WINDOW)):
         yield (
             f"The model has a sliding window of {window:,} tokens, but for this architecture "
             "llama.cpp keeps the whole context."

@@ -13,6 +13,7 @@ class ModelType:
     ungrouped: bool = False  # by default, each query head has its own keys and values
     windowed: bool = False  # some layers slide, so the window must be stated
     gated: bool = True  # its MLP has three matrices, and not two
+    dtype: str = "bfloat16"  # as it was published, if its config does not say
     # Nested in a multimodal config, it is saved without the fields that have these values.
     nested_defaults: Mapping[str, Any] = field(default_factory=dict)
 
@@ -55,7 +56,7 @@ MODEL_TYPES = {
     "glm4": ModelType("glm4", own_head_dim=True),
     "glm4_moe": ModelType("glm4moe"),
     "glm4_moe_lite": ModelType("deepseek2"),
-    "gpt2": ModelType("gpt2", tied=True, ungrouped=True, gated=False),
+    "gpt2": ModelType("gpt2", tied=True, ungrouped=True, gated=False, dtype="float32"),
     "gpt_bigcode": ModelType("starcoder", tied=True, ungrouped=True, gated=False),
     "gpt_neox": ModelType("gptneox", ungrouped=True, gated=False),
     "gpt_oss": ModelType("gpt-oss", own_head_dim=True, windowed=True),

@@ -4,21 +4,14 @@ from typing import Any
 
 PRESET_QUANTISATION = "q4_k_m"  # the type that most people download
 
-_COLUMNS = (
-    "model_type",
-    "num_hidden_layers",
-    "hidden_size",
-    "intermediate_size",
-    "num_attention_heads",
-    "num_key_value_heads",
-    "head_dim",
-    "vocab_size",
-    "max_position_embeddings",
-)
+_COLUMNS = """
+    model_type num_hidden_layers hidden_size intermediate_size num_attention_heads
+    num_key_value_heads head_dim vocab_size max_position_embeddings
+"""
 
 
 def _config(*row: Any, **more: Any) -> dict[str, Any]:
-    return dict(zip(_COLUMNS, row, strict=True), **more)
+    return dict(zip(_COLUMNS.split(), row, strict=True), **more)
 
 
 # fmt: off

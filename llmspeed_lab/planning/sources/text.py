@@ -1,7 +1,5 @@
 """Text as people save and paste it."""
 
-import codecs
-import itertools
 import json
 import re
 from pathlib import Path
@@ -9,16 +7,11 @@ from typing import Any
 
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.planning.checks import label
+from llmspeed_lab.saved_text import as_text
 
 MAX_TEXT_BYTES = 32 * 2**20
 _MOST_OBJECTS = 100  # that are looked at, in the text around a config
 
-_MARKS = {  # UTF-32's first, because one of them begins like UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # A colour code, also as it looks once its escape character has been lost or spelled out.
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]|(?:\^\[|␛|\\u001b|#033)?\[[0-9;]{1,32}m")
 _REPLACEMENTS = {
@@ -48,15 +41,7 @@ def read(path: Path) -> str:
 
 def decode(data: bytes, origin: str) -> str:
     check_size(len(data), origin)
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    # In UTF-16 without a mark, every other byte of plain English is zero.
-    start = data[:4096]
-    for zeros, encoding in ((start[1::2], "utf-16-le"), (start[::2], "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2:
-            return data.decode(encoding, "replace")
-    return data.decode("utf-8-sig", "replace")
+    return as_text(data)
 
 
 def cleaned(text: str) -> str:
@@ -67,36 +52,22 @@ def cleaned(text: str) -> str:
 
 def config_in(text: str, origin: str) -> dict[str, Any] | None:
     """The first JSON object that looks like a model's config, whatever stands around it."""
-    position = 0
+    position, trimmed = 0, False
     for _ in range(_MOST_OBJECTS):
-        opening = _OBJECT.search(text, position)
-        if opening is None:
+        if (opening := _OBJECT.search(text, position)) is None:
             break
-        found, position = _object_at(text, opening.start(), origin)
-        if _CONFIG_KEYS & found.keys():
-            return found
-    return None
-
-
-def _object_at(text: str, start: int, origin: str) -> tuple[dict[str, Any], int]:
-    """A broken object ends the search: going on would take one nested in it for the whole."""
-    decoder = json.JSONDecoder()
-    try:
+        start = opening.start()
         try:
-            return decoder.raw_decode(text, start)
+            found, position = json.JSONDecoder().raw_decode(text, start)
         except json.JSONDecodeError as error:
-            try:
-                return decoder.raw_decode(_without_margin(text, start))[0], start + 1
-            except json.JSONDecodeError:
-                raise error from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{origin} is not valid JSON: {error.msg}, line {error.lineno}") from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{origin} has a number too long or nesting too deep to read") from None
-
-
-def _without_margin(text: str, start: int) -> str:
-    """Whatever precedes the brace, such as "> " or a line number, is cut from the next lines."""
-    margin = start - text.rfind("\n", 0, start) - 1
-    first, *others = text[start : start + 2**20].split("\n")
-    return "\n".join(itertools.chain([first], (line[margin:] for line in others)))
+            if trimmed:  # to go on would take an object that is nested in it for the whole
+                raise InputError(f"{origin} is not valid JSON: {error}") from None
+            # What precedes the brace, such as "> " or a line number, may precede every line.
+            margin = start - text.rfind("\n", 0, start) - 1
+            text, trimmed = text[:start] + re.sub(f"\n.{{0,{margin}}}", "\n", text[start:]), True
+            continue
+        except (ValueError, RecursionError):
+            raise InputError(f"{origin} has a number too long or nesting too deep") from None
+        if _CONFIG_KEYS & found.keys():
+            return dict(found)
+    return None

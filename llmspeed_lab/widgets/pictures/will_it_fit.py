@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from llmspeed_lab.planning.footprint import cache_bytes, cells
 from llmspeed_lab.planning.report import mebibytes
 from llmspeed_lab.planning.settings import settle
-from llmspeed_lab.planning.sources import read_model
+from llmspeed_lab.planning.sources.recognise import read_model
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures.drawing import arrow, box, canvas, grid, label
