@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from llmspeed_lab.planning.cache_types import objection
-from llmspeed_lab.planning.footprint import cache_bytes, footprint
+from llmspeed_lab.planning.footprint import footprint
 from llmspeed_lab.planning.model import Model, Settings
 from llmspeed_lab.planning.settings import MAX_CONTEXT
 from llmspeed_lab.planning.weight_types import quantised
@@ -67,14 +67,10 @@ def remedies(model: Model, settings: Settings, capacity: int) -> Iterator[Remedy
 
 def _economies(model: Model, settings: Settings) -> Iterator[dict[str, Any]]:
     """Ways to spend less on each token, from the one that costs no accuracy to the coarsest."""
-    yield {}
     flash = {} if settings.flash_attention else {"flash_attention": True}
-    if flash:
-        yield flash
-    present = sum(cache_bytes(model.shape, settings))
+    yield from ({}, flash)
     for kv_type in _SMALLER_CACHES:
-        smaller = sum(cache_bytes(model.shape, replace(settings, kv_type=kv_type))) < present
-        if smaller and not objection(model.shape, kv_type, flash_attention=True):
+        if not objection(model.shape, kv_type, flash_attention=True):
             yield flash | {"kv_type": kv_type}
 
 

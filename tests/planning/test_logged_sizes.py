@@ -46,6 +46,20 @@ def test_a_second_context_is_not_taken_for_the_first(announced, counted):
     assert plan.total_bytes == lab.plan_memory(first).total_bytes + counted * MIB
 
 
+def test_a_run_on_a_cpu_is_moved_to_the_gpu_with_its_draft():
+    first = MODEL.replace("33/33", "0/33") + context(4096) + cache(512, device="CPU")
+    both = lab.plan_memory(first + DRAFT + context(4096) + cache(16, device="CPU"))
+    assert both.total_bytes == lab.plan_memory(first).total_bytes + 16 * MIB
+    assert both.kv_cache_bytes == 512 * MIB
+
+
+def test_a_run_that_was_refused_for_its_cache_says_so():
+    plan = lab.plan_memory(
+        MODEL + "llama_init_from_model: V cache quantization requires flash_attn"
+    )
+    assert "without flash attention" in plan.notes[0]
+
+
 def test_an_encoder_of_images_and_an_adapter_are_counted():
     log = MODEL + context(4096) + cache(512)
     more = (

@@ -62,7 +62,7 @@ class Fields:
         values = self.get(name) or {}
         if not isinstance(values, Mapping):
             raise self.wrong(name, "be an object")
-        return Fields(values, self.origin, f"{self._spelled(str(name))}.")
+        return Fields(values, self.origin, f"{self._spelled(name)}.")
 
     def missing(self, name: str) -> InputError:
         return InputError(f"{self.origin} has no {self._spelled(name)}, which the plan needs")
@@ -78,7 +78,7 @@ class Fields:
         raise self.missing(names[0])
 
     def _spelled(self, name: str) -> str:
-        return self.spellings.get(name, self.prefix + label(name))
+        return self.spellings.get(name, self.prefix + label(str(name)))
 
     def _whole(self, name: str, value: Any, least: int, most: int = _MAX_COUNT) -> int:
         if isinstance(value, float) and value.is_integer():

@@ -11,7 +11,7 @@ from llmspeed_lab.planning.report import mebibytes
 from llmspeed_lab.planning.settings import MAX_CONTEXT
 from llmspeed_lab.planning.sources import parameters
 from llmspeed_lab.planning.sources.fields import Fields
-from llmspeed_lab.planning.sources.log_load import WRITER, Load, loads_in
+from llmspeed_lab.planning.sources.log_load import ANY_GPU, WRITER, Load, loads_in
 from llmspeed_lab.planning.sources.log_metadata import metadata_in
 from llmspeed_lab.planning.sources.log_run import CACHE_SUMMARY, logged_kv_type, settings_of
 from llmspeed_lab.planning.sources.metadata import shape_of
@@ -66,17 +66,20 @@ def _with_windows_as_kept(load: Load, shape: Shape) -> Shape:
 
 def _companions(load: Load, later: list[Load]) -> int:
     """What the log puts on the GPU beside the model."""
-    total = sum(load.on_gpus("LoRA "))
+    device = ANY_GPU if load.find("offloaded [1-9]") else r"CPU\w*"  # a CPU's run is moved whole
+    total = sum(load.sizes(f"{device} LoRA buffer size ="))
     for each in (load, *later):
         if each.find("CLIP using (?:CUDA|ROCm|Vulkan|SYCL)"):
             total += sum(each.sizes("load_hparams: model size:")[-1:])
         if each.draft and each is not load:
-            buffers = each.on_gpus("(?:model|KV|RS)? ") + each.on_gpus("compute ")[:1]
-            total += sum(buffers + each.refused())
+            total += sum(each.sizes(f"{device} (?:model |KV |RS )?buffer size =") + each.refused())
+            total += max(each.sizes(f"{device} compute buffer size ="), default=0)
     return total
 
 
 def _notes(load: Load, later: list[Load], settings: Settings) -> Iterator[str]:
+    if load.find("V cache[^:]{0,30}requires [Ff]lash"):
+        yield "The log's run was refused: it asked for quantised values without flash attention."
     if not settings.n_ctx:
         yield "The log ends before it states a context. The default is the model's longest."
     elif not logged_kv_type(load):
