@@ -59,6 +59,8 @@ def probed(architecture: str, metadata: dict[str, Any], runs: list[Any]) -> Iter
 def preset_metadata(name: str) -> tuple[str, dict[str, Any]]:
     config = Config(PRESETS[name], name)
     values = ggufs.SIZES | {key: each for key, each in metadata_of(config).values.items() if each}
+    for key in values.keys() & {ggufs.KEY_WIDTH, ggufs.VALUE_WIDTH}:
+        (values[key],) = set(values[key])  # a file has one width for all the layers
     values["feed_forward_length"] = width = PRESETS[name]["intermediate_size"]
     if experts := config.fields.optional("num_experts", "num_local_experts", "n_routed_experts"):
         width = config.fields.optional("moe_intermediate_size") or width
