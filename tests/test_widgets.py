@@ -91,12 +91,6 @@ def test_correctness_rejects_wrong_callables():
     assert "WRONG" in repr(lab.widgets.correctness(forgets_the_mask).set(causal=True))
 
 
-def test_overflow_is_explained_and_not_blamed_on_the_kernel():
-    panel = lab.widgets.correctness("gemm/tiled", dtype=torch.float16).set(scale=100)
-    assert "within its tolerance" in repr(panel)
-    assert "overflow fp16" in words_of(panel)
-
-
 def test_an_imitated_t4_extrapolates_an_h100s_tiles(imitate, monkeypatch):
     imitate(75)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

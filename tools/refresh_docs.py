@@ -31,7 +31,7 @@ from llmspeed_lab.measure.profiles import NOT_RECORDED, StageProfile, recorded_p
 from llmspeed_lab.measure.results import CASE_TYPES, Measurement, recorded
 from llmspeed_lab.measure.speeds import RecordedSpeeds, is_stale
 from llmspeed_lab.units import format_bytes, rounded
-from llmspeed_lab.widgets.climb_panel import HEIGHT_INCHES, draw_climb, headline_case
+from llmspeed_lab.widgets.climb_panel import HEIGHT_INCHES, draw_climb, has_library, headline_case
 from llmspeed_lab.widgets.panel import Panel
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -132,9 +132,18 @@ def chart() -> str:
     """The picture and its caption, whose figures show a test when the picture is out of date."""
     cases = [*map(headline_case, CASE_TYPES)]
     tops = [find(name, case) for case in cases for name in recorded_on([case])[-1:]]
-    caption = ", ".join(f"`{top.stage}` {ratio(top, next(iter(top.peer_ms)))}" for top in tops)
+    ratios = ", ".join(
+        f"`{top.stage}` {ratio(top, next(iter(top.peer_ms)))}" for top in tops if has_library(top)
+    )
+    bandwidth = recorded().experiments["ceilings"]["memory TB/s"]
+    shares = "".join(
+        f"`{top.stage}`, for which PyTorch has no kernel, reaches {top.tb_per_s / bandwidth:.0%} "
+        "of the bandwidth of a large copy.\n"
+        for top in tops
+        if not has_library(top)
+    )
     picture = f"![The speed of every stage, beside PyTorch's kernel for the same work]({CHART})"
-    return f"{picture}\n\nAgainst the grey bar below each: {caption}.\n{machine()}"
+    return f"{picture}\n\nAgainst the grey bar below each: {ratios}.\n{shares}{machine()}"
 
 
 def draw_chart() -> None:

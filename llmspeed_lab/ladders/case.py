@@ -40,6 +40,7 @@ def summation_error(terms: int) -> float:
 
 class Case(ABC):
     family: ClassVar[str]
+    op: ClassVar[str]  # what a panel says that it compares a reader's function with
     bound_by_bandwidth: ClassVar[bool] = False  # so its speed is told in TB/s, not TFLOP/s
     dtype: str  # "fp32", "fp16" or "bf16"
 
@@ -98,6 +99,10 @@ class Case(ABC):
     @abstractmethod
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
         """PyTorch's own op."""
+
+    def reference(self, *inputs: torch.Tensor) -> torch.Tensor:
+        """PyTorch on the very values that a stage reads, in any precision up to float64."""
+        return self.pytorch(*inputs)
 
     @abstractmethod
     def expected(self, *inputs: torch.Tensor) -> Expected: ...

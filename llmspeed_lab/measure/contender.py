@@ -44,8 +44,12 @@ class Contender:
     def bound_to(self, case: Case) -> Callable[..., torch.Tensor]:
         return case.bind(self._tuned)
 
+    def unjoined(self, case: Case) -> Callable[..., Any]:
+        """Without any copy that only serves to make one tensor of several results."""
+        return case.bind_unjoined(self._tuned)
+
     def peak_bytes(self, case: Case, inputs: Inputs) -> int:
-        return peak_memory(case.bind_unjoined(self._tuned), *inputs)
+        return peak_memory(self.unjoined(case), *inputs)
 
     def allocation(self, case: Case, target: Target) -> int | None:
         """The bytes that a stage would allocate, without running it."""

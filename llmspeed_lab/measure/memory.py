@@ -34,6 +34,11 @@ def memory_capacity(device: torch.device) -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def cpu_profile(*, profile_memory: bool = False) -> Any:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces itself on stderr
+    return profile(profile_memory=profile_memory, use_kineto=False)
+
+
 def _peak_on_gpu(call: Callable[[], object], device: torch.device | None) -> int:
     """Counts the bytes asked for: the allocator may hand out a larger block that it has spare."""
     torch.cuda.reset_peak_memory_stats(device)
@@ -44,10 +49,8 @@ def _peak_on_gpu(call: Callable[[], object], device: torch.device | None) -> int
 
 def _peak_on_cpu(call: Callable[[], object]) -> int:
     """The CPU allocator keeps no statistics, but it reports to the profiler."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces itself on stderr
-    with profile(profile_memory=True, use_kineto=False) as recording:
+    with cpu_profile(profile_memory=True) as recording:
         call()
-    assert recording is not None
     events = [
         event
         for event in recording.kineto_results.events()

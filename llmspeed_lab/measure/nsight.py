@@ -73,6 +73,12 @@ class KernelProfile:
     counts: dict[str, float | None]  # as in COUNTS
     stalls: dict[str, float]  # in percent of a warp's time, the largest first
 
+    def __post_init__(self) -> None:
+        """ncu may count hits in one run of a kernel and accesses in another, and so pass 100%."""
+        for name, value in self.figures.items():
+            if value and ".pct" in FIGURES[name]:
+                self.figures[name] = min(value, 100.0)
+
 
 def find_ncu() -> str:
     ncu = find_cuda_tool("ncu")

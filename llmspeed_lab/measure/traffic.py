@@ -9,6 +9,7 @@ import torch
 from llmspeed_lab.emulator.tracing import Counts, trace
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.ladders.case import Case
+from llmspeed_lab.measure.blind_spots import BlindSpots, blind_spots
 from llmspeed_lab.measure.contender import Contender
 
 SECTOR_BYTES = 32
@@ -19,6 +20,10 @@ def traced(contender: Contender, case: Case) -> Counts:
     if contender.stage is None:
         return _trace(contender, case)
     return _trace_of_stage(contender, case, contender.source_digest)
+
+
+def unseen_in(contender: Contender, case: Case) -> BlindSpots:
+    return blind_spots(contender.unjoined(case), *case.make_inputs("cpu"))
 
 
 def global_sectors(counts: Counts) -> int:

@@ -27,7 +27,7 @@ def bandwidth_panel(subject: Subject) -> Panel:
         "dtype": subject.dtype_control,
         "size": Control("length", suites.SIZES, suites.SIZES[-1], slider=True),
     }
-    title = f"Speed of {subject.contender.label}"
+    title = f"Speed of {subject.label}"
     return Panel(title, functools.partial(_draw_speed, subject), controls, height=4.8)
 
 
@@ -45,7 +45,7 @@ def _draw_speed(subject: Subject, figure: Figure, dtype: str, size: int) -> None
     case, contender = suites.headline(subject.family, dtype).resized(size), subject.contender
     field, speeds = subject.field(dtype), speeds_for(case, contender)
     by_size = {each: speeds.measure(case.resized(each), field) for each in suites.SIZES}
-    style.headline(figure, _summary(contender, speeds, case, by_size[size]))
+    style.headline(figure, _summary(subject, speeds, case, by_size[size]))
     if not any(contender in found for found in by_size.values()):
         instead = "lab.widgets.memory counts its bytes instead."
         style.note_instead(figure.subplots(), speeds.why_untimed if speeds.is_live else instead)
@@ -59,17 +59,18 @@ def _draw_speed(subject: Subject, figure: Figure, dtype: str, size: int) -> None
     style.footnote(figure, " ".join([" On the right: ".join(sources), _METHOD]))
 
 
-def _summary(contender: Contender, speeds: Speeds, case: Case, field: Field) -> str:
+def _summary(subject: Subject, speeds: Speeds, case: Case, field: Field) -> str:
+    contender = subject.contender
     if contender not in field and speeds.is_live:
-        return f"{contender.label} takes too long, or too much memory, on {case}."
+        return f"{subject.label} takes too long, or too much memory, on {case}."
     if contender not in field:
-        return f"{contender.label} has no recorded time, and timing it takes a GPU."
+        return f"{subject.label} has no recorded time, and timing it takes a GPU."
     ours = field[contender]
     others = {other.name: each.ms for other, each in field.items() if other != contender}
     gains = [f"{rounded(ms / ours.ms)}× {name}" for name, ms in (others | ours.peer_ms).items()]
     share = f"{ours.tb_per_s / _ceiling(speeds):.0%} of the memory's ceiling"
     return (
-        f"{contender.label} on {case}: {rounded(ours.tb_per_s)} TB/s, {rounded(ours.ms)} ms\n"
+        f"{subject.label} on {case}: {rounded(ours.tb_per_s)} TB/s, {rounded(ours.ms)} ms\n"
         + ", ".join([share, *gains[:2]])
     )
 

@@ -10,7 +10,7 @@ from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.registry import ladder_of, stages
 from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.peers import DENSE_FP8
+from llmspeed_lab.measure.peers import DENSE_FP8, EAGER
 from llmspeed_lab.measure.results import Measurement
 from llmspeed_lab.measure.speeds import Speeds, speeds_for
 from llmspeed_lab.units import rounded
@@ -71,14 +71,20 @@ def draw_climb(figure: Figure, size: int, speeds: Speeds | None = None) -> None:
     style.headline(figure, "From naive to tensor cores, one idea at a time")
     style.footnote(
         figure,
-        "Grey bars are what PyTorch would run. Compare bars under one heading: the work and the "
-        f"dtype differ between headings.\n{speeds.provenance([*map(Contender.of, stages())])}",
+        "Grey bars are PyTorch's kernel for the same work or, where it has none, the bandwidth of "
+        "a large copy. Compare bars under one heading: the work and the dtype differ between "
+        f"headings.\n{speeds.provenance([*map(Contender.of, stages())])}",
     )
 
 
 def headline_case(family: str) -> Case:
     """In FP16, which every GPU has, unless the family is one of eight bits."""
     return suites.headline(family, suites.EIGHT_BIT_FAMILIES.get(family, "fp16"))
+
+
+def has_library(measurement: Measurement) -> bool:
+    """Any fused kernel beats a chain of PyTorch's ops, so a ratio to that would only flatter."""
+    return EAGER not in measurement.peer_ms
 
 
 def _races(
@@ -91,17 +97,22 @@ def _races(
         if len(ladder) > 1:
             speeds.measure(case.resized(min(size, 2048)), ladder)  # to learn who is too slow
         if field := list(speeds.measure(case, ladder).values()):
-            races.append(_Race(f"{work}{case}", _bars(field, rate_of)))
+            races.append(_Race(f"{work}{case}", _bars(speeds, field, rate_of)))
     return races
 
 
-def _bars(field: Sequence[Measurement], rate_of: Callable[[Measurement], float]) -> list[_Bar]:
+def _bars(
+    speeds: Speeds, field: Sequence[Measurement], rate_of: Callable[[Measurement], float]
+) -> list[_Bar]:
     """The stages, and then the libraries that took turns with the last of them."""
     top = field[-1]
     libraries = [peer for peer in top.peer_ms if peer != DENSE_FP8][:2]
+    marks = {peer: rate_of(top) / top.speedup_over(peer) for peer in libraries}
+    if not has_library(top):
+        marks = {"a large copy": speeds.experiment("ceilings")["memory TB/s"]}
     return [
         *(_Bar(each.stage, rate_of(each), style.color_of(each.stage)) for each in field),
-        *(_Bar(peer, rate_of(top) / top.speedup_over(peer), _PEER_COLOR) for peer in libraries),
+        *(_Bar(name, rate, _PEER_COLOR) for name, rate in marks.items()),
     ]
 
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,14 +11,16 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmspeed_lab.errors import InputError
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.ladders.backward.case import BackwardCase
-from llmspeed_lab.ladders.case import Case
+from llmspeed_lab.ladders.case import Case, Inputs
 from llmspeed_lab.ladders.decode.case import DecodeCase
 from llmspeed_lab.ladders.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.ladders.gemm.case import GemmCase
 from llmspeed_lab.ladders.kv_cache.case import CacheCase
-from llmspeed_lab.measure.accuracy import Comparison, judge
+from llmspeed_lab.measure.accuracy import Comparison, compare, judge
+from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import true_fp32
 from llmspeed_lab.measure.suites import EIGHT_BIT_FAMILIES
 from llmspeed_lab.widgets import style
@@ -38,7 +40,7 @@ class _Family:
     switches: dict[str, str]  # the case's fields that the reader can turn on, with their labels
     case: Callable[..., Case]  # of a shape's sizes, the dtype and the switches
     rows_and_columns: tuple[str, str]
-    slack: Callable[[Any], str]  # what a case is allowed besides the rounding of its result
+    slack: Callable[[Any], str]  # what a stage is allowed besides the rounding of its result
     row_axis: int = -2  # of the result, in the map of errors
 
 
@@ -50,7 +52,7 @@ def _attention_slack(case: Case) -> str:
 
 
 def _decode_slack(case: DecodeCase) -> str:
-    reference = " Float64 reads what the FP8 cache holds, and PyTorch the 16-bit keys and values."
+    reference = " Float64 and PyTorch read what the FP8 cache holds."
     return _attention_slack(case) + reference * case.fp8
 
 
@@ -128,6 +130,36 @@ _FAMILIES = {
     ),
 }
 _SCALES = Control("input scale", [0.01, 1, 10, 100], default=1, slider=True)
+_OVERFLOW_COLOR = "#999999"
+_MEASURED_SLACK = (
+    "how far rounding inside a kernel can move it, which is found as lab.compare finds it: by "
+    "nudging the inputs in float64."
+)
+
+
+class Verdict(NamedTuple):
+    case: Case
+    comparison: Comparison
+    pytorchs: Comparison  # of PyTorch's own op, on the same inputs
+    result: torch.Tensor
+
+    @property
+    def passed(self) -> bool:
+        return self.comparison.passed
+
+    @property
+    def wrong(self) -> int:
+        return int((self.comparison.ratios > 1).sum())
+
+    def __str__(self) -> str:
+        total, overflows = self.result.numel(), self.comparison.overflows
+        if self.wrong:
+            also = f", and {overflows:,} others overflow" if overflows else ""
+            return f"{self.wrong:,} of {total:,} elements are WRONG{also}"
+        if overflows:
+            rest = ", and the others are within their tolerance" if overflows < total else ""
+            return f"{overflows:,} of {total:,} elements overflow to infinity{rest}"
+        return "every element is within its tolerance"
 
 
 def correctness(
@@ -138,48 +170,64 @@ def correctness(
     kind = _FAMILIES[subject.family]
     controls = {"shape": kind.shapes, "dtype": subject.dtype_control}
     controls |= {name: Control(label, [False, True]) for name, label in kind.switches.items()}
-    title = f"{subject.contender.label} against float64"
+    title = f"{subject.label} against float64"
     return Panel(
         title, functools.partial(_draw, subject), controls | {"scale": _SCALES}, height=4.1
     )
 
 
+def _has_derived_tolerance(contender: Contender, case: Case) -> bool:
+    """Where we know the arithmetic, we can hold it to a tighter bound than `compare` can.
+
+    A cache's tolerance is its format's, whoever wrote it.
+    """
+    stage = contender.stage
+    return isinstance(case, CacheCase) or bool(stage and not stage.edit)
+
+
+def _verdict_on(contender: Contender, case: Case, inputs: Inputs) -> Verdict:
+    with true_fp32(), torch.no_grad():
+        own = case.reference(*inputs)
+        result = contender.bound_to(case)(*(x.clone() for x in inputs))
+        if not isinstance(result, torch.Tensor):
+            raise InputError(
+                f"{contender.name} returned {type(result).__name__}, but as {case.op} it must "
+                "return one tensor"
+            )
+        if _has_derived_tolerance(contender, case):
+            expected = case.expected(*inputs)
+            return Verdict(case, judge(result, expected), judge(own, expected), result)
+        ours = compare(lambda *_: result, case.reference, *inputs)
+        return Verdict(case, ours, compare(lambda *_: own, case.reference, *inputs), result)
+
+
 def _draw(
     subject: Subject, figure: Figure, shape: Any, dtype: str, scale: float, **switches: bool
-) -> str:
+) -> Verdict:
     family = _FAMILIES[subject.family]
     case = family.case(*shape, dtype=dtype, **switches)
     contender = subject.contender
     device = device_for(contender, case)
     inputs = tuple(x.to(device) for x in case.make_inputs("cpu", scale=scale))
-    expected = case.expected(*inputs)
-    with true_fp32(), torch.no_grad():
-        own = case.pytorch(*inputs)
-        result = contender.bound_to(case)(*inputs)
-    ours, pytorchs = judge(result, expected), judge(own, expected)
+    verdict = _verdict_on(contender, case, inputs)
 
-    failures = int((ours.ratios > 1).sum())
-    verdict = (
-        "every element is within its tolerance"
-        if ours
-        else f"{failures:,} of {result.numel():,} elements are WRONG"
-    )
-    style.headline(figure, f"{contender.label}: {verdict}")
+    style.headline(figure, f"{subject.label}: {verdict}")
     bars, error_map = figure.subplots(1, 2, width_ratios=(1, 1.15))
-    _draw_largest_errors(bars, contender.name, ours, pytorchs)
-    _draw_error_map(error_map, ours, family)
+    _draw_worst_elements(bars, contender.name, verdict)
+    _draw_error_map(error_map, verdict, family)
 
-    overflows = int(result.isinf().sum())
-    overflow = (
-        f" {overflows:,} results overflow {dtype}, and are left out." if overflows and ours else ""
-    )
     origin = "random normal inputs"
     if subject.family in EIGHT_BIT_FAMILIES:
         origin = "quantised from random normal values"
+    overflow = ""
+    if verdict.comparison.overflows:
+        largest = torch.finfo(verdict.result.dtype).max
+        overflow = f" Grey results are infinite, as is right past {largest:,g}, and tell little."
+    slack = family.slack(case) if _has_derived_tolerance(contender, case) else _MEASURED_SLACK
     style.footnote(
         figure,
         f"{case}, {origin} times {scale}, run on {describe_device(device)}.{overflow}\n"
-        + _describe_tolerance(result.dtype, family.slack(case)),
+        + _describe_tolerance(verdict.result.dtype, slack),
     )
     return verdict
 
@@ -191,27 +239,37 @@ def _describe_tolerance(dtype: torch.dtype, slack: str) -> str:
     return f"Each element may be off by {step}" + (f", plus {slack}" if slack else ".")
 
 
-def _draw_largest_errors(axes: Axes, name: str, ours: Comparison, pytorchs: Comparison) -> None:
-    worst = ours.errors.argmax()
-    values = {
-        name: ours.max_error,
-        "PyTorch's own": pytorchs.max_error,
-        "allowed there": float(ours.tolerances.flatten()[worst]),
-    }
-    labels = [f"{value:.1e}" if np.isfinite(value) else "NaN or inf" for value in values.values()]
-    finite = {key: value if np.isfinite(value) else 0 for key, value in values.items()}
-    style.labelled_bars(axes, finite, labels, [style.color_of(name), style.MUTED, style.FAINT])
-    axes.set(title="Largest error", xlabel="absolute error against float64")
-    axes.set_xlim(0, None if any(finite.values()) else 1)
+def _draw_worst_elements(axes: Axes, name: str, verdict: Verdict) -> None:
+    """Not the largest error, which may be allowed where a smaller one is not."""
+    values = [
+        float(figures.flatten()[each.ratios.argmax()])
+        for each in (verdict.comparison, verdict.pytorchs)
+        for figures in (each.errors, each.tolerances)
+    ]
+    places, lengths = (0, 0.75, 2, 2.75), np.nan_to_num(values, posinf=0)
+    colors = (style.color_of(name), style.FAINT, style.MUTED, style.FAINT)
+    bars = axes.barh(places, lengths, color=colors, height=0.66)
+    labels = [f"{value:.1e}" if np.isfinite(value) else "NaN or inf" for value in values]
+    axes.bar_label(bars, labels, padding=4, fontsize=9)
+    axes.set_yticks(places, (name, "allowed there", "PyTorch's own", "allowed there"))
+    axes.tick_params(axis="y", length=0)
+    axes.set(title="Worst element, for its tolerance", xlabel="absolute error against float64")
+    axes.set(xlim=(0, 1.3 * lengths.max() or 1), ylim=(3.3, -0.55))
     axes.ticklabel_format(axis="x", style="sci", scilimits=(-2, 3))
 
 
-def _draw_error_map(axes: Axes, ours: Comparison, family: _Family) -> None:
-    planes = ours.ratios.movedim(family.row_axis, -2)
-    ratios = planes.reshape(-1, *planes.shape[-2:]).amax(0).clamp(max=2).cpu().numpy()
-    colors = colormaps["Blues"].with_extremes(over=style.RED)
+def _draw_error_map(axes: Axes, verdict: Verdict, family: _Family) -> None:
+    def flattened(values: torch.Tensor) -> Any:
+        planes = values.movedim(family.row_axis, -2)
+        return planes.reshape(-1, *planes.shape[-2:]).amax(0).cpu().numpy()
+
+    ours = verdict.comparison
+    ratios = flattened(ours.ratios.clamp(max=2))
+    overflowed = flattened(verdict.result.double().isinf()) & (ratios <= 1)
+    colors = colormaps["Blues"].with_extremes(over=style.RED, bad=_OVERFLOW_COLOR)
     top = 1.0 if not ours else max(ours.worst_ratio, 1e-3)
-    image = axes.imshow(ratios, colors, vmin=0, vmax=top, aspect="auto", interpolation="nearest")
+    shown = np.ma.masked_array(ratios, overflowed)
+    image = axes.imshow(shown, colors, vmin=0, vmax=top, aspect="auto", interpolation="nearest")
     bar = axes.figure.colorbar(image, extend="neither" if ours else "max")
     bar.set_label("error ÷ tolerance" + ("" if ours else " (red: over 1)"))
     rows, columns = family.rows_and_columns

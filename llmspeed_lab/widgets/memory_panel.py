@@ -1,9 +1,10 @@
 """The memory panel: what a call allocates, and how much traffic it causes."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from matplotlib.axes import Axes
@@ -16,9 +17,10 @@ from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.ladders.attention.case import AttentionCase
 from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.measure import suites
+from llmspeed_lab.measure.blind_spots import BlindSpots
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.memory import memory_capacity
-from llmspeed_lab.measure.traffic import sector_bytes, shared_wavefronts, traced
+from llmspeed_lab.measure.traffic import sector_bytes, shared_wavefronts, traced, unseen_in
 from llmspeed_lab.progress import progress
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
@@ -49,6 +51,11 @@ _LEAST: dict[str, Any] = {
 }
 
 
+class Traffic(NamedTuple):
+    counts: list[Counts]  # at each of the traced sizes
+    unseen: BlindSpots
+
+
 def memory(
     fn: Measurable,
     *,
@@ -66,15 +73,15 @@ def memory(
         "counter": Control("count", list(_COUNTERS)),
     }
     # Remembered for this panel only, because the reader may redefine what fn calls.
-    peak, count = functools.cache(_measure_peak), functools.cache(traced)
-    title = f"Memory of {subject.contender.label}"
+    peak, count = functools.cache(_measure_peak), functools.cache(count_traffic)
+    title = f"Memory of {subject.label}"
     return Panel(title, functools.partial(_draw, subject, peak, count), controls, height=4.5)
 
 
 def _draw(
     subject: Subject,
     peak: Callable[[Contender, Case], int | None],
-    count: Callable[[Contender, Case], Counts],
+    count: Callable[[Contender, Case], Traffic],
     figure: Figure,
     dtype: str,
     size: int,
@@ -93,7 +100,7 @@ def _draw(
     traffic = _draw_traffic(right, field, to_trace, counter, count)
     figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
 
-    style.headline(figure, f"{subject.contender.label} {allocation}\n{traffic}")
+    style.headline(figure, f"{subject.label} {allocation}\n{traffic}")
     style.footnote(
         figure,
         f"{dtype}{shapes}. Dots are measured on {describe_device(device_for(field[-1], case))}, "
@@ -156,42 +163,63 @@ def _describe_allocation(line: dict[int, int], case: Case, device: torch.device)
     return f"allocates {format_bytes(needed)} at size {size:,}: {comparison}."
 
 
+def count_traffic(contender: Contender, case: Case) -> Traffic:
+    cases = [case.resized(size) for size in _TRACED_SIZES]
+    with progress(f"Tracing {contender.name} ..."):
+        counts = [traced(contender, each) for each in cases]
+        return Traffic(counts, unseen_in(contender, cases[0]))
+
+
 def _draw_traffic(
     axes: Axes,
     field: Sequence[Contender],
     case: Case,
     counter: str,
-    count: Callable[[Contender, Case], Counts],
+    count: Callable[[Contender, Case], Traffic],
 ) -> str:
-    cases = [case.resized(size) for size in _TRACED_SIZES]
-    counts = {}
+    is_global = counter == "global traffic"
+    lines, left_out = {}, {}
     for contender in field:
         try:
-            with progress(f"Tracing {contender.name} ..."):
-                counts[contender] = [_COUNTERS[counter](count(contender, each)) for each in cases]
+            counts, unseen = count(contender, case)
         except InputError as error:
             if contender.stage:
                 raise
             style.note_instead(axes, f"No traffic to show: {error}.")
             return "Only the lab's kernels, called on CPU tensors, can be traced."
-    for contender, values in counts.items():
-        width = 2 if contender is field[-1] else 4
-        axes.plot(_TRACED_SIZES, values, "o-", color=style.color_of(contender.name), lw=width)
-    style.size_axis(axes, _TRACED_SIZES, size_label(case))
-    axes.set_title(counter.capitalize())
+        lines[contender] = [*map(_COUNTERS[counter], counts)]
+        left_out[contender] = " or ".join(unseen.left_out(of_shared_memory=not is_global))
+    least = [case.resized(size).least_bytes for size in _TRACED_SIZES]
+    if is_global and any(map(operator.lt, lines[field[-1]], least)):
+        missing = left_out[field[-1]] or "work that it skips, or does by other means"
+        style.note_instead(
+            axes, f"The lab's kernels in it move less than {case.op} needs. Not counted: {missing}."
+        )
+        return f"Its traffic is unknown: a trace does not count {missing}."
 
-    *before, last = (values[-1] for values in counts.values())
-    if counter == "global traffic":
-        axes.plot(_TRACED_SIZES, [each.least_bytes for each in cases], **_LEAST)
+    for contender, values in lines.items():
+        color, width = style.color_of(contender.name), 2 if contender is field[-1] else 4
+        look = "^--" if left_out[contender] else "o-"
+        axes.plot(_TRACED_SIZES, values, look, color=color, lw=width)
+    style.size_axis(axes, _TRACED_SIZES, size_label(case))
+    axes.set_title(counter.capitalize() + " (dashed: a part only)" * any(left_out.values()))
+    if is_global:
+        axes.plot(_TRACED_SIZES, least, **_LEAST)
         style.bytes_axis(axes, "bytes requested")
-        amount = f"{format_bytes(last)}, {rounded(last / cases[-1].least_bytes)}× the least"
-        others = [format_bytes(value) for value in before]
     else:
-        axes.set_ylim(0, max(1, last, *before) * 1.08)
+        axes.set_ylim(0, max(1, *(values[-1] for values in lines.values())) * 1.08)
         axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.locator_params(axis="y", integer=True)
         axes.set_ylabel("wavefronts")
         axes.yaxis.grid(True)
-        amount, others = f"{last:,}", [f"{value:,}" for value in before]
-    beside = f" ({field[0].name}: {others[0]})" if others else ""
-    return f"{counter.capitalize()} at size {_TRACED_SIZES[-1]}: {amount}{beside}."
+
+    def amount_of(contender: Contender) -> str:
+        last = lines[contender][-1]
+        amount = format_bytes(last) if is_global else f"{last:,}"
+        if left_out[contender]:
+            return f"{amount}, not counting {left_out[contender]}"
+        is_compared = is_global and contender is field[-1]
+        return amount + f", {rounded(last / least[-1])}× the least" * is_compared
+
+    beside = "".join(f" ({other.name}: {amount_of(other)})" for other in field[:-1])
+    return f"{counter.capitalize()} at size {_TRACED_SIZES[-1]}: {amount_of(field[-1])}{beside}."

@@ -40,14 +40,14 @@ class Control:
 class Panel:
     """`draw(figure, **values)` fills the figure for one position of the controls.
 
-    The panel's plain text is `title`, followed by the verdict that `draw` may return. Notebook
-    tests compare that text, so it must be the same on every machine.
+    What `draw` returns is the panel's `verdict`. Its plain text is `title`, followed by that of the
+    verdict. Notebook tests compare that text, so it must be the same on every machine.
     """
 
     def __init__(
         self,
         title: str,
-        draw: Callable[..., str | None],
+        draw: Callable[..., object],
         controls: Mapping[str, Control] | None = None,
         *,
         height: float = 3.8,
@@ -55,7 +55,7 @@ class Panel:
         self._title, self._draw, self._controls = title, draw, dict(controls or {})
         self._figure = Figure((WIDTH_INCHES, height), _DPI, facecolor="white", layout="constrained")
         self._values = {name: control.start for name, control in self._controls.items()}
-        self._verdict: str | None = None
+        self.verdict: Any = None
         self._png = b""
         if os.environ.get("LLMSPEED_LAB_DRIVE_CONTROLS") == "1":
             self._visit_every_option()
@@ -69,7 +69,7 @@ class Panel:
                 raise InputError(f"this panel has no control {name!r}; its controls are: {known}")
             if value not in (options := self._controls[name].options):
                 raise InputError(f"{name} is {value!r}, but must be one of {list(options)}")
-        self._verdict, self._png = self._render(self._values | values)
+        self.verdict, self._png = self._render(self._values | values)
         self._values |= values
         return self
 
@@ -78,7 +78,7 @@ class Panel:
         Path(path).write_bytes(self._png)
 
     def __repr__(self) -> str:
-        return f"{self._title}: {self._verdict}" if self._verdict else self._title
+        return f"{self._title}: {self.verdict}" if self.verdict else self._title
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         bundle: dict[str, Any] = {"image/png": base64.b64encode(self._png).decode()}
@@ -87,9 +87,7 @@ class Panel:
             bundle[WIDGET_VIEW] = {"version_major": 2, "version_minor": 0, "model_id": model}
         return bundle | {"text/plain": repr(self)}, {"image/png": {"width": _SHOWN_WIDTH}}
 
-    def _render(
-        self, values: Mapping[str, Any], *, rasterise: bool = True
-    ) -> tuple[str | None, bytes]:
+    def _render(self, values: Mapping[str, Any], *, rasterise: bool = True) -> tuple[object, bytes]:
         with matplotlib.style.context(["default", RC]):
             self._figure.clear()
             verdict = self._draw(self._figure, **values)
@@ -117,16 +115,22 @@ class Panel:
         def say(message: str) -> None:
             status.value = html.escape(message)
 
+        def show(png: bytes | None, message: str) -> None:
+            """The last picture must not stay: it would pass for that of the new setting."""
+            image.value, image.layout.display = png or b"", None if png else "none"
+            say(message)
+
         def redraw(_: object) -> None:
             say("Working ...")
             try:
                 with reporting_to(lambda message: say(message or "Working ...")):
                     self.set(**{name: widget.value for name, widget in inputs.items()})
+            except KeyboardInterrupt:
+                show(None, "Interrupted. Move a control to draw again.")
             except Exception as error:  # raised from here, it would reach only Jupyter's log
-                say(f"{type(error).__name__}: {error}")
+                show(None, f"{type(error).__name__}: {error}")
             else:
-                image.value = self._png
-                say("")
+                show(self._png, "")
 
         for widget in inputs.values():
             widget.observe(redraw, names="value")

@@ -3,6 +3,7 @@
 import functools
 import html
 from dataclasses import replace
+from typing import Any
 
 import torch
 from matplotlib.axes import Axes
@@ -17,13 +18,13 @@ from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.results import Measurement
 from llmspeed_lab.measure.speeds import Field, Speeds, speeds_for
-from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavefronts
+from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavefronts, unseen_in
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.bandwidth import bandwidth_panel
 from llmspeed_lab.widgets.page import Page, small_print
 from llmspeed_lab.widgets.panel import Control, Panel
-from llmspeed_lab.widgets.roofline import draw_roofs
+from llmspeed_lab.widgets.roofline import INTENSITIES, draw_roofs
 from llmspeed_lab.widgets.speed_lines import draw_speed_lines
 from llmspeed_lab.widgets.subject import (
     Measurable,
@@ -58,7 +59,7 @@ def speedup(
     if subject.family in ("attention", "backward"):
         controls["head_dim"] = Control("head_dim", suites.HEAD_DIMS)
         controls["causal"] = Control("causal", [False, True])
-    title = f"Speed of {subject.contender.label}"
+    title = f"Speed of {subject.label}"
     return Panel(title, functools.partial(_draw, subject), controls, height=4.8)
 
 
@@ -134,11 +135,11 @@ def _summary(subject: Subject, speeds: Speeds, case: Case, field: Field) -> str:
     contender = subject.contender
     if contender not in field:
         if not speeds.is_live:
-            untimed = f"{contender.label} has no recorded time, and timing it takes a GPU."
+            untimed = f"{subject.label} has no recorded time, and timing it takes a GPU."
             return untimed + _traffic_beside_baseline(subject, speeds, case)
         needed = contender.allocation(case, speeds.gpu)
         memory = f" ({format_bytes(needed)})" if needed else ""
-        return f"{contender.label} takes too long, or too much memory{memory}, on {case}."
+        return f"{subject.label} takes too long, or too much memory{memory}, on {case}."
     ours = field[contender]
     gains = [
         f"{rounded(other.ms / ours.ms)}× {baseline.name}"
@@ -146,7 +147,7 @@ def _summary(subject: Subject, speeds: Speeds, case: Case, field: Field) -> str:
         if baseline != contender
     ]
     return (
-        f"{contender.label} on {case}: {rounded(ours.tflops)} TFLOP/s, {rounded(ours.ms)} ms\n"
+        f"{subject.label} on {case}: {rounded(ours.tflops)} TFLOP/s, {rounded(ours.ms)} ms\n"
         + ", ".join([*gains, against_peers(ours)])
     )
 
@@ -156,8 +157,11 @@ def _traffic_beside_baseline(subject: Subject, speeds: Speeds, case: Case) -> st
     field = subject.field(case.dtype)
     if len(field) < 2 or subject.contender.stage is None:
         return ""
+    counters = {"sectors": sector_bytes, "wavefronts": shared_wavefronts}
+    if any(unseen_in(each, case.sample(64, 1)).uses_tma_or_wgmma for each in field):
+        del counters["wavefronts"]  # most of which would be missing
     shares = []
-    for name, counter in {"sectors": sector_bytes, "wavefronts": shared_wavefronts}.items():
+    for name, counter in counters.items():
         before, now = (extrapolate(counter, each, case, speeds.gpu) for each in field)
         if before:
             shares.append(f"{rounded(now / before)}× the {name}")
@@ -193,9 +197,12 @@ def _draw_roofline(axes: Axes, speeds: Speeds, case: Case, field: Field) -> None
         "least traffic ", (best, 0.03), xycoords=("data", "axes fraction"), ha="right", size=8.5
     )
     for contender, measurement in field.items():
-        traffic: float = case.least_bytes  # all that is known of a reader's callable
+        color, rate = style.color_of(contender.name), measurement.tflops
         if contender.stage:
             traffic = extrapolate(sector_bytes, contender, case, speeds.gpu)
-        color = style.color_of(contender.name)
-        axes.plot(case.flops / traffic, measurement.tflops, "o", color=color, ms=9, mec="white")
+            axes.plot(case.flops / traffic, rate, "o", color=color, ms=9, mec="white")
+        else:  # it stands somewhere on this line
+            axes.plot((INTENSITIES[0], best), (rate, rate), color=color, ls="--", lw=1.5)
+            look: dict[str, Any] = {"color": color, "size": 8.5, "textcoords": "offset points"}
+            axes.annotate("traffic not counted", (INTENSITIES[0], rate), (4, 4), **look)
     axes.set_title("Roofline")

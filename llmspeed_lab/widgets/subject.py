@@ -1,7 +1,6 @@
 """What a panel is about: a stage or a reader's callable, and what to show beside it."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,11 +20,10 @@ from llmspeed_lab.measure.results import CASE_TYPES
 from llmspeed_lab.measure.suites import EIGHT_BIT_FAMILIES
 from llmspeed_lab.ops.gemm import tensor_core_gemm
 from llmspeed_lab.widgets.panel import Control
+from llmspeed_lab.widgets.recognition import recognise_family
 
 StageLike = str | Stage[Any]
 Measurable = StageLike | Callable[..., torch.Tensor]
-
-_FAMILY_BY_TENSORS = {2: "gemm", 3: "attention"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,12 @@ class Subject:
     baseline: Contender | None  # the stage before it, unless the reader chose another
     dtypes: tuple[str, ...]
     dtype: str  # where the control starts
+
+    @property
+    def label(self) -> str:
+        """A stage's name says what it computes. Of a callable, this says what it is taken for."""
+        label = self.contender.label
+        return label if self.contender.stage else f"{label} (as {CASE_TYPES[self.family].op})"
 
     @property
     def dtype_control(self) -> Control:
@@ -57,7 +61,15 @@ def subject_of(
 ) -> Subject:
     contender = _contender_for(fn)
     stage = contender.stage
-    family = stage.family if stage else family or _guess_family(contender)
+    asked = ALL_DTYPE_NAMES.get(dtype, dtype) if isinstance(dtype, torch.dtype) else dtype
+    if stage and family not in (None, stage.family):
+        raise InputError(f"family is {family!r}, but {stage.name} is a {stage.family} stage")
+    like = stage or (registry.stage("gemm/mma") if fn is tensor_core_gemm else None)
+    if like:
+        family = family or like.family
+    elif family is None:
+        gpu = usable_gpu()
+        family = recognise_family(contender, asked, gpu.device if gpu else torch.device("cpu"))
     if family not in CASE_TYPES:
         *others, last = map(repr, CASE_TYPES)
         raise InputError(f"family is {family!r}, but must be {', '.join(others)} or {last}")
@@ -66,7 +78,6 @@ def subject_of(
     if before and before.family != family:
         raise InputError(f"baseline is {before.name}, but must be a {family} stage")
 
-    like = stage or (registry.stage("gemm/mma") if fn is tensor_core_gemm else None)
     ladder = registry.ladder_of(family)
     takes = like or (ladder[0] if len(ladder) == 1 else None)
     dtypes = (
@@ -74,7 +85,7 @@ def subject_of(
     )
     usual = "fp32" if family == "gemm" and "fp32" in dtypes else "fp16"
     usual = EIGHT_BIT_FAMILIES.get(family, usual)
-    name = ALL_DTYPE_NAMES.get(dtype, dtype) if isinstance(dtype, torch.dtype) else dtype or usual
+    name = asked or usual
     if not isinstance(name, str) or name not in dtypes:
         raise InputError(f"dtype is {dtype!r}, but must be one of {', '.join(dtypes)}")
     if dtype and not like:  # a reader's kernel may be written for that dtype alone
@@ -121,17 +132,3 @@ def _contender_for(fn: Measurable) -> Contender:
     name = getattr(inner, "__name__", type(inner).__name__)
     name = name.lstrip("_") or "<lambda>"  # a legend leaves out what starts with an underscore
     return Contender("your function" if name == "<lambda>" else name, fn)
-
-
-def _guess_family(contender: Contender) -> str:
-    try:
-        parameters = list(inspect.signature(contender.fn).parameters.values())
-    except (TypeError, ValueError):  # built-in functions have no signature
-        parameters = []
-    needed = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-    if len(needed) not in _FAMILY_BY_TENSORS:
-        raise InputError(
-            f"cannot tell what {contender.name} computes: pass family='gemm' for fn(a, b), "
-            "or family='attention' for fn(q, k, v, is_causal=False)"
-        )
-    return _FAMILY_BY_TENSORS[len(needed)]

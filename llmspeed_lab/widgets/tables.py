@@ -45,7 +45,10 @@ def traffic(trace: Trace) -> Page:
     markup = page.table(
         ["Line", "Code", *columns], [*rows, ["Total", "", *cells(trace)]], text_columns=2
     )
-    note = "Loads and stores together, for the source as written: nvcc may merge or drop some."
+    note = (
+        "Loads and stores together, for the source as written: nvcc may merge or drop some. "
+        "Not counted: PyTorch's own ops, and the wavefronts of TMA and wgmma."
+    )
     return Page("Memory traffic, line by line", markup + small_print(note))
 
 

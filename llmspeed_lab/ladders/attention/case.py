@@ -87,6 +87,7 @@ class AttentionCase(Case):
     """Self-attention: as many keys as queries."""
 
     family = "attention"
+    op = "attention"
 
     batch: int
     heads: int

@@ -96,6 +96,7 @@ class BackwardCase(AttentionCase):
     """
 
     family = "backward"
+    op = "attention's gradients"
 
     @property
     def flops(self) -> int:

@@ -47,6 +47,7 @@ class DecodeCase(Case):
     """
 
     family = "decode"
+    op = "one step of decoding"
     bound_by_bandwidth = True
 
     batch: int
@@ -102,6 +103,17 @@ class DecodeCase(Case):
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
         q, k, v = inputs[:3]
         return scaled_dot_product_attention(q, k, v, enable_gqa=self.heads > self.kv_heads)
+
+    def reference(self, *inputs: torch.Tensor) -> torch.Tensor:
+        if not self.fp8:
+            return self.pytorch(*inputs)
+        q, _, _, *narrow = inputs
+        wide = torch.promote_types(q.dtype, torch.float32)
+        k, v = (
+            values.to(wide) * factors[..., :1] + factors[..., 1:]
+            for values, factors in (narrow[:2], narrow[2:])
+        )
+        return self.pytorch(q.to(wide), k, v).to(q.dtype)
 
     def expected(self, *inputs: torch.Tensor) -> Expected:
         return expected_decode(*self._as_given(inputs))

@@ -102,6 +102,11 @@ def _group_operands(
         yield from ((a[:, start:end], b[:, start:end]) for start, end in ranges)
 
 
+def _stored(sums: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Float64 is asked for to avoid that rounding."""
+    return sums if sums.dtype == torch.float64 else sums.to(dtype)
+
+
 def _scaled_inputs(
     a_shape: tuple[int, ...],
     b_shape: tuple[int, ...],
@@ -117,6 +122,7 @@ def _scaled_inputs(
 @dataclass(frozen=True)
 class Int8Case(ProductCase):
     family = "int8"
+    op = "a @ b in INT8"
 
     dtype: str = "int8"
     row_major_b: bool = False  # otherwise b is the transposed view of an [N, K] weight
@@ -160,6 +166,7 @@ class Int8Case(ProductCase):
 @dataclass(frozen=True)
 class Fp8Case(ProductCase):
     family = "fp8"
+    op = "a block-scaled FP8 product"
 
     dtype: str = "e4m3"
 
@@ -186,9 +193,10 @@ class Fp8Case(ProductCase):
         return _scaled_inputs((self.m, self.k), (self.n, self.k), SQUARE_BLOCK, device, seed, scale)
 
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
-        """What any device can do: dequantise to BF16, and multiply."""
-        a, b = (dequantized(inputs[i], inputs[i + 1], torch.bfloat16) for i in (0, 2))
-        return a @ b.t()
+        """What any device can do: dequantise, and multiply."""
+        wide = inputs[1].dtype
+        a, b = (dequantized(inputs[i], inputs[i + 1], wide) for i in (0, 2))
+        return _stored(a @ b.t(), torch.bfloat16)
 
     def expected(self, *inputs: torch.Tensor) -> Expected:
         return expected_fp8(*inputs)
@@ -199,6 +207,7 @@ class GroupedCase(Case):
     """Groups of `sizes` rows, times n × `other`; or `along_k`, `other` × n outputs that deep."""
 
     family = "grouped"
+    op = "grouped FP8 products"
 
     sizes: tuple[int, ...]
     n: int
@@ -228,8 +237,11 @@ class GroupedCase(Case):
         return replace(self, sizes=sizes, n=size, other=size)
 
     def sample(self, tile: int, steps: int) -> "GroupedCase":
-        size, other = (STEP_K * steps, tile) if self.along_k else (tile, STEP_K * steps)
-        return replace(self, sizes=(size,), n=tile, other=other)
+        if self.along_k:
+            return replace(self, sizes=(STEP_K * steps,), n=tile, other=tile)
+        # A group that is shorter than a tile still loads a whole one, so it has to stay as it is.
+        sizes = self.sizes if max(self.sizes) < tile else (tile,)
+        return replace(self, sizes=sizes, n=tile, other=STEP_K * steps)
 
     @property
     def flops(self) -> int:
@@ -252,8 +264,9 @@ class GroupedCase(Case):
 
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
         """What any device can do: dequantise, and multiply group by group."""
-        pairs = _group_operands(inputs[:4], self.sizes, self.problem.out_dtype)
-        return (torch.stack if self.along_k else torch.cat)([a @ b.t() for a, b in pairs])
+        products = [a @ b.t() for a, b in _group_operands(inputs[:4], self.sizes, inputs[1].dtype)]
+        join = torch.stack if self.along_k else torch.cat
+        return _stored(join(products), self.problem.out_dtype)
 
     def expected(self, *inputs: torch.Tensor) -> Expected:
         return expected_grouped(inputs[:4], self.sizes)

@@ -37,6 +37,7 @@ def expected_gemm(
 @dataclass(frozen=True)
 class GemmCase(ProductCase):
     family = "gemm"
+    op = "a @ b"
 
     dtype: str = "fp16"
     linear: bool = False  # b is the transposed view of an [N, K] weight, as in a linear layer

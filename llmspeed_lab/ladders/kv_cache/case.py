@@ -44,6 +44,7 @@ class CacheCase(Case):
     """Quantising a tensor, and dequantising it again."""
 
     family = "kv_cache"
+    op = "a round trip through FP8"
     bound_by_bandwidth = True
 
     batch: int

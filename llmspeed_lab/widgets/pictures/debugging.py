@@ -106,7 +106,8 @@ def _draw_rules(figure: Figure) -> None:
     style.footnote(
         figure,
         "Memory and compute are the throughput of the busiest unit of each kind. A stage with "
-        f"several kernels shows its longest. {recorded.provenance()}",
+        "several kernels shows its longest. A hit rate is made of counts from separate runs, so it "
+        f"is inexact, and is capped at 100. {recorded.provenance()}",
     )
 
 
