@@ -222,7 +222,7 @@ def _draw(
     overflow = ""
     if verdict.comparison.overflows:
         largest = torch.finfo(verdict.result.dtype).max
-        overflow = f" Grey results are infinite, as is right past {largest:,g}, and tell little."
+        overflow = f" Grey results are past {largest:,g}, and so rightly infinite."
     slack = family.slack(case) if _has_derived_tolerance(contender, case) else _MEASURED_SLACK
     style.footnote(
         figure,
@@ -246,7 +246,8 @@ def _draw_worst_elements(axes: Axes, name: str, verdict: Verdict) -> None:
         for each in (verdict.comparison, verdict.pytorchs)
         for figures in (each.errors, each.tolerances)
     ]
-    places, lengths = (0, 0.75, 2, 2.75), np.nan_to_num(values, posinf=0)
+    longest = max(filter(np.isfinite, values), default=0) or 1
+    places, lengths = (0, 0.75, 2, 2.75), np.nan_to_num(values, posinf=2 * longest)
     colors = (style.color_of(name), style.FAINT, style.MUTED, style.FAINT)
     bars = axes.barh(places, lengths, color=colors, height=0.66)
     labels = [f"{value:.1e}" if np.isfinite(value) else "NaN or inf" for value in values]
@@ -254,7 +255,7 @@ def _draw_worst_elements(axes: Axes, name: str, verdict: Verdict) -> None:
     axes.set_yticks(places, (name, "allowed there", "PyTorch's own", "allowed there"))
     axes.tick_params(axis="y", length=0)
     axes.set(title="Worst element, for its tolerance", xlabel="absolute error against float64")
-    axes.set(xlim=(0, 1.3 * lengths.max() or 1), ylim=(3.3, -0.55))
+    axes.set(xlim=(0, 1.35 * (lengths.max() or 1)), ylim=(3.3, -0.55))
     axes.ticklabel_format(axis="x", style="sci", scilimits=(-2, 3))
 
 

@@ -193,8 +193,9 @@ def _draw_roofline(axes: Axes, speeds: Speeds, case: Case, field: Field) -> None
     draw_roofs(axes, speeds.experiment("ceilings"), eight_bits=eight_bits)
     best = case.flops / case.least_bytes
     axes.axvline(best, color=style.INK, ls=":", lw=1, zorder=1)
+    side = "right" if best > 100 else "left"  # clear of the slope's label
     axes.annotate(
-        "least traffic ", (best, 0.03), xycoords=("data", "axes fraction"), ha="right", size=8.5
+        " least traffic ", (best, 0.03), xycoords=("data", "axes fraction"), ha=side, size=8.5
     )
     for contender, measurement in field.items():
         color, rate = style.color_of(contender.name), measurement.tflops
