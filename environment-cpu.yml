@@ -18,7 +18,7 @@ dependencies:
   - pygments
   - rich
   - setuptools
-  - transformers>=4.57 # for lesson 60
+  - transformers>=5.15 # for lesson 60
   - typer>=0.27
   - pip
   - pip:

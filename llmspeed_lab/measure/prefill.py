@@ -15,12 +15,9 @@ from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.peers import true_fp32
 from llmspeed_lab.measure.timing import race
+from llmspeed_lab.models.coverage import IMPLEMENTATION
 from llmspeed_lab.models.linear import swap_linear_layers
-from llmspeed_lab.models.registration import (
-    IMPLEMENTATION,
-    import_transformers,
-    register_with_transformers,
-)
+from llmspeed_lab.models.registration import import_transformers, register_with_transformers
 
 TOKENS, LAYERS = 4096, 4
 LLAMA_3_8B = {

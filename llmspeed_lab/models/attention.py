@@ -1,12 +1,13 @@
 """The function that a transformers model calls for attention, in each of its layers."""
 
-import sys
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.models.masks import USE_EAGER, VisibleKeys
+from llmspeed_lab.models.bands import attend_in_bands
+from llmspeed_lab.models.masks import USE_EAGER, VisibleKeys, read_table
 from llmspeed_lab.ops.attention import flash_attention
 
 # A model passes on whatever it was called with. These have no bearing on attention, or have had
@@ -16,6 +17,7 @@ _BYSTANDERS = frozenset(
         "cache_position",
         "deterministic",
         "encoder_hidden_states",
+        "grid_thw",
         "labels",
         "logits_to_keep",
         "num_items_in_batch",
@@ -30,11 +32,9 @@ _BYSTANDERS = frozenset(
 )
 _MEANINGS = {
     "cu_seq_lens_q": "packed sequences",
-    "head_mask": "a factor for each head",
+    "indices": "a choice of keys for each query",
     "output_attentions": "the attention weights",
     "position_bias": "a bias on the scores",
-    "s_aux": "attention sinks",
-    "sinks": "attention sinks",
     "softcap": "a cap on the scores",
 }
 
@@ -50,36 +50,67 @@ def attend(
     scaling: float | None = None,
     is_causal: bool | None = None,
     sliding_window: int | None = None,
+    s_aux: torch.Tensor | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Takes [B, H, N, D], and returns [B, Nq, Hq, D] and no weights, as transformers expects."""
-    _check_options(module, dropout, scaling, options)
+    """Takes [B, H, N, D], and returns [B, Nq, Hq, D] and no weights, as transformers expects.
+
+    `s_aux` holds each head's attention sink: one more score in the softmax, which has no value.
+    """
+    _check_options(dropout, options)
     lengths = (query.size(2), key.size(2))
     if attention_mask is None:
         attention_mask = _implied_mask(module, lengths, is_causal, sliding_window)
+    elif isinstance(attention_mask, torch.Tensor):
+        attention_mask = read_table(attention_mask, len(query), lengths)
     visible = _checked_mask(attention_mask, lengths)
 
+    # The kernels have one width for all three. Columns of zeros change no score.
+    key_width, value_width = key.size(3), value.size(3)
+    if key_width > value_width:
+        value = pad(value, (0, key_width - value_width))
+    elif key_width < value_width:
+        query, key = (pad(each, (0, value_width - key_width)) for each in (query, key))
+        scaling = key_width**-0.5 if scaling is None else scaling
+
+    if visible.bands:
+        out, lse = attend_in_bands(query, key, value, scaling, visible.bands)
+    elif s_aux is None:
+        out = _attend_at_once(query, key, value, scaling, visible, out=_token_major_out(query))
+    else:
+        out, lse = _attend_at_once(query, key, value, scaling, visible, return_lse=True)
+    if s_aux is not None:
+        share_of_keys = torch.sigmoid(lse - s_aux.view(-1, 1))
+        out = (out * share_of_keys[..., None]).to(out.dtype)
+    return out[..., :value_width].transpose(1, 2).contiguous(), None
+
+
+def _attend_at_once(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    scale: float | None,
+    visible: VisibleKeys,
+    **outputs: Any,
+) -> Any:
     starts, lens = (
-        None if bounds is None else bounds.to(query.device)  # layers may be on several GPUs
+        None if bounds is None else bounds.to(q.device)  # layers may be on several GPUs
         for bounds in (visible.kv_starts, visible.kv_lens)
     )
-    out = flash_attention(
-        query,
-        key,
-        value,
-        scaling,
+    return flash_attention(
+        q,
+        k,
+        v,
+        scale,
         visible.is_causal,
         causal_offset=visible.causal_offset,
         kv_starts=starts,
         kv_lens=lens,
-        out=_token_major_out(query),
+        **outputs,
     )
-    return out.transpose(1, 2).contiguous(), None
 
 
-def _check_options(
-    module: torch.nn.Module, dropout: float, scaling: float | None, options: dict[str, Any]
-) -> None:
+def _check_options(dropout: float, options: dict[str, Any]) -> None:
     if dropout:
         raise InputError(
             f"attention dropout is {dropout}, but the lab's kernels have none: call model.eval(), "
@@ -93,21 +124,13 @@ def _check_options(
             raise InputError(
                 f"{name} asks attention for {meaning}, which the lab's kernels lack: {USE_EAGER}"
             )
-    # In transformers 4, GPT-2 tells only its own attention of these two settings.
-    if scaling is None and (
-        getattr(module, "scale_attn_by_inverse_layer_idx", False)
-        or not getattr(module, "scale_attn_weights", True)
-    ):
-        raise InputError(f"this model does not pass on the scale of its scores: {USE_EAGER}")
 
 
 def _weights_are_collected() -> bool:
     """GPT-2 keeps `output_attentions` from its layers, and then only transformers' hooks know."""
-    if torch.compiler.is_compiling():
-        return False
-    capturing = sys.modules.get("transformers.utils.output_capturing")
-    collector = getattr(capturing, "_active_collector", None)
-    return collector is not None and "attentions" in (collector.get() or ())
+    from transformers.utils.output_capturing import _active_collector
+
+    return not torch.compiler.is_compiling() and "attentions" in (_active_collector.get() or ())
 
 
 def _implied_mask(
@@ -132,8 +155,7 @@ def _implied_mask(
 def _checked_mask(mask: object, lengths: tuple[int, int]) -> VisibleKeys:
     if not isinstance(mask, VisibleKeys):
         raise InputError(
-            f"attention_mask is a ready-made {type(mask).__name__}, but the lab's kernels read "
-            f"none: give the model a 2-D mask of its padding, or {USE_EAGER}"
+            f"attention_mask is a {type(mask).__name__}, but must be a tensor: {USE_EAGER}"
         )
     if mask.lengths != lengths:
         raise InputError(

@@ -5,10 +5,10 @@ from types import ModuleType
 
 from llmspeed_lab.errors import LabError
 from llmspeed_lab.models.attention import attend
+from llmspeed_lab.models.coverage import IMPLEMENTATION, check_models_that_choose_the_lab
 from llmspeed_lab.models.masks import find_visible_keys
 
-IMPLEMENTATION = "llmspeed_lab"
-OLDEST_TRANSFORMERS = (4, 57)
+OLDEST_TRANSFORMERS = (5, 15)
 
 
 class MissingExtra(LabError, ImportError):
@@ -18,12 +18,14 @@ class MissingExtra(LabError, ImportError):
 def register_with_transformers() -> None:
     """From now on, a model of transformers accepts `attn_implementation="llmspeed_lab"`.
 
-    It changes no model and no default, and calling it again does no harm.
+    A model that would never call the kernels is refused when it is loaded or switched. This changes
+    no other model and no default, and calling it again does no harm.
     """
     transformers = import_transformers()
     transformers.AttentionInterface.register(IMPLEMENTATION, attend)
     # Without this one, transformers would drop every mask, and padding would count as text.
     transformers.AttentionMaskInterface.register(IMPLEMENTATION, find_visible_keys)
+    check_models_that_choose_the_lab(transformers.PreTrainedModel)
 
 
 def import_transformers() -> ModuleType:

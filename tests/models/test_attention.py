@@ -1,7 +1,6 @@
 """On the lab's attention a model computes what it does on its own, or raises."""
 
 import sys
-from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
@@ -24,6 +23,9 @@ from tests.models.small import (
 )
 from tests.support import normal, output_of, start_python
 
+LATENT = dict(  # keys of 64, and values of another width
+    qk_nope_head_dim=48, qk_rope_head_dim=16, head_dim=16, num_key_value_heads=2, q_lora_rank=32
+)
 ARCHITECTURES = {
     "llama": {},
     "mistral": {},  # a window that is never reached
@@ -34,6 +36,9 @@ ARCHITECTURES = {
     "gpt2": dict(num_key_value_heads=2),
     "gpt_neox": dict(num_key_value_heads=2),
     "mixtral": {},
+    "gpt_oss": dict(num_local_experts=4),  # sinks
+    "deepseek_v3": LATENT | dict(v_head_dim=32),
+    "deepseek_v2": LATENT | dict(v_head_dim=80, first_k_dense_replace=2),
 }
 each_cache = pytest.mark.parametrize("cache", ["dynamic", "static"])
 
@@ -100,7 +105,6 @@ def test_an_image_encoder_has_no_mask(device):
     assert_same(ours, theirs)
 
 
-@pytest.mark.skipif(transformers.__version__ < "5", reason="before 5, BART makes a 4-D mask")
 def test_an_encoder_and_cross_attention(device):
     sizes = dict(encoder_layers=1, decoder_layers=1, decoder_attention_heads=2)
     models = pair("bart", device, transformers.AutoModel, num_hidden_layers=1, **sizes)
@@ -153,24 +157,17 @@ def test_no_layer_waits_for_the_device():
     ("message", "kind", "settings", "arguments"),
     [
         ("has a hole", "llama", {}, dict(attention_mask=padding("110111"))),
-        ("ready-made", "llama", {}, dict(attention_mask=torch.zeros(1, 1, 6, 6))),
-        ("packed", "llama", {}, dict(position_ids=padding("012012"), use_cache=False)),
         ("packed", "llama", {}, dict(cu_seq_lens_q=torch.tensor([0, 3, 6]))),
-        ("sliding window", "mistral", dict(sliding_window=5), {}),
         ("attention weights", "llama", {}, dict(output_attentions=True)),
-        pytest.param(
-            *("attention weights", "gpt2", {}, dict(output_attentions=True)),
-            marks=pytest.mark.xfail(
-                not find_spec("transformers.utils.output_capturing"),
-                reason="an older GPT-2 does not pass it on, as docs/models.md says",
-                strict=True,
-            ),
-        ),
+        ("attention weights", "gpt2", {}, dict(output_attentions=True)),
+        ("adds a bias", "llama", {}, dict(attention_mask=torch.ones(1, 1, 6, 6))),
+        ("all heads share", "llama", {}, dict(attention_mask=torch.zeros(1, 2, 6, 6))),
+        ("lie between", "llama", {}, dict(attention_mask=padding("110111").bool()[None, None])),
+        ("has a hole", "mistral", dict(sliding_window=3), dict(attention_mask=padding("101111"))),
         ("head_mask", "gpt2", {}, dict(head_mask=torch.ones(2, 2))),
         ("position_bias", "llama", {}, dict(position_bias=torch.ones(1, 2, 6, 6))),
         ("next_year asks .* unknown", "llama", {}, dict(next_year=0.5)),
         ("softcap", "gemma2", {}, {}),
-        ("sinks", "gpt_oss", dict(num_local_experts=4), {}),
     ],
 )
 def test_what_the_kernels_lack_raises(message, kind, settings, arguments):
@@ -179,21 +176,9 @@ def test_what_the_kernels_lack_raises(message, kind, settings, arguments):
         model(tokens(1, 6), **arguments)
 
 
-def test_a_window_is_checked_to_the_last_row(monkeypatch):
-    monkeypatch.setattr(masks, "_QUERIES_AT_ONCE", 4)
-    stock, model = pair("mistral", sliding_window=9)
-    assert_same(model(tokens(1, 9)).logits, stock(tokens(1, 9)).logits)
-    with pytest.raises(lab.InputError, match="sliding window"):
-        model(tokens(1, 10))
-
-
-def test_a_scale_for_each_layer_is_used_or_refused():
+def test_a_scale_for_each_layer_is_used():
     stock, model = pair("gpt2", scale_attn_by_inverse_layer_idx=True)
-    if transformers.__version__ < "5":
-        with pytest.raises(lab.InputError, match="scale"):
-            model(tokens(1, 6))
-    else:
-        assert_same(model(tokens(1, 6)).logits, stock(tokens(1, 6)).logits)
+    assert_same(model(tokens(1, 6)).logits, stock(tokens(1, 6)).logits)
 
 
 def test_dropout_raises_only_in_training():
@@ -240,7 +225,7 @@ def test_a_layer_that_has_no_mask_of_its_own(message, arguments):
 
 @pytest.mark.parametrize(
     ("module", "message"),
-    [(None, "needs Hugging Face"), (SimpleNamespace(__version__="4.44.2"), "too old")],
+    [(None, "needs Hugging Face"), (SimpleNamespace(__version__="5.14.1"), "too old")],
 )
 def test_without_transformers_it_says_what_to_install(module, message, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", module)

@@ -1,5 +1,6 @@
 """Pictures for lesson 60: the masks that fit the kernels, a layer's time, and Amdahl's law."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmspeed_lab.errors import InputError
 from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.ladders.registry import ladder_of
 from llmspeed_lab.measure import layer_time, prefill, suites
@@ -14,6 +16,8 @@ from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import CUBLAS, SDPA_CUDNN
 from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.measure.speeds import RecordedSpeeds, speeds_for
+from llmspeed_lab.models.bands import Band
+from llmspeed_lab.models.masks import read_table
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
@@ -48,6 +52,15 @@ def example_masks(window: int) -> dict[str, tuple[torch.Tensor, Bounds]]:
     }
 
 
+def bands_of(mask: torch.Tensor) -> list[Band]:
+    """Those that the lab cuts this mask into. A mask that it refuses has none."""
+    try:
+        bands = read_table(mask[None, None], 1, (len(mask), KEYS)).bands
+    except InputError:
+        return []
+    return bands[0] if bands else []
+
+
 def masks_as_numbers() -> Panel:
     controls = {"window": Control("window", (2, 4, 6, 8), 4, slider=True)}
     return Panel("Masks as three numbers", _draw_masks, controls, height=6.2)
@@ -67,14 +80,22 @@ def _draw_masks(figure: Figure, window: int) -> None:
         grid(axes, (left, top), len(mask), KEYS)
         label(axes, (left + KEYS / 2, top - 0.7), title, weight="bold")
         label(axes, (left - 0.6, top + len(mask) / 2), "queries", rotation=90, color=style.MUTED)
-        numbers = "kv_starts {}, kv_lens {}\ncausal_offset {}".format(*bounds)
-        verdict = "no three numbers fit:\nInputError" if extra.any() else numbers
+        if extra.any():
+            bands = bands_of(mask)
+            for row in accumulate(band.queries for band in bands[:-1]):
+                axes.plot((left - 0.2, left + KEYS + 0.2), (top + row,) * 2, color=style.INK, lw=2)
+            launches = sum(1 + band.start_step for band in bands)
+            outcome = f"{launches} launches" if bands else "InputError"
+            verdict = f"no three numbers fit:\n{outcome}"
+        else:
+            verdict = "kv_starts {}, kv_lens {}\ncausal_offset {}".format(*bounds)
         label(axes, (left + KEYS / 2, top + len(mask) + 1.2), verdict)
     style.headline(figure, "The kernels' mask is a left edge, a right edge and a diagonal")
     style.footnote(
         figure,
         "A row is a query, and a column a key. Blue: the query sees the key. Crossed: it must not, "
-        "but any edges and diagonal that let the blue through let this through too.",
+        "but any edges and diagonal that let the blue through let this through too. Heavy lines "
+        "cut the queries into bands, which are launched apart.",
     )
 
 

@@ -1,0 +1,133 @@
+"""Masks that take several launches: windows, packed sequences, images, and any others of runs."""
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import scaled_dot_product_attention
+
+from llmspeed_lab.models import masks
+from llmspeed_lab.models.attention import attend
+from tests.models.small import (
+    SHAPE,
+    assert_same,
+    generated_logits,
+    launches,
+    padding,
+    pair,
+    tokens,
+)
+from tests.support import normal
+
+KEYS = 12
+WINDOWED = {
+    "mistral": dict(sliding_window=4),
+    "gemma3_text": dict(sliding_window=4),
+    "gpt_oss": dict(sliding_window=4, num_local_experts=4),
+    "llama4_text": dict(attention_chunk_size=4, intermediate_size_mlp=64, num_local_experts=2),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "cache"),
+    [*((kind, "dynamic") for kind in WINDOWED), ("mistral", "static"), ("gemma3_text", "static")],
+)
+def test_a_prompt_longer_than_the_window(kind, cache, device, monkeypatch):
+    monkeypatch.setattr(masks, "_QUERIES_AT_ONCE", 4)
+    stock, model = pair(kind, device, **WINDOWED[kind])
+    ids, mask = tokens(2, 11, device), padding("11111111111", "00011111111", device=device)
+    ours = generated_logits(model, ids, mask, cache_implementation=cache)
+    assert_same(ours, generated_logits(stock, ids, mask))
+
+
+def test_prompt_lookup_past_a_window(device):
+    stock, model = pair("mistral", device, sliding_window=8)
+    ids = torch.tensor([[5, 6, 7, 5, 6, 7]], device=device)
+    options = dict(steps=12, prompt_lookup_num_tokens=3, sequence_bias=[[[5], 5.0], [[6], 5.0]])
+    lengths = []
+    model.model.embed_tokens.register_forward_hook(lambda _, x, y: lengths.append(y.size(1)))
+    assert_same(generated_logits(model, ids, **options), generated_logits(stock, ids, **options))
+    assert max(lengths[3:]) > 1  # several queries at once, when the window is full
+
+
+@pytest.mark.parametrize("window", [4, 64])
+def test_gemma_3_with_an_image(window, device):
+    vision = dict(hidden_size=128, num_attention_heads=2, intermediate_size=64, num_hidden_layers=1)
+    vision |= dict(image_size=16, patch_size=4, vision_use_head=False)
+    text = SHAPE | dict(sliding_window=window, layer_types=["sliding_attention", "full_attention"])
+    image = dict(mm_tokens_per_image=4, image_token_index=2)
+    stock, model = pair("gemma3", device, text_config=text, vision_config=vision, **image)
+    for each in (stock, model):  # it starts as zeros, which would hide the image
+        each.model.multi_modal_projector.mm_input_projection_weight.copy_(torch.eye(128))
+    ids, mask = tokens(2, 10, device), padding("1111111111", "0011111111", device=device)
+    ids[0, 1:5] = ids[1, 4:8] = 2
+    pixels = normal(2, 3, 16, 16, dtype=torch.float32, device=device)
+    inputs = dict(pixel_values=pixels, token_type_ids=(ids == 2).long())
+    theirs, ours = (generated_logits(each, ids, mask, **inputs) for each in (stock, model))
+    assert_same(ours, theirs)
+
+
+def test_packed_sequences_take_a_launch_each(device):
+    stock, model = pair(device=device, num_hidden_layers=1)
+    inputs = dict(position_ids=padding("012012301", device=device), use_cache=False)
+    with launches() as seen:
+        ours = model(tokens(2, 9, device), **inputs).logits
+    assert [launch.problem.q_len for launch in seen] == [3, 4, 2]
+    assert_same(ours, stock(tokens(2, 9, device), **inputs).logits)
+
+
+def test_a_window_that_looks_both_ways(device):
+    settings = dict(local_attention=4, cls_token_id=1, sep_token_id=2)
+    models = pair("modernbert", device, transformers.AutoModel, **settings)
+    ids, mask = tokens(2, 12, device), padding("1" * 12, "1" * 7 + "0" * 5, device=device)
+    theirs, ours = (model(ids, mask).last_hidden_state[mask.bool()] for model in models)
+    assert_same(ours, theirs)
+
+
+def test_a_window_that_is_not_reached_takes_one_launch():
+    _, model = pair("mistral", sliding_window=9, num_hidden_layers=1)
+    with launches() as seen:
+        model(tokens(3, 9), padding("111111111", "000111111", "111110000"))
+    assert len(seen) == 1
+
+
+@st.composite
+def masks_of_runs(draw):
+    """Each end of a run mostly stands still or moves on by one, as in real masks."""
+    moves = st.lists(st.sampled_from([0, 0, 1, 1, 1, 3, -2]), min_size=18, max_size=18)
+    starts, ends = (torch.tensor(draw(moves)).view(2, 1, 9, 1).cumsum(2) for _ in range(2))
+    keys = torch.arange(KEYS)
+    return (starts <= keys) & (keys < ends + draw(st.integers(0, 6)))
+
+
+def results_and_gradients(attention, mask, dtype, device):
+    torch.manual_seed(0)
+    shapes = [(2, 2, mask.size(2), 64), *2 * [(2, 1, mask.size(3), 64)]]
+    inputs = [torch.randn(shape).half().to(device, dtype).requires_grad_() for shape in shapes]
+    with torch.enable_grad():
+        out = attention(*inputs, mask.to(device))
+        weights = torch.randn(out.shape).half().to(device, dtype)
+        return [each.double().cpu() for each in (out, *torch.autograd.grad(out, inputs, weights))]
+
+
+def on_the_lab(q, k, v, mask):
+    return attend(torch.nn.Module(), q, k, v, mask)[0].transpose(1, 2)
+
+
+def on_pytorch(q, k, v, mask):
+    return scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+
+@given(mask=masks_of_runs())
+def test_any_mask_of_runs_and_its_gradients(mask, device):
+    ours = results_and_gradients(on_the_lab, mask, torch.float32, device)
+    assert_same(ours, results_and_gradients(on_pytorch, mask, torch.float64, "cpu"))
+
+
+@pytest.mark.parametrize("window", [1, 2, 33])
+def test_a_window_in_16_bits(window, device):
+    mask = torch.ones(1, 1, 67, 67, dtype=torch.bool).tril().triu(1 - window)
+    ours = results_and_gradients(on_the_lab, mask, torch.float16, device)
+    exact = results_and_gradients(on_pytorch, mask, torch.float64, "cpu")
+    torch.testing.assert_close(ours, exact, rtol=2**-9, atol=2**-8)
