@@ -63,11 +63,14 @@ def test_a_whole_model_keeps_its_weights_ties_and_hooks(device):
     assert_same(logits, generated_logits(stock, ids, mask, steps=2))
 
 
-def test_a_subclass_is_left_alone():
+def test_quantised_weights_are_left_alone_and_named():
     class Quantised(Linear):
         pass
 
-    model = lab.swap_linear_layers(Sequential(Linear(2, 2), Quantised(2, 2)))
+    model = Sequential(Linear(2, 2), Quantised(2, 6))
+    model[1].weight = torch.nn.Parameter(model[1].weight.char(), requires_grad=False)
+    with pytest.warns(UserWarning, match="75% of Sequential's matrix weights .* in Quantised$"):
+        lab.swap_linear_layers(model)
     assert [type(layer).__name__ for layer in model] == ["LabLinear", "Quantised"]
 
 
