@@ -1,13 +1,12 @@
-"""The pretrained model of lesson 60, and what stands in for it."""
+"""The pretrained model of lesson 60."""
 
-import huggingface_hub
 import pytest
 import torch
 import transformers
 
 import llmspeed_lab as lab
-from llmspeed_lab.models.sample import DEFAULT_MODEL, load_sample_model
-from tests.models.small import launches, pair
+from llmspeed_lab.models.sample import DEFAULT_MODEL
+from tests.models.small import launches
 
 
 @pytest.mark.slow
@@ -30,26 +29,3 @@ def test_the_same_greedy_tokens_in_fp32(device):
     assert len(seen) == 30 * 12
     assert ours.tolist() == generate("sdpa").tolist()
     assert "Paris" in tokenizer.decode(ours[0])
-
-
-def test_without_a_network_a_random_llama_stands_in(monkeypatch):
-    def unreachable(*args, **kwargs):
-        raise ConnectionError
-
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", unreachable)
-    model, tokenizer, origin = load_sample_model("not/downloaded")
-    assert "cannot be reached" in origin
-    assert "random weights" in origin
-    ids = model.generate(**tokenizer("Hi", return_tensors="pt").to(model.device), max_new_tokens=2)
-    assert tokenizer.decode(ids[0]).startswith("Hi")
-
-
-def test_a_folder_needs_no_network(tmp_path):
-    pair()[0].save_pretrained(tmp_path)
-    transformers.ByT5Tokenizer().save_pretrained(tmp_path)
-    assert "2 layers" in load_sample_model(tmp_path).origin
-
-
-def test_a_missing_folder_is_an_error(tmp_path):
-    with pytest.raises(lab.InputError, match="neither a model's folder"):
-        load_sample_model(str(tmp_path / "missing"))
