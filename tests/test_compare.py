@@ -288,6 +288,12 @@ HONEST = {
         between(-0.5, 0.5),
         FLOATS,
     ),
+    "SiLU by tanh": (
+        in_fp32(lambda x: x * (0.5 + 0.5 * (x / 2).tanh())),
+        functional.silu,
+        between(-20, 20),
+        FLOATS,
+    ),
     "softplus by log": (
         in_fp32(lambda x: (1 + x.exp()).log()),
         functional.softplus,
@@ -326,10 +332,10 @@ HONEST = {
         FLOATS,
     ),
     "quantising by a reciprocal": (
-        lambda x: (x * (127 / x.abs().amax(-1, keepdim=True))).round().to(torch.int8),
+        lambda x: (x.float() * (127 / x.float().abs().amax(-1, True))).round().to(torch.int8),
         quantize,
-        lambda: [randn(256, 512)],
-        [FP32],
+        lambda: [randn(64, 512)],
+        FLOATS,
     ),
     "infinities and NaN": (
         in_fp32(lambda x: x.log2() * math.log(2)),

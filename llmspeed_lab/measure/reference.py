@@ -22,14 +22,15 @@ _FUSED_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"  # no other tak
 # by an intrinsic such as __sinf. Their error does not shrink with their value.
 _ROUNDED_NEAR_ONE = {
     *("tanh", "erf", "erfc", "expm1", "elu", "softplus", "log_sigmoid_forward", "sin", "cos"),
-    *("log", "log2", "log10", "log1p", "logaddexp"),
+    *("log", "log2", "log10", "log1p", "logaddexp", "sigmoid"),
 }
-_ROUNDED_NEAR_THEIR_INPUT = {"gelu", "gelu_backward", "mish", "mish_backward"}
+_ROUNDED_NEAR_THEIR_INPUT = {"gelu", "gelu_backward", "mish", "mish_backward", "silu"}
 # A relative error in a sum is an absolute one in its logarithm.
 _LOGARITHMS_OF_SUMS = {"logsumexp", "logcumsumexp", "_log_softmax"}
 # They add nothing up, though PyTorch does not tag them as pointwise.
 _ELEMENTWISE = {"_to_copy", "copy", "fill", "masked_fill", "ones_like", "zeros_like", "full_like"}
-_TIES_LEFT_OPEN = {"topk", "sort", "kthvalue", "median"}
+# PyTorch has no rule for a tie in the first four. After a division, its rounding decides one.
+_TIES_LEFT_OPEN = {"topk", "sort", "kthvalue", "median", "div", "reciprocal"}
 
 
 class Nudge(NamedTuple):
@@ -166,7 +167,7 @@ class _Rounding(_Watcher):
         share, near_one = self._nudge
         if name in _ROUNDED:
             self._move(value, share * finite_size(value))
-        elif name in _SOFTMAXES:
+        if name in _SOFTMAXES:
             self._move(value, value * (share + self._rounding_of(args[0])))
         elif name == "_softmax_backward_data":  # attention takes its delta from a rounded result
             gradients, probabilities, dim = args[:3]

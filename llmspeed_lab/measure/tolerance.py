@@ -39,7 +39,7 @@ class Tolerance:
         self._step = torch.finfo(torch.float64).eps if floats == {torch.float64} else FP32_EPSILON
         # The roundings of a sum have either sign, so together they grow like a random walk.
         self._sum_error = (8 + math.sqrt(reference.longest_sum)) * self._step
-        self._slopes = functools.cache(self._measure_slopes)
+        self._known_slopes: dict[Nudge, Results] = {}
 
     def expected(self, place: str, own: torch.Tensor | None) -> Expected:
         """`own` is the reference's result in the same precision: no function need do better."""
@@ -75,7 +75,7 @@ class Tolerance:
         """The exact values, but where a `wrong` element is right for inputs a rounding away.
 
         Of two sums that nearly tie, either may come out larger. An exact tie involves no rounding,
-        so there the reference's own rule stands, unless PyTorch leaves it open.
+        so there the reference's own rule stands, if it has one.
         """
         reference, exact = self._reference, self._reference.exact[place]
 
@@ -102,14 +102,16 @@ class Tolerance:
         """What an error in the sums is a share of: their terms, or the parts that cancel."""
         share = min(_MAGNIFICATION * self._sum_error, _LARGE_NUDGE)
         nudge = Nudge(share, near_one=_NEAR_ONE_STEPS * self._step * share / self._sum_error)
-        at_random = self._measure_slopes(nudge)
+        at_random = self._slopes(nudge)
         patterns = (halves_apart, neighbours_apart)
         apart = self._farthest((self._reference.nudged(nudge, 0, each) for each in patterns), share)
         return {place: apart[place].maximum(_MARGIN * at_random[place]) for place in apart}
 
-    def _measure_slopes(self, nudge: Nudge) -> Results:
-        trials = (self._reference.nudged(nudge, seed) for seed in range(_TRIALS))
-        return self._farthest(trials, nudge.share)
+    def _slopes(self, nudge: Nudge) -> Results:
+        if nudge not in self._known_slopes:
+            trials = (self._reference.nudged(nudge, seed) for seed in range(_TRIALS))
+            self._known_slopes[nudge] = self._farthest(trials, nudge.share)
+        return self._known_slopes[nudge]
 
     def _farthest(self, trials: Iterable[Results], share: float) -> Results:
         """How far each element moves at most, over the share of their values that the inputs do."""
