@@ -159,3 +159,8 @@ def test_an_answer_cannot_write_its_own_verdict():
     verdict = EXERCISE.grade(forger)
     assert not verdict.passed
     assert verdict.message.endswith("it ended its process, with status 0")
+
+
+def test_text_that_is_slow_to_rewrite_cannot_hold_up_the_grader():
+    answer = EXERCISE.solution + "__device__ " * 1000 + "a" * 15000
+    assert EXERCISE.grade(answer, seconds=1).message == "it did not finish within 1 s"

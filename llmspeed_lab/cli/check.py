@@ -91,7 +91,7 @@ def _grade_unanswered(path: Path, title: str) -> Grade:
 
 @functools.cache
 def _lesson_titles() -> dict[str, str]:
-    files = contents(student=True).items()
+    files = contents(None, student=False).items()
     return {name: parse_notebook(text).title for name, text in files if name.endswith(".ipynb")}
 
 

@@ -1,6 +1,8 @@
 """Turns the pieces of CUDA that are not C++ into C++, keeping every line's number."""
 
 import re
+import sys
+from pathlib import Path
 
 _NOT_CODE = re.compile(
     r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])'""", re.DOTALL
@@ -102,3 +104,8 @@ def _calls_itself(name: str, code: str, start: int) -> bool:
                 re.search(rf"\b{re.escape(name)}\s*[(<]", code[opening.end() : brace.end()])
             )
     return False
+
+
+if __name__ == "__main__":  # for exercises/building.py, which has to be able to stop it
+    cuda_file, cpp_file = map(Path, sys.argv[1:])
+    cpp_file.write_text(to_cpp(cuda_file.read_text("utf-8")), "utf-8")

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import signal
 import struct
 import sys
 from collections.abc import Iterator, Sequence
@@ -19,12 +20,13 @@ from llmspeed_lab.emulator.tracing import Counts
 from llmspeed_lab.errors import InputError, SetupError
 from llmspeed_lab.exercises.runs import USAGE, Run, Usage
 from llmspeed_lab.exercises.verdict import NotYet
-from llmspeed_lab.exercises.workspace import Workspace
+from llmspeed_lab.exercises.workspace import BARE_PYTHON, Workspace
 from llmspeed_lab.jit.target import STANDARD_EMULATOR
 from llmspeed_lab.own.arguments import CType, pack_argument
 
 _CHILD = Path(__file__).with_name("child.py")
 _LOGS = {"emu_usage": USAGE, "emu_request_log": LOGGED_REQUEST, "emu_event_log": LOGGED_EVENT}
+_MOST_ERROR_BYTES = 4000
 _GARBLED = (ValueError, TypeError, IndexError, struct.error)
 
 
@@ -50,7 +52,7 @@ class Answer:
         self.printed = printed.decode(errors="replace") + self.printed
         if error:
             symbols = Symbols(lambda: self._library)
-            raise NotYet(with_places(error.decode(errors="replace"), symbols))
+            raise NotYet(with_places(error[:_MOST_ERROR_BYTES].decode(errors="replace"), symbols))
         try:
             return _read_run(parts, list(tensors.values()))
         except _GARBLED:
@@ -80,9 +82,8 @@ class Answer:
         confined = "" if os.environ.get("LLMSPEED_LAB_SANDBOX") == "0" else "confined"
         # Tokens and keys are often kept in the environment. Only the loader's settings are passed.
         settings = {k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")}
-        python = (sys.executable, "-I", "-S", _CHILD)
         status, self.printed = self._space.run(
-            *python, self._runtime, self._library, confined, environment=settings
+            *BARE_PYTHON, _CHILD, self._runtime, self._library, confined, environment=settings
         )
 
         sent = list(_parts_of(report.read_bytes()))
@@ -91,8 +92,11 @@ class Answer:
             raise SetupError(f"cannot start the process that runs an answer: {cause}")
         if len(sent) > 1 and sent[1]:
             raise SetupError(f"cannot load a built answer: {sent[1].decode(errors='replace')}")
+        if status == -signal.SIGKILL:  # an answer can send no signal
+            raise SetupError("the process that runs the answer was killed: is memory short?")
         if status or len(sent) != 2 + parts:
-            raise NotYet(f"it ended its process, with status {status}")
+            how = f"by {signal.strsignal(-status)!r}" if status < 0 else f"with status {status}"
+            raise NotYet(f"it ended its process, {how}")
         return sent[2:]
 
 

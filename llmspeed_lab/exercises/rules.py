@@ -10,16 +10,20 @@ from pathlib import Path
 from llmspeed_lab.exercises.verdict import NotYet
 from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 
+MAX_CHARACTERS = 30_000  # the text is read in the grader's own process, with no time limit
 LAUNCHERS_HEADER = CUDA_DIRECTORY / "common" / "launchers.cuh"
 
-_C_LIBRARY = """assert ctype errno fenv float inttypes limits locale math setjmp signal stdarg
-    stdbool stddef stdint stdio stdlib string time uchar wchar wctype"""
-_CPP_LIBRARY = """algorithm any array atomic barrier bit bitset charconv chrono compare complex
-    concepts condition_variable deque exception filesystem forward_list fstream functional future
-    initializer_list iomanip ios iosfwd iostream istream iterator latch limits list locale map
-    memory mutex new numbers numeric optional ostream queue random ranges ratio regex semaphore set
-    span sstream stack stdexcept streambuf string string_view system_error thread tuple type_traits
-    typeinfo unordered_map unordered_set utility valarray variant vector version"""
+_C_LIBRARY = """assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp
+    signal stdalign stdarg stdbool stddef stdint stdio stdlib string tgmath time uchar wchar
+    wctype"""
+_CPP_LIBRARY = """algorithm any array atomic barrier bit bitset charconv chrono codecvt compare
+    complex concepts condition_variable coroutine deque exception execution filesystem format
+    forward_list fstream functional future initializer_list iomanip ios iosfwd iostream istream
+    iterator latch limits list locale map memory memory_resource mutex new numbers numeric optional
+    ostream queue random ranges ratio regex scoped_allocator semaphore set shared_mutex
+    source_location span sstream stack stdexcept stop_token streambuf string string_view syncstream
+    system_error thread tuple type_traits typeindex typeinfo unordered_map unordered_set utility
+    valarray variant vector version"""
 _CUDA_LIBRARY = """cuda.h cuda_bf16.h cuda_fp16.h cuda_pipeline.h cuda_runtime.h
     device_launch_parameters.h mma.h"""
 STANDARD_HEADERS = frozenset(
@@ -54,6 +58,8 @@ _PRAGMA = re.compile(
 
 def with_vetted_includes(answer: str) -> str:
     """The same answer, in which no include is left for the working folder to satisfy."""
+    if len(answer) > MAX_CHARACTERS:
+        raise NotYet(f"the answer has {len(answer):,} characters; the limit is {MAX_CHARACTERS:,}")
     if "\0" in answer:  # the file would be read back as UTF-16, and so as another text
         raise NotYet("the answer holds a null character")
     lab_headers = {path.relative_to(CUDA_DIRECTORY).as_posix() for path in _lab_headers()}

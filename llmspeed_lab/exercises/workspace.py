@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from llmspeed_lab.errors import SetupError
 from llmspeed_lab.exercises.verdict import NotYet
 from llmspeed_lab.jit.cache import cache_directory
 
+BARE_PYTHON = (sys.executable, "-I", "-S")  # the standard library alone, and a quick start
 # 4 GiB of memory, files of 256 MiB, and no core dump. A Mac refuses the first.
 _LIMITS = "ulimit -v 4194304; ulimit -f 524288; ulimit -c 0"
 _MOST_OUTPUT_BYTES = 2**20
@@ -49,6 +51,8 @@ class Workspace:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+        if status:  # this raises if a full disk is the cause
+            (self.folder / "room").write_bytes(bytes(2**20))
         with output.open(encoding="utf-8", errors="replace") as printed:
             return status, printed.read(_MOST_OUTPUT_BYTES)
 

@@ -12,6 +12,10 @@ ALONE = """lane = threadIdx.x;
     return;
   }
 """
+SHUFFLED_TOP = (
+    "for (int bit = 16; bit > 0; bit /= 2) top = fmaxf(top, __shfl_xor_sync(~0u, top, bit));"
+)
+WAIT = "__syncwarp();"
 
 WRONG = {
     "of 300 ± 1: .* wrong": [("scores[col] - top", "scores[col]")],
@@ -39,5 +43,16 @@ WRONG = {
     ],
     "but the reads are not coalesced": [
         ("lane = threadIdx.x;", ALONE),
+    ],
+    "the lanes never meet": [
+        ("// out = log", "__device__ float parts[32];\n// out = log"),
+        (
+            SHUFFLED_SUM,
+            f"parts[lane] = sum; {WAIT} sum = 0; for (float x : parts) sum += x; {WAIT}",
+        ),
+        (
+            SHUFFLED_TOP,
+            f"parts[lane] = top; {WAIT} for (float x : parts) top = max(top, x); {WAIT}",
+        ),
     ],
 }

@@ -1,3 +1,5 @@
+ROWS_SCALE = "const float own = x_scales[min(top + lane / 4, m - 1)];"
+
 WRONG = {
     "56 of 64 values are wrong": [("w_scales[col]", "w_scales[left + lane / 4]")],
     "64 of 64 values are wrong": [("of_w.at[word]", "of_w.at[0]")],
@@ -13,5 +15,9 @@ WRONG = {
             "if (row < m && col < n) out",
             "if (row < m && col < n) out[row * n + col] = sums[i];\nif (row < m && col < n) out",
         )
+    ],
+    "narrower than 16 bytes": [
+        ("int sums[2] = {};", "int sums[2] = {}, first = x[0]; " + ROWS_SCALE),
+        ("* x_scales[row]", "* own"),
     ],
 }

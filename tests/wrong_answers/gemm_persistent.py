@@ -18,4 +18,16 @@ WRONG = {
         ("ptx::wgmma_wait<0>", RELEASE + "ptx::wgmma_wait<0>"),
     ],
     "8,192 sectors, and the budget is 6,144": OWN_RELEASE + NO_MULTICAST,
+    # One block, with two consumer warpgroups, reads each operand once with no multicast.
+    "not the work of a pair": [
+        *NO_MULTICAST,
+        OWN_RELEASE[0],
+        ("SIDE> a, w;", "SIDE> a[PAIR], w;"),
+        ("ptx::tma_load(&slot.a,", "for (int i : {0, 1}) ptx::tma_load(&slot.a[i],"),
+        ("p.a, top,", "p.a, top + i * SIDE,"),
+        ("slot.a.descriptor", "slot.a[warp / 4].descriptor"),
+        ("blockIdx.x / PAIR", "blockIdx.x"),
+        ("WARPGROUP_SIZE", "2 * WARPGROUP_SIZE"),
+        ("clusters, PAIR,", "clusters, 1,"),
+    ],
 }

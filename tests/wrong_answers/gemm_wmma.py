@@ -36,4 +36,10 @@ WRONG = {
         ("k < DEPTH; k += 16", "k < 0; k += 16"),
         (STORE, BY_SHUFFLES),
     ],
+    "an earlier one had": [
+        (
+            "__syncthreads();\n\n  wmma",
+            "if (n > 16) patch[lane / 2][lane % 2] = 0; __syncthreads(); wmma",
+        )
+    ],
 }
