@@ -76,9 +76,11 @@ size_t alignment_of_copy(size_t bytes) {
   return bytes <= WIDEST_ACCESS && (bytes & (bytes - 1)) == 0 ? bytes : 1;
 }
 
-void* on_copy(void* destination, const void* source, size_t bytes, uintptr_t where) {
-  on_access(source, bytes, false, alignment_of_copy(bytes), where);
-  on_access(destination, bytes, true, alignment_of_copy(bytes), where);
+void* on_copy(void* destination, const void* source, size_t bytes, size_t alignment,
+              uintptr_t where) {
+  if (bytes == 0) return destination;
+  on_access(source, bytes, false, alignment, where);
+  on_access(destination, bytes, true, alignment, where);
   return memmove(destination, source, bytes);
 }
 
@@ -122,11 +124,11 @@ EMU_API void __tsan_read_range(void* p, size_t bytes) { on_access(p, bytes, fals
 EMU_API void __tsan_write_range(void* p, size_t bytes) { on_access(p, bytes, true, 1, CALLER); }
 
 EMU_API void* __tsan_memcpy(void* destination, const void* source, size_t bytes) {
-  return on_copy(destination, source, bytes, CALLER);
+  return on_copy(destination, source, bytes, alignment_of_copy(bytes), CALLER);
 }
 
 EMU_API void* __tsan_memmove(void* destination, const void* source, size_t bytes) {
-  return on_copy(destination, source, bytes, CALLER);
+  return on_copy(destination, source, bytes, 1, CALLER);
 }
 
 EMU_API void* __tsan_memset(void* destination, int value, size_t bytes) {
