@@ -36,6 +36,7 @@ lint: $(VENV)/installed-test
 
 # After a change to a lesson, a kernel or the recorded results.
 refresh: $(VENV)/installed-test
+	$(BIN)/python -m tools.carry_record
 	$(BIN)/python tools/record_resources.py
 	$(BIN)/python tools/refresh_notebooks.py
 	$(BIN)/python tools/refresh_docs.py

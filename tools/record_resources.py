@@ -1,6 +1,8 @@
 """Records the compiler's figures for readers who have no nvcc. It takes nvcc, but no GPU."""
 
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -8,7 +10,7 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.ladders.registry import stages_of
-from llmspeed_lab.measure.resources import RECORD, compile_report, write_record
+from llmspeed_lab.measure.resources import RECORD, report_for, write_record
 from llmspeed_lab.own.module import Module
 
 LESSON = Path(__file__).resolve().parents[1] / "notebooks" / "50_launch_limits.ipynb"
@@ -36,7 +38,8 @@ def main() -> None:
         return
     module = lesson_module()
     pairs = [(each, arch) for arch in ARCHS for each in (*stages_of(arch), module)]
-    write_record([compile_report(*pair) for pair in pairs], RECORD)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        write_record(list(pool.map(lambda pair: report_for(*pair), pairs)), RECORD)
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def compile_resources(kernel: Variant) -> list[Resources]:
     """
     toolkit = toolkit_to_compile(kernel.target.arch)
     with tempfile.TemporaryDirectory() as folder:
-        report = _compile(_recipe(kernel, toolkit), toolkit, Path(folder), "-cubin")
+        report = compile_in(Path(folder), recipe_to_compile(kernel, toolkit), toolkit, "-cubin")
     if slowdown := _SILENT_SLOWDOWN.search(report):
         raise BuildError(f"ptxas has slowed {kernel.name} down: {slowdown[0]}")
     return _read_report(report)
@@ -173,7 +173,7 @@ def _events(program: Path, params: bytes) -> Iterator[list[str]]:
     return (line.split() for line in lines)
 
 
-def _recipe(kernel: Variant, toolkit: Toolkit) -> Recipe:
+def recipe_to_compile(kernel: Variant, toolkit: Toolkit) -> Recipe:
     target = replace(kernel.target, imitated=False)
     text, wrap = take_snapshot(kernel.source).text, kernel.origin.free_standing
     return gpu_recipe(kernel.name, text, kernel.defines, target, toolkit, wrap_streams=wrap)
@@ -182,7 +182,7 @@ def _recipe(kernel: Variant, toolkit: Toolkit) -> Recipe:
 def _built_rehearsal(kernel: Variant) -> Path:
     """The cache's entry with the program `rehearsal`, and `report.txt`."""
     toolkit = toolkit_to_compile(kernel.target.arch)
-    recipe = _recipe(kernel, toolkit)
+    recipe = recipe_to_compile(kernel, toolkit)
     files = recipe.files | {_STAND_IN.name: read_source(_STAND_IN)}
     recipe = replace(recipe, name="rehearsal", files=files)
 
@@ -197,7 +197,7 @@ def _built_rehearsal(kernel: Variant) -> Path:
 
 def _build_rehearsal(recipe: Recipe, toolkit: Toolkit, folder: Path, free_standing: bool) -> str:
     """Returns ptxas's report, followed by the launch bounds, which only the PTX has."""
-    report = _compile(recipe, toolkit, folder, "-c", "--keep")
+    report = compile_in(folder, recipe, toolkit, "-c", "--keep")
     ptx = "".join(read_source(path) for path in folder.glob("*.ptx"))
     cudart = toolkit.cudart
     launcher = "lab_launch" if free_standing else "launch"
@@ -211,7 +211,8 @@ def _build_rehearsal(recipe: Recipe, toolkit: Toolkit, folder: Path, free_standi
     return "\n".join([report, *(bound[0] for bound in _BOUND.finditer(ptx))])
 
 
-def _compile(recipe: Recipe, toolkit: Toolkit, folder: Path, *how: str) -> str:
+def compile_in(folder: Path, recipe: Recipe, toolkit: Toolkit, *how: str) -> str:
+    """Returns what nvcc says."""
     write_sources(recipe.files, folder)
     nvcc = [str(toolkit.nvcc), "-ccbin", str(recipe.compiler.path)]
     return _run(recipe, folder, nvcc, recipe.flags, how, ["kernel.cu"])

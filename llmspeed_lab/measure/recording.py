@@ -82,7 +82,7 @@ def record(path: Path, only: Collection[str] = ()) -> Results:
 
     order = {case: position for position, case in enumerate(suites.everything())}
     measurements.sort(key=lambda each: (order.get(each.case, len(order)), each.stage))
-    results = Results(machine, measurements, experiments)
+    results = Results(machine, measurements, experiments, earlier.machine_code if earlier else {})
     save_results(results, path)
     return results
 

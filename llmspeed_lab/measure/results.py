@@ -84,10 +84,20 @@ class Measurement:
 
 
 @dataclass(frozen=True)
+class MachineCode:
+    """What a stage's source compiled to, so that its figures can outlast a rename."""
+
+    source_digest: str
+    compilers: str
+    digest: str
+
+
+@dataclass(frozen=True)
 class Results:
     machine: Machine
     measurements: list[Measurement]
     experiments: dict[str, dict[str, float]] = field(default_factory=dict)
+    machine_code: dict[str, MachineCode] = field(default_factory=dict)  # by stage
 
     def find(self, contender: Contender, case: Case) -> Measurement | None:
         return next((m for m in self.measurements if m.case == case and m.is_of(contender)), None)
@@ -110,7 +120,8 @@ def load_results(path: Path) -> Results:
                 f"version {FORMAT_VERSION}: upgrade llmspeed-lab"
             )
         measurements = [_measurement_from(row) for row in stored["measurements"]]
-        return Results(Machine(**stored["machine"]), measurements, stored["experiments"])
+        code = {name: MachineCode(**each) for name, each in stored.get("machine_code", {}).items()}
+        return Results(Machine(**stored["machine"]), measurements, stored["experiments"], code)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -137,6 +148,8 @@ def save_results(results: Results, path: Path) -> None:
         "tf32": False,
         "experiments": results.experiments,
     }
+    if results.machine_code:
+        header["machine_code"] = {name: asdict(each) for name, each in results.machine_code.items()}
     rows = ",\n".join(f"    {json.dumps(_row_for(each))}" for each in results.measurements)
     opening = json.dumps(header, indent=2).removesuffix("\n}")
     check_writable(path)
