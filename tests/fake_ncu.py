@@ -45,7 +45,7 @@ def profile(mode):
             r"(\w+)\(const (?:__grid_constant__ )?\w*Params \w+\) \{", source.read_text()
         )
         if name == "backward":
-            kernels += ["attention_flash_hopper", *own, *["attention_backward_hopper"] * 2]
+            kernels += ["attention_flash_hopper", *own, own[-1]]
         else:
             kernels += dict.fromkeys(own)
     wanted = [name for name in kernels if re.search(option("--kernel-name")[6:], name)]

@@ -90,7 +90,7 @@ def test_the_shifts_move_to_the_maxima_just_when_a_score_passes_the_slack(kind):
 
 @pytest.mark.parametrize(("heads", "tiles"), [(8, 8), (16, 32), (64, 16), (13, 64)])
 def test_the_order_deals_every_tile_once_and_nearly_evenly(heads, tiles):
-    dealt = traces.dealt_by_work_order(heads, tiles)
+    dealt = traces.dealt_by_scheduler(heads, tiles)
     assert sorted(itertools.chain(*dealt)) == list(itertools.product(range(heads), range(tiles)))
     steps = pictures.steps_by_worker(dealt)
     assert sum(steps) == heads * tiles * (tiles + 1) // 2

@@ -36,6 +36,7 @@ REPORTS = {
     "MAP_TOO_LARGE": ("tensor map claims more than the tensor has", "LOAD"),
     "ODD_STRIDE": ("strides must be multiples of 16 bytes", "DESCRIBE"),
     "NEIGHBOUR_ENDED": ("used after that block has ended", "NEIGHBOUR"),
+    "RELAXED_ARRIVAL": ("a relaxed arrival may overtake", "RELAXED"),
     "NEIGHBOUR_RACE": (r"race: thread 0 of block \([01], 0, 0\) writes", "NEIGHBOUR"),
     "SHORT_NAMED_BARRIER": ("deadlock", "NAMED"),
     "ODD_CLUSTER": ("cannot launch clusters of 9 blocks", "LAUNCH"),

@@ -24,6 +24,7 @@ enum Bug {
   ODD_STRIDE,
   NEIGHBOUR_ENDED,
   NEIGHBOUR_RACE,
+  RELAXED_ARRIVAL,
   SHORT_NAMED_BARRIER,
   ODD_CLUSTER,
 };
@@ -104,6 +105,10 @@ __global__ void pipeline(const __grid_constant__ Params p) {
   if (p.bug == NEIGHBOUR_ENDED) ptx::cluster_sync();
   if ((p.bug == NEIGHBOUR_ENDED || p.bug == NEIGHBOUR_RACE) && threadIdx.x == 0) {
     ptx::in_block(1 - blockIdx.x, shared.note) = 2;  // NEIGHBOUR
+  }
+  if (p.bug == RELAXED_ARRIVAL) {
+    ptx::cluster_sync();
+    if (ptx::in_block(1 - blockIdx.x, shared.note) == 1) ptx::cluster_meet();  // RELAXED
   }
   ptx::cluster_sync();
 }

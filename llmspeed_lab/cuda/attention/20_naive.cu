@@ -3,6 +3,10 @@
 // Scores, softmax, weighted sum. Between the kernels, every score of every head waits in global
 // memory as FP32: the workspace is [batch, heads, q_len, kv_len], and grows with the square of the
 // length.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 20_naive.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16
+*/
 #include "params.cuh"
 #include "softmax.cuh"
 

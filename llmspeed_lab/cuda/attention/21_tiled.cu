@@ -7,8 +7,15 @@
 // The workspace is still q_len x kv_len for every head.
 //
 // Tunables: BLOCK_Q, BLOCK_KV. Shared memory: two FP32 tiles, 37 KB at 64x64 with HEAD_DIM 64.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 21_tiled.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DHEAD_DIM=128 -DBLOCK_Q=32 -DBLOCK_KV=64
+*/
 #include "softmax.cuh"
 #include "tile_products.cuh"
+
+using Shape = TileShape<BLOCK_Q, BLOCK_KV, HEAD_DIM>;
+constexpr int THREADS = TILE_THREADS, ROWS = Shape::ROWS, KEYS = Shape::KEYS;
 
 struct alignas(8) Summary {
   float max, sum;
@@ -21,13 +28,13 @@ struct StoredTile {
 };
 
 struct ScoreShared {
-  QueryTile queries;
-  KeyTile keys;
+  Shape::Queries queries;
+  Shape::Keys keys;
 };
 
 struct ValueShared {
-  WeightTile weights;
-  KeyTile values;
+  Shape::Weights weights;
+  Shape::Keys values;
 };
 
 // One block per tile of scores.
@@ -42,7 +49,7 @@ __global__ void __launch_bounds__(THREADS, 1) store_weights(const AttentionParam
   load_tile(shared.queries, head.q, first_query, p.q_len, p.head_dim);
   load_tile(shared.keys, head.k, first_key, head.end_key, p.head_dim);
   __syncthreads();
-  Scores scores;
+  Shape::Scores scores;
   multiply_keys(scores, shared.queries, shared.keys, p.head_dim);
 
 #pragma unroll
@@ -88,7 +95,7 @@ __global__ void __launch_bounds__(THREADS, 1) weigh_values(const AttentionParams
 #pragma unroll
   for (int i = 0; i < ROWS; ++i) rows[i] = summarize_row(tiles, kv_tiles, row_of(i));
 
-  Outputs outputs = {};
+  Shape::Outputs outputs = {};
   for (int t = 0; t < kv_tiles; ++t) {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {

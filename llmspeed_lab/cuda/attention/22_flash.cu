@@ -7,13 +7,20 @@
 //
 // Tunables: BLOCK_Q, BLOCK_KV. Shared memory: three FP32 tiles, 54 KB at 64x64 with HEAD_DIM 64.
 // Registers: a thread's share of the scores and of the output, and two numbers per row.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 22_flash.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DHEAD_DIM=128 -DBLOCK_Q=32 -DBLOCK_KV=64
+*/
 #include "softmax.cuh"
 #include "tile_products.cuh"
 
+using Shape = TileShape<BLOCK_Q, BLOCK_KV, HEAD_DIM>;
+constexpr int THREADS = TILE_THREADS, ROWS = Shape::ROWS, KEYS = Shape::KEYS;
+
 struct Shared {
-  QueryTile queries;
-  KeyTile keys_then_values;
-  WeightTile weights;
+  Shape::Queries queries;
+  Shape::Keys keys_then_values;
+  Shape::Weights weights;
 };
 
 // All that a row has to remember of the scores that it has seen.
@@ -50,12 +57,12 @@ __global__ void __launch_bounds__(THREADS, 1) attention_flash(const AttentionPar
 
   load_tile(shared.queries, head.q, first_query, p.q_len, p.head_dim);
   RunningRow rows[ROWS];
-  Outputs outputs = {};
+  Shape::Outputs outputs = {};
 
   for (int first_key = head.first_key; first_key < end_key; first_key += BLOCK_KV) {
     load_tile(shared.keys_then_values, head.k, first_key, end_key, p.head_dim);
     __syncthreads();
-    Scores scores;
+    Shape::Scores scores;
     multiply_keys(scores, shared.queries, shared.keys_then_values, p.head_dim);
     __syncthreads();  // the values overwrite the keys
     load_tile(shared.keys_then_values, head.v, first_key, end_key, p.head_dim);

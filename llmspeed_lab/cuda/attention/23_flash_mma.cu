@@ -9,6 +9,10 @@
 // 32; the tiles' spare columns are zero. Rows of q, k and v must be whole, aligned chunks.
 // Shared memory: a tile each of q, k and v, 64 KB at 128x64 with HEAD_DIM 128.
 // Registers: at that size, with four warps, 64 scores and 128 outputs per thread.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 23_flash_mma.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DHEAD_DIM=128 -DBLOCK_Q=64 -DBLOCK_KV=64 -DWARPS=4
+*/
 #include "../common/fragment.cuh"
 #include "../common/swizzled_tile.cuh"
 #include "params.cuh"

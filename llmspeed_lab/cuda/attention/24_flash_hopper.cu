@@ -10,64 +10,67 @@
 // Rows of q, k and v must be whole, aligned chunks.
 // Shared memory: STAGES tiles each of k and v, one or two of q, and results on their way out.
 // Registers: at 128x128 with HEAD_DIM 128, 64 scores, 32 of weights and 64 outputs per thread.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
+     24_flash_hopper.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DHEAD_DIM=128 \
+     -DBLOCK_Q=128 -DBLOCK_KV=128 -DSTAGES=2 -DOVERLAP=1 -DTAKE_TURNS=1 -DLAZY_RESCALE=1 \
+     -DPERSISTENT=1
+*/
 #include "../hopper/cluster_launch.cuh"
-#include "../hopper/outbox.cuh"
+#include "../hopper/epilogue.cuh"
 #include "../hopper/ring.cuh"
-#include "../hopper/wgmma_ptx.cuh"
+#include "../hopper/warp_roles.cuh"
 #include "head_maps.cuh"
 #include "lazy_softmax.cuh"
 #include "params.cuh"
-#include "work_order.cuh"
+#include "tile_scheduler.cuh"
 
-constexpr int CONSUMERS = BLOCK_Q / WARPGROUP_M;  // warpgroups; the producer comes after them
-constexpr int CONSUMER_WARPS = 4 * CONSUMERS;
-constexpr bool MOVES_REGISTERS = CONSUMERS > 1;
-constexpr int THREADS = WARP_SIZE * (CONSUMER_WARPS + (MOVES_REGISTERS ? 4 : 1));
-constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 40 : 32;
-constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 232 : CONSUMERS == 3 ? 160 : 112;
+using Roles = WarpRoles<BLOCK_Q / WARPGROUP_M>;
+constexpr int CONSUMERS = Roles::CONSUMERS, CONSUMER_WARPS = Roles::CONSUMER_WARPS;
 
 using QueryTile = TmaTile<Element, BLOCK_Q, HEAD_DIM>;
 using KeyTile = TmaTile<Element, BLOCK_KV, HEAD_DIM>;
 
 // What is left beside the keys, the values and 4 KB of barriers goes first to a second tile of q.
 constexpr int ROOM = MAX_SHARED_BYTES - 2 * STAGES * sizeof(KeyTile) - 4 * 1024;
-constexpr int LEAST_OUTBOXES = CONSUMER_WARPS * sizeof(Box<Element>);
-constexpr int Q_STAGES = 2 * int(sizeof(QueryTile)) + LEAST_OUTBOXES <= ROOM ? 2 : 1;
-constexpr int OUTBOX_BYTES = (ROOM - Q_STAGES * int(sizeof(QueryTile))) / CONSUMER_WARPS;
+constexpr int LEAST_BOX_BYTES = CONSUMER_WARPS * sizeof(Box<Element>);
+constexpr int Q_STAGES = 2 * int(sizeof(QueryTile)) + LEAST_BOX_BYTES <= ROOM ? 2 : 1;
+constexpr int EPILOGUE_BYTES = (ROOM - Q_STAGES * int(sizeof(QueryTile))) / CONSUMER_WARPS;
 
 struct Shared {
   Ring<KeyTile, STAGES> keys, values;
-  Outbox<Element, boxes_within<Element>(OUTBOX_BYTES, HEAD_DIM)> outboxes[CONSUMER_WARPS];
+  TmaEpilogue<Element, boxes_within<Element>(EPILOGUE_BYTES, HEAD_DIM)> epilogues[CONSUMER_WARPS];
   Ring<QueryTile, Q_STAGES> queries;
-  Work works[Q_STAGES];  // what each tile of queries is
+  QueryWork works[Q_STAGES];  // what each tile of queries is
 };
 
 struct Params {
   CUtensorMap q, k, v, v_by_row, out;
   AttentionParams attention;
-  WorkOrder order;
+  AttentionScheduler order;
   bool has_out_map;
 };
 
-// One thread's places in the three rings, and how far its block has come through the work.
-struct Places {
+// One thread's state in each of the three pipelines, and how far its block has come through the
+// work.
+struct PipelineStates {
   Shared& shared;
-  unsigned round = 0, step = 0;  // counts, because three cursors would cost a dozen registers
+  unsigned round = 0, step = 0;  // counts, because three states would cost a dozen registers
 
-  __device__ __forceinline__ auto queries() const { return Cursor(shared.queries, round); }
+  __device__ __forceinline__ auto queries() const { return PipelineState(shared.queries, round); }
   __device__ __forceinline__ auto keys(int ahead = 0) const {
-    return Cursor(shared.keys, step + ahead);
+    return PipelineState(shared.keys, step + ahead);
   }
   __device__ __forceinline__ auto values(int ahead = 0) const {
-    return Cursor(shared.values, step + ahead);
+    return PipelineState(shared.values, step + ahead);
   }
 
   __device__ __forceinline__ unsigned tile_number() const {
-    return WorkOrder::number(round, blockIdx.x, gridDim.x);
+    return AttentionScheduler::number(round, blockIdx.x, gridDim.x);
   }
 };
 
-__device__ __forceinline__ Work find_work(const Params& p, unsigned number) {
+__device__ __forceinline__ QueryWork find_work(const Params& p, unsigned number) {
   int index, tile;
   p.order.locate(number, index, tile);
   const Head head = find_head(p.attention, index);
@@ -84,8 +87,9 @@ __device__ __forceinline__ Work find_work(const Params& p, unsigned number) {
 
 // Padding may hold NaN, and a weight of 0 does not get rid of that. So a tile of values that
 // reaches into it comes row by row, with rows from beyond the tensor, which are zero, for the rest.
-__device__ __forceinline__ void load_values_by_row(KeyTile& tile, const Params& p, const Work& work,
-                                                   int first_key, Mbarrier& full, int kv_head) {
+__device__ __forceinline__ void load_values_by_row(KeyTile& tile, const Params& p,
+                                                   const QueryWork& work, int first_key,
+                                                   Mbarrier& full, int kv_head) {
 #pragma unroll 1
   for (int row = 0; row < BLOCK_KV; ++row) {
     const int key = first_key + row < work.end_key ? first_key + row : p.attention.kv_len;
@@ -98,33 +102,33 @@ __device__ __forceinline__ void load_values_by_row(KeyTile& tile, const Params& 
 }
 
 __device__ __forceinline__ void produce(Shared& shared, const Params& p) {
-  Places at = {shared};
+  PipelineStates at = {shared};
   for (; at.tile_number() < p.order.count(); ++at.round) {
-    const Work work = find_work(p, at.tile_number());
+    const QueryWork work = find_work(p, at.tile_number());
     const int kv_head = work.head / (p.attention.heads / p.attention.kv_heads);
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step, ++at.step) {
       const int key = work.first_key + step * BLOCK_KV;
-      KeyTile& keys = at.keys().claim();
-      keys.start_load(p.k, key, 0, at.keys().expect(), work.sequence, kv_head);
+      KeyTile& keys = at.keys().producer_acquire();
+      keys.start_load(p.k, key, 0, at.keys().producer_expect(), work.sequence, kv_head);
 
       if (step == 0) {  // after the first keys, whose slot is free sooner
-        QueryTile& queries = at.queries().claim();
+        QueryTile& queries = at.queries().producer_acquire();
         shared.works[at.round % Q_STAGES] = work;
-        queries.start_load(p.q, work.first_query, 0, at.queries().expect(), work.sequence,
+        queries.start_load(p.q, work.first_query, 0, at.queries().producer_expect(), work.sequence,
                            work.head);
       }
 
-      KeyTile& values = at.values().claim();
+      KeyTile& values = at.values().producer_acquire();
       if (work.end_key < min(key + BLOCK_KV, p.attention.kv_len)) {
-        load_values_by_row(values, p, work, key, at.values().expect(), kv_head);
+        load_values_by_row(values, p, work, key, at.values().producer_expect(), kv_head);
       } else {
-        values.start_load(p.v, key, 0, at.values().expect(), work.sequence, kv_head);
+        values.start_load(p.v, key, 0, at.values().producer_expect(), work.sequence, kv_head);
       }
     }
   }
-  at.keys().claim();
-  at.keys().expect(0);  // consumers always wait for the next keys, even after the last
+  at.keys().producer_acquire();
+  at.keys().producer_expect(0);  // consumers always wait for the next keys, even after the last
 }
 
 class Consumer {
@@ -135,7 +139,7 @@ class Consumer {
   __device__ __forceinline__ void run() {
     if (warp / 4 == CONSUMERS - 1) pass_turn();  // to the first
     take_work();
-    at.keys().await();
+    at.keys().consumer_wait();
     wait_for_turn();
     start_scores();
     pass_turn();
@@ -156,12 +160,12 @@ class Consumer {
       take_work();
       overlap();
       round_weights();
-      send(result);
+      store(result);
     }
 
     start_outputs();
     finish_outputs();
-    send(result_so_far());
+    store(result_so_far());
     if (warp / 4 == 0) wait_for_turn();  // so that no barrier is left half full
     ptx::tma_store_wait<0>();
   }
@@ -188,8 +192,8 @@ class Consumer {
   }
 
   __device__ __forceinline__ void take_work() {
-    at.queries().await();
-    const Work& next = shared.works[at.round % Q_STAGES];  // the same in every lane: say so
+    at.queries().consumer_wait();
+    const QueryWork& next = shared.works[at.round % Q_STAGES];  // the same in every lane: say so
     work = {uniform(next.sequence),  uniform(next.head),    uniform(next.first_query),
             uniform(next.first_key), uniform(next.end_key), uniform(next.steps)};
     softmax = {};
@@ -211,7 +215,7 @@ class Consumer {
 
   // outputs += weights @ values, of the step before
   __device__ __forceinline__ void start_outputs() {
-    const uint64_t values = at.values(-1).await().descriptor(0, 0);
+    const uint64_t values = at.values(-1).consumer_wait().descriptor(0, 0);
     ptx::wgmma_fence(outputs);
 #pragma unroll
     for (int key = 0; key < BLOCK_KV; key += 16) {
@@ -222,26 +226,26 @@ class Consumer {
 
   __device__ __forceinline__ void finish_outputs() {
     ptx::wgmma_wait<0>(outputs);
-    at.values(-1).release();
+    at.values(-1).consumer_release();
   }
 
   // PENDING products may go on meanwhile.
   template <int PENDING>
   __device__ __forceinline__ void make_weights() {
     ptx::wgmma_wait<PENDING>(scores);
-    at.keys().release();
-    if (--work.steps == 0) at.queries().release();
+    at.keys().consumer_release();
+    if (--work.steps == 0) at.queries().consumer_release();
 
     const auto seen_by = [&](int query) {
       return min(work.end_key, query + p.attention.causal_offset + 1) - work.first_key;
     };
     const bool masked = seen_by(work.first_query + 16 * warp) < BLOCK_KV;
-    softmax.advance(scores, p.attention.scale * LOG2_E, masked,
-                    {seen_by(query_of(0)), seen_by(query_of(1))});
+    softmax.advance<LAZY_RESCALE>(scores, p.attention.scale * LOG2_E, masked,
+                                  {seen_by(query_of(0)), seen_by(query_of(1))});
     work.first_key += BLOCK_KV;
     // Here, this wait's loop keeps ptxas from awaiting the outputs at the start of the softmax.
     ptx::pin(scores);
-    at.keys(1).await();
+    at.keys(1).consumer_wait();
   }
 
   // The end of a step.
@@ -279,15 +283,15 @@ class Consumer {
     return result;
   }
 
-  __device__ __forceinline__ void send(const Result& result) {
+  __device__ __forceinline__ void store(const Result& result) {
     const AttentionParams& a = p.attention;
     const auto& [sequence, head, row, normalizer] = result;
     scale_rows(outputs, normalizer[0], normalizer[1]);
     if (!p.has_out_map) {
       const Matrix<Element> out = a.out.matrix(sequence, head);
-      shared.outboxes[warp].send_by_hand(outputs, out, a.q_len, a.head_dim, row, 0);
+      shared.epilogues[warp].store_direct(outputs, out, a.q_len, a.head_dim, row, 0);
     } else if (row < a.q_len) {
-      shared.outboxes[warp].send(outputs, p.out, row, 0, sequence, head);
+      shared.epilogues[warp].store(outputs, p.out, row, 0, sequence, head);
     }
 #pragma unroll
     for (int j = 0; j < HEAD_DIM / 8; ++j) outputs[j] = {};
@@ -295,15 +299,15 @@ class Consumer {
 
   Shared& shared;
   const Params& p;
-  Places at;
+  PipelineStates at;
   const int warp;
-  Work work;  // what is left of it
+  QueryWork work;  // what is left of it
   LazySoftmax softmax;
   Sums scores[BLOCK_KV / 8], outputs[HEAD_DIM / 8] = {};
   FragmentA weights[BLOCK_KV / 16];
 };
 
-__global__ void __launch_bounds__(THREADS, 1)
+__global__ void __launch_bounds__(Roles::THREADS, 1)
     attention_flash_hopper(const __grid_constant__ Params p) {
   Shared& shared = tma_shared_memory<Shared>();
   const int warp = warp_index();
@@ -323,10 +327,10 @@ __global__ void __launch_bounds__(THREADS, 1)
   ptx::let_next_kernel_start();
 
   if (warp >= CONSUMER_WARPS) {
-    if constexpr (MOVES_REGISTERS) ptx::give_up_registers<PRODUCER_REGISTERS>();
+    if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();
     if (warp == CONSUMER_WARPS && ptx::elect_one()) produce(shared, p);
   } else {
-    if constexpr (MOVES_REGISTERS) ptx::claim_registers<CONSUMER_REGISTERS>();
+    if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<Roles::CONSUMER_REGISTERS>();
     Consumer(shared, p, warp).run();
   }
 }
@@ -340,8 +344,8 @@ EXPORT int launch(const AttentionParams* attention, cudaStream_t stream) {
     a.causal_offset = -a.q_len;
   }
   const int workers = count_multiprocessors();
-  const WorkOrder order = WorkOrder::covering(a.batch * a.heads, ceil_div(a.q_len, BLOCK_Q),
-                                              workers, a.causal_offset < a.kv_len - 1);
+  const AttentionScheduler order = AttentionScheduler::covering(
+      a.batch * a.heads, ceil_div(a.q_len, BLOCK_Q), workers, a.causal_offset < a.kv_len - 1);
   Params p = {.attention = a, .order = order, .has_out_map = suits_tma(a.out, a.head_dim)};
   if (!describe(p.q, a.q, Rows::QUERIES, a, BLOCK_Q) ||
       !describe(p.k, a.k, Rows::KEYS, a, BLOCK_KV) ||
@@ -351,5 +355,6 @@ EXPORT int launch(const AttentionParams* attention, cudaStream_t stream) {
     return cudaErrorInvalidValue;
   }
   const int blocks = PERSISTENT ? min(order.count(), unsigned(workers)) : order.count();
-  return launch_clusters<Shared>(attention_flash_hopper, blocks, 1, THREADS, true, stream, p);
+  return launch_clusters<Shared>(attention_flash_hopper, blocks, 1, Roles::THREADS, true, stream,
+                                 p);
 }

@@ -9,6 +9,11 @@
 // fit on a multiprocessor. The number of splits is an argument.
 // Shared memory: each warp's result, 4 KB with HEAD_DIM 128.
 // Registers: at that size, 64 for 16 keys and values of 16 bits, and 32 outputs per thread.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
+     42_decode.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DHEAD_DIM=128 -DCACHE=0 \
+     -DWARPS=8 -DSTEP=32 -DRESIDENT=1
+*/
 #include <float.h>
 
 #include "cache_reader.cuh"
@@ -23,8 +28,12 @@ constexpr int THREADS = WARPS * WARP_SIZE, MERGING_THREADS = 256;
 constexpr int HEADS = 8;             // per block
 constexpr int QUADS = HEAD_DIM / 4;  // threads that merge one query, four outputs each
 
-using KeyPart = RowPart<4>;    // lane l has key l / 4 of every 8
-using ValuePart = RowPart<8>;  // and the two neighbours from key 2 (l % 4) on
+// CACHE is 0 for keys and values in Element, and otherwise the floats that an FP8 token has: 1 for
+// a scale, 2 for a scale and a shift.
+constexpr bool IS_FP8 = CACHE > 0;
+using Operand = OperandOf<IS_FP8>::Type;
+using KeyPart = RowPart<HEAD_DIM, 4, IS_FP8>;    // lane l has key l / 4 of every 8
+using ValuePart = RowPart<HEAD_DIM, 8, IS_FP8>;  // and the two neighbours from key 2 (l % 4) on
 
 // ladders/decode/call.py packs the same fields. FP8 rows are described as half as many Elements.
 struct DecodeParams {
@@ -64,7 +73,8 @@ struct Query {
     const float inverse = 1 / unit;
 #pragma unroll
     for (int i = 0; i < KeyPart::VALUES; i += 2) {
-      pairs[i / 2] = pack_operands(x[i / 8].at[i % 8] * inverse, x[i / 8].at[i % 8 + 1] * inverse);
+      pairs[i / 2] =
+          pack_pair<Operand>(x[i / 8].at[i % 8] * inverse, x[i / 8].at[i % 8 + 1] * inverse);
     }
   }
 };
@@ -122,7 +132,7 @@ struct Running {
 #pragma unroll
       for (int i = 0; i < KeyPart::VALUES; i += 4) {
         const FragmentA queries = {{q.pairs[i / 2], 0, q.pairs[i / 2 + 1], 0}};
-        multiply_add(dots, queries, step.keys[j].pair(i), step.keys[j].pair(i + 2));
+        multiply_add<Operand>(dots, queries, step.keys[j].pair(i), step.keys[j].pair(i + 2));
       }
       scores[2 * j] = dots.at[0], scores[2 * j + 1] = dots.at[1];
     }
@@ -138,7 +148,7 @@ struct Running {
     add_values(scores, step);
   }
 
-  __device__ __forceinline__ void store(Partial (&partials)[HEADS]) const {
+  __device__ __forceinline__ void store(Partial<HEAD_DIM> (&partials)[HEADS]) const {
     const float all_sum = sum_over_lanes<4>(sum), all_shifts = sum_over_lanes<4>(shifts);
     const float unit = IS_FP8 ? largest_scale / HEADROOM : 1;
     if (lane_pair() == 0) partials[lane_row()].max = max, partials[lane_row()].sum = all_sum;
@@ -195,8 +205,8 @@ struct Running {
   __device__ __forceinline__ void add_values(const float (&weights)[Step::OWN], const Step& step) {
 #pragma unroll
     for (int key = 0; key < Step::OWN; key += 4) {
-      const uint32_t first = pack_operands(weights[key], weights[key + 1]);
-      const uint32_t second = pack_operands(weights[key + 2], weights[key + 3]);
+      const uint32_t first = pack_pair<Operand>(weights[key], weights[key + 1]);
+      const uint32_t second = pack_pair<Operand>(weights[key + 2], weights[key + 3]);
 #pragma unroll
       for (int i = 0; i < ValuePart::VALUES; i += 2) {
         FragmentA values;
@@ -207,7 +217,7 @@ struct Running {
           values.regs[n] = __byte_perm(even, odd, 0x5410);      // the two low halves
           values.regs[n + 1] = __byte_perm(even, odd, 0x7632);  // and the two high ones
         }
-        multiply_add(outputs[i / 2], values, first, second);
+        multiply_add<Operand>(outputs[i / 2], values, first, second);
       }
     }
   }
@@ -232,7 +242,7 @@ __device__ __forceinline__ void follow_previous_kernel() {
 #endif
 }
 
-using WarpResults = Partial[WARPS][HEADS];
+using WarpResults = Partial<HEAD_DIM>[WARPS][HEADS];
 
 // One block for each split of the keys, and each HEADS queries that share them.
 __global__ void __launch_bounds__(THREADS, RESIDENT) attention_decode(const DecodeParams decode) {
@@ -274,19 +284,21 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) attention_decode(const Deco
     if (decode.splits == 1) {
       write_result(p, query, merged, quad);
     } else {
-      merged.store(static_cast<Partial*>(p.workspace)[int64_t(query) * decode.splits + split],
-                   quad);
+      merged.store(
+          static_cast<Partial<HEAD_DIM>*>(p.workspace)[int64_t(query) * decode.splits + split],
+          quad);
     }
   }
 }
 
-using TeamResults = Partial[MERGING_THREADS / QUADS];
+using TeamResults = Partial<HEAD_DIM>[MERGING_THREADS / QUADS];
 
 // One block per query. Teams of threads take the splits in turn, and the first merges the teams.
 __global__ void __launch_bounds__(MERGING_THREADS) merge_splits(const DecodeParams decode) {
   constexpr int TEAMS = MERGING_THREADS / QUADS;
   const AttentionParams& p = decode.attention;
-  const Partial* parts = static_cast<Partial*>(p.workspace) + int64_t(blockIdx.x) * decode.splits;
+  const Partial<HEAD_DIM>* parts =
+      static_cast<Partial<HEAD_DIM>*>(p.workspace) + int64_t(blockIdx.x) * decode.splits;
   const int team = threadIdx.x / QUADS, quad = threadIdx.x % QUADS;
   follow_previous_kernel();
 

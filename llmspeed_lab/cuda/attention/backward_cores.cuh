@@ -1,20 +1,20 @@
 // A pass of attention/backward on CUDA cores, made of attention/flash's two products.
 //
-// Shared memory: five FP32 tiles, 63 KB for 64 own rows and steps of 32 with HEAD_DIM 64.
+// Shared memory: five FP32 tiles, 63 KB for 64 own rows and steps of 32 at D = 64.
 // Registers: a thread's share of P and dP, and of one or two gradients.
 #pragma once
 #include "backward_pass.cuh"
-
-// tile_products.cuh calls a block's own rows queries, and those of a step keys.
-constexpr int BLOCK_Q = OWN_QUERIES, BLOCK_KV = STEP_KEYS;
-static_assert(OWN_KEYS == BLOCK_Q && STEP_QUERIES == BLOCK_KV,
-              "on CUDA cores both passes must have the same tiles");
 #include "tile_products.cuh"
 
-struct Shared {
-  Operands<QueryTile> own;
-  Operands<KeyTile> step;
-  WeightTile weights;  // dS, and then P
+// tile_products.cuh calls a block's own rows queries, and those of a step keys.
+template <class Pass>
+using ShapeOf = TileShape<Pass::OWN, Pass::STEP, Pass::DIM>;
+
+template <class Shape>
+struct CoresShared {
+  Operands<typename Shape::Queries> own;
+  Operands<typename Shape::Keys> step;
+  typename Shape::Weights weights;  // dS, and then P
 };
 
 template <class Tile>
@@ -26,8 +26,10 @@ __device__ __forceinline__ void load_tiles(Operands<Tile>& tiles,
 }
 
 // sums += factors @ rows. The lanes that share a row of the factors are all in one warp.
-__device__ __forceinline__ void accumulate(Outputs& sums, const Scores& factors,
-                                           const KeyTile& rows, WeightTile& tile) {
+template <int ROWS, int OUT_VECTORS, int KEYS, class StepTile, class Weights>
+__device__ __forceinline__ void accumulate(Float4 (&sums)[ROWS][OUT_VECTORS],
+                                           const float (&factors)[ROWS][KEYS], const StepTile& rows,
+                                           Weights& tile) {
 #pragma unroll
   for (int i = 0; i < ROWS; ++i) {
 #pragma unroll
@@ -35,7 +37,7 @@ __device__ __forceinline__ void accumulate(Outputs& sums, const Scores& factors,
   }
   __syncwarp();
   // A step is added up apart. Term by term, the roundings of a long sum would show in FP32.
-  Outputs part = {};
+  Float4 part[ROWS][OUT_VECTORS] = {};
   multiply_values(part, tile, rows);
   __syncwarp();
 #pragma unroll
@@ -45,9 +47,9 @@ __device__ __forceinline__ void accumulate(Outputs& sums, const Scores& factors,
   }
 }
 
-template <class Pass>
+template <class Pass, int ROWS, int OUT_VECTORS>
 __device__ __forceinline__ void store_gradient(const Pass& pass, const Matrix<Element>& gradient,
-                                               Outputs& sums, float factor) {
+                                               Float4 (&sums)[ROWS][OUT_VECTORS], float factor) {
   const AttentionParams& a = pass.p.forward;
 #pragma unroll
   for (int i = 0; i < ROWS; ++i) {
@@ -63,25 +65,27 @@ __device__ __forceinline__ void store_gradient(const Pass& pass, const Matrix<El
 }
 
 template <class Pass>
-__global__ void __launch_bounds__(THREADS, 1) attention_backward_cores(const BackwardParams p) {
-  Shared& shared = shared_memory<Shared>();
+__global__ void __launch_bounds__(TILE_THREADS, 1)
+    attention_backward_cores(const BackwardParams p) {
+  using Shape = ShapeOf<Pass>;
+  auto& shared = shared_memory<CoresShared<Shape>>();
   const AttentionParams& a = p.forward;
   const Pass pass(p);
   load_tiles(shared.own, pass.own_rows(), pass.first_own, pass.end_live, a.head_dim);
-  Outputs grad_qk = {}, grad_v = {};
+  typename Shape::Outputs grad_qk = {}, grad_v = {};
 
   Step step = pass.first_step();
   for (int left = pass.steps(); left > 0; --left, step = pass.after(step)) {
     load_tiles(shared.step, pass.rows_of(step), step.first, pass.end_other, a.head_dim);
     __syncthreads();
-    Scores weights, grads;  // S and dP, which become P and dS
+    typename Shape::Scores weights, grads;  // S and dP, which become P and dS
     multiply_keys(weights, shared.own.qk, shared.step.qk, a.head_dim);
     multiply_keys(grads, shared.own.vo, shared.step.vo, a.head_dim);
 
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i) {
+    for (int i = 0; i < Shape::ROWS; ++i) {
 #pragma unroll
-      for (int j = 0; j < KEYS; ++j) {
+      for (int j = 0; j < Shape::KEYS; ++j) {
         const int own = pass.first_own + row_of(i), other = step.first + key_of(j);
         const auto [lse, delta] =
             Pass::BY_KEYS ? pass.terms_of(step.head, other) : pass.terms_of(pass.own_head, own);
@@ -102,7 +106,7 @@ __global__ void __launch_bounds__(THREADS, 1) attention_backward_cores(const Bac
 }
 
 template <class Pass>
-cudaError_t launch_pass(const BackwardParams& p, cudaStream_t stream) {
-  return launch_with_shared<Shared>(attention_backward_cores<Pass>, Pass::blocks(p.forward),
-                                    THREADS, stream, p);
+cudaError_t launch_cores_pass(const BackwardParams& p, cudaStream_t stream) {
+  return launch_with_shared<CoresShared<ShapeOf<Pass>>>(
+      attention_backward_cores<Pass>, Pass::blocks(p.forward), TILE_THREADS, stream, p);
 }

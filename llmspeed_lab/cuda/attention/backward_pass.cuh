@@ -1,4 +1,4 @@
-// What attention/backward is asked to do, and one block's share of it.
+// What attention/backward is asked to do, and one block's part of it.
 //
 // The two passes are mirror images. A block owns some rows of two matrices, and steps through the
 // rows of two others:
@@ -56,13 +56,13 @@ struct Step {
 
 constexpr int DQ = 1, DK = 2, DV = 4;
 
-// One block's part in the pass that makes these GRADIENTS.
-template <int GRADIENTS>
+// One block's part in the pass that makes these GRADIENTS. It owns OWN_ROWS rows, and has up to
+// STEPS_HELD steps of STEP_ROWS in shared memory. WIDTH is the head dimension, rounded up.
+template <int GRADIENTS, int OWN_ROWS, int STEP_ROWS, int STEPS_HELD, int WIDTH>
 struct Pass {
   static constexpr bool BY_KEYS = GRADIENTS != DQ;
   static constexpr bool MAKES_QK = (GRADIENTS & (DQ | DK)) != 0, MAKES_V = (GRADIENTS & DV) != 0;
-  static constexpr int OWN = BY_KEYS ? OWN_KEYS : OWN_QUERIES;
-  static constexpr int STEP = BY_KEYS ? STEP_QUERIES : STEP_KEYS;
+  static constexpr int OWN = OWN_ROWS, STEP = STEP_ROWS, SLOTS = STEPS_HELD, DIM = WIDTH;
 
   const BackwardParams& p;
   int sequence, own_head, first_own;

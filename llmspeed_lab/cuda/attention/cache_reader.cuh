@@ -6,12 +6,8 @@
 #include "../common/e4m3.cuh"
 #include "../common/fragment.cuh"
 
-// CACHE is 0 for keys and values in Element, and otherwise the floats that an FP8 token has: 1 for
-// a scale, 2 for a scale and a shift. FP8 is widened to FP16, whatever the queries' type.
-constexpr bool IS_FP8 = CACHE > 0;
-constexpr int VALUE_BYTES = IS_FP8 ? 1 : 2;
-
-template <bool FP8>
+// What the tensor cores get. FP8 is widened to FP16, whatever the queries' type.
+template <bool IN_FP8>
 struct OperandOf {
   using Type = Element;
 };
@@ -19,12 +15,11 @@ template <>
 struct OperandOf<true> {
   using Type = fp16;
 };
-using Operand = OperandOf<IS_FP8>::Type;
 
 // The 1 / LANES of a row that one lane holds: its vector of each run of LANES vectors.
-template <int LANES>
+template <int DIM, int LANES, bool IN_FP8>
 struct RowPart {
-  static constexpr int VALUES = HEAD_DIM / LANES;
+  static constexpr int VALUES = DIM / LANES, VALUE_BYTES = IN_FP8 ? 1 : 2;
   static constexpr int VECTOR_VALUES = VALUES * VALUE_BYTES < 16 ? VALUES : 16 / VALUE_BYTES;
   static constexpr int VECTOR_WORDS = VECTOR_VALUES * VALUE_BYTES / 4;
 
@@ -44,18 +39,15 @@ struct RowPart {
     }
   }
 
-  // Values i and i + 1, as Operands in one register.
+  // Values i and i + 1, as operands in one register.
   __device__ __forceinline__ uint32_t pair(int i) const {
     const uint32_t word = vectors[i / VECTOR_VALUES].at[i % VECTOR_VALUES * VALUE_BYTES / 4];
-    return IS_FP8 ? e4m3_pair_to_fp16(word >> i % 4 * 8) : word;
+    return IN_FP8 ? e4m3_pair_to_fp16(word >> i % 4 * 8) : word;
   }
 };
 
-__device__ __forceinline__ uint32_t pack_operands(float low, float high) {
-  return IS_FP8 ? same_bits_as<uint32_t>(__floats2half2_rn(low, high)) : pack_pair(low, high);
-}
-
 // sums (16x8) += a (16x16) @ b (16x8)
+template <class Operand>
 __device__ __forceinline__ void multiply_add(Sums& sums, const FragmentA& a, uint32_t b0,
                                              uint32_t b1) {
 #if ARCH >= 80

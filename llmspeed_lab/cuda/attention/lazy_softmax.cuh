@@ -23,7 +23,8 @@ struct LazySoftmax {
   bool has_moved = false, is_huge = false;
 
   // Turns scores into weights. If `masked`, the rows see only their first `seen` keys.
-  template <int BLOCKS>
+  // Unless LAZY, the shift follows the maximum at every step.
+  template <bool LAZY = true, int BLOCKS>
   __device__ __forceinline__ void advance(Sums (&scores)[BLOCKS], float scale, bool masked,
                                           const int (&seen)[2]) {
     // Usually the scale is left to the multiply-add that subtracts the shift.
@@ -34,8 +35,7 @@ struct LazySoftmax {
     }
     const float upper = largest(scores, 0), lower = largest(scores, 1);
     const float top[2] = {__fmul_rn(upper, scale), __fmul_rn(lower, scale)};
-    has_moved =
-        !LAZY_RESCALE || __any_sync(ALL_LANES, top[0] > max[0] + SLACK || top[1] > max[1] + SLACK);
+    has_moved = !LAZY || __any_sync(ALL_LANES, top[0] > max[0] + SLACK || top[1] > max[1] + SLACK);
     if (has_moved) {
       move_up(top);
       if (is_huge) {

@@ -5,8 +5,9 @@
 
 // One query's part, not yet divided by `sum`. Its log-sum-exp is max + log2(sum); the two are kept
 // apart, because beside a huge maximum the other term would be rounded away.
+template <int DIM>
 struct alignas(16) Partial {
-  float outputs[HEAD_DIM];
+  float outputs[DIM];
   float max, sum;
 };
 
@@ -15,7 +16,8 @@ struct Merged {
   Vector<float, 4> outputs = {};
   float max = -INFINITY, sum = 0;
 
-  __device__ __forceinline__ void add(const Partial& part, int quad) {
+  template <int DIM>
+  __device__ __forceinline__ void add(const Partial<DIM>& part, int quad) {
     const Vector<float, 4> theirs = vector_at<4>(&part.outputs[4 * quad]);
     const float their_max = part.max, their_sum = part.sum;
     const float new_max = fmaxf(max, their_max), shift = shift_for(new_max);
@@ -28,7 +30,8 @@ struct Merged {
     max = new_max;
   }
 
-  __device__ __forceinline__ void store(Partial& part, int quad) const {
+  template <int DIM>
+  __device__ __forceinline__ void store(Partial<DIM>& part, int quad) const {
     vector_at<4>(&part.outputs[4 * quad]) = outputs;
     if (quad == 0) part.max = max, part.sum = sum;
   }

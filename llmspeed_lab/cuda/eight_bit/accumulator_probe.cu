@@ -1,5 +1,9 @@
 // Measures FP8's accumulator: one 64x64 tile of an unscaled product, whose sums are left in the
 // tensor cores for `steps_per_move` steps of 128 before they are added to FP32 totals.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
+     accumulator_probe.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=fp32
+*/
 #include "../gemm/operand_tile.cuh"
 #include "../hopper/cluster_launch.cuh"
 #include "byte_ptx.cuh"
@@ -30,19 +34,19 @@ __global__ void __launch_bounds__(WARPGROUP_SIZE, 1) probe(const __grid_constant
     ptx::mbarrier_init(shared.full, 1);
     ptx::fence_for_async();
   }
-  const int steps = ceil_div(p.probe.product.a.row_pairs, BLOCK_K);
+  const int steps = ceil_div(p.probe.product.a.row_pairs, Tile::DEPTH);
   Sums totals[SIDE / 8] = {}, partial[SIDE / 8] = {};
   for (int step = 0; step < steps; ++step) {
     __syncthreads();
     if (threadIdx.x == 0) {
       ptx::mbarrier_arrive_expecting(shared.full, 2 * sizeof(Tile));
-      shared.a.start_load(p.a, 0, step * BLOCK_K, shared.full);
-      shared.b.start_load(p.b, 0, step * BLOCK_K, shared.full);
+      shared.a.start_load(p.a, 0, step * Tile::DEPTH, shared.full);
+      shared.b.start_load(p.b, 0, step * Tile::DEPTH, shared.full);
     }
     ptx::mbarrier_wait(shared.full, step);
     ptx::wgmma_fence(partial);
 #pragma unroll
-    for (int pairs = 0; pairs < BLOCK_K; pairs += 16) {
+    for (int pairs = 0; pairs < Tile::DEPTH; pairs += 16) {
       ptx::wgmma_e4m3(partial, Tile::moved(shared.a.descriptor(0), pairs),
                       Tile::moved(shared.b.descriptor(0), pairs));
     }

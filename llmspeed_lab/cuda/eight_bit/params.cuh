@@ -19,6 +19,8 @@ struct Product {
   ByteMatrix a, b;
   Output* out;
   int m, n;
+
+  __device__ __forceinline__ Matrix<Output> out_matrix() const { return {out, n, 1}; }
 };
 
 // FP8's values count for value * scale. Each scale is for 128 values of k, of one row or of 128.

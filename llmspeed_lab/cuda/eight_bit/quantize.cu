@@ -2,6 +2,10 @@
 //
 // A scale depends on all of its values, and each value on its scale. A block of threads keeps
 // 128x128 values in its registers meanwhile, so that x is read only once.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c quantize.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=bf16 -DBLOCK_ROWS=1
+*/
 #include <float.h>
 
 #include "../common/e4m3.cuh"

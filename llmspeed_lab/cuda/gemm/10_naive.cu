@@ -2,6 +2,10 @@
 //
 // The output is cut into 32x32 squares. Each square gets a block of 32x32 threads, and each thread
 // walks along one row of a and down one column of b, reading both straight from global memory.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 10_naive.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16
+*/
 #include "params.cuh"
 
 constexpr int SIDE = 32;

@@ -3,6 +3,10 @@
 // The 32 lanes of a warp differ in threadIdx.x, and memory serves a warp in 32-byte sectors. With
 // the lanes along a row of the output, they all read the same element of a (one sector) and 32
 // neighbours in b (four sectors in FP32), where lanes down a column touched 32 sectors of a.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 11_coalesced.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16
+*/
 #include "params.cuh"
 
 constexpr int SIDE = 32;

@@ -6,6 +6,10 @@
 // asked for TILE times fewer elements.
 //
 // Tunable: TILE. Shared memory: two FP32 tiles, 8 KB at TILE = 32.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 12_tiled.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16 -DTILE=32
+*/
 #include "params.cuh"
 
 constexpr int THREADS = TILE * TILE;

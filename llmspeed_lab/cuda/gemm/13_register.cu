@@ -9,6 +9,11 @@
 // operand lies in memory: A_K_MAJOR and B_K_MAJOR are 1 where k is the contiguous direction.
 // Shared memory: two pairs of FP32 tiles, 49 KB at 128x256x16.
 // Registers: THREAD_M * THREAD_N sums, and up to 100 more for operands and addresses.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 13_register.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16 -DA_K_MAJOR=1 -DB_K_MAJOR=0 \
+     -DBLOCK_M=128 -DBLOCK_N=256 -DBLOCK_K=16 -DTHREAD_M=8 -DTHREAD_N=16
+*/
 #include "params.cuh"
 
 // The lanes of a warp form a 4x8 grid. A thread's outputs are 4x4 squares, a grid's width apart,

@@ -8,6 +8,11 @@
 // Tunables: BLOCK_M, BLOCK_N, BLOCK_K, and PADDING, the spare elements after each row of a tile.
 // Shared memory: one pair of 16-bit tiles and a patch per warp, 55 KB at 128x128x64.
 // Registers: 64 sums per thread at 128x128.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 14_wmma.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16 -DBLOCK_M=128 -DBLOCK_N=128 \
+     -DBLOCK_K=64 -DPADDING=8
+*/
 #include <mma.h>
 
 #include "params.cuh"

@@ -8,6 +8,11 @@
 // are 1 where k is an operand's contiguous direction; its rows must be whole, aligned chunks.
 // Shared memory: STAGES pairs of 16-bit tiles, 96 KB for three of 128x128x64.
 // Registers: 128 sums per thread, with four warps on a 128x128 tile.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 15_mma.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16 -DA_K_MAJOR=1 -DB_K_MAJOR=0 \
+     -DBLOCK_M=128 -DBLOCK_N=128 -DBLOCK_K=64 -DSTAGES=3 -DWARPS_M=2 -DWARPS_N=2 -DSWIZZLE=1
+*/
 #include "../common/fragment.cuh"
 #include "../common/swizzled_tile.cuh"
 #include "params.cuh"

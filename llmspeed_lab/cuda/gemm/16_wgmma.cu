@@ -7,6 +7,11 @@
 // Tunables: BLOCK_M, BLOCK_N, STAGES. A_K_MAJOR and B_K_MAJOR are as in gemm/mma.
 // Shared memory: STAGES pairs of 16-bit tiles, 96 KB for three of 128x128x64.
 // Registers: BLOCK_N / 2 sums per thread, and none for operands.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
+     16_wgmma.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=fp16 -DA_K_MAJOR=1 \
+     -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=128 -DSTAGES=3
+*/
 #include "../hopper/cluster_launch.cuh"
 #include "operand_tile.cuh"
 #include "params.cuh"
@@ -17,6 +22,7 @@ constexpr int PATCH_COLS = 64;
 
 using TileA = OperandTile<BLOCK_M, A_K_MAJOR>;
 using TileB = OperandTile<BLOCK_N, B_K_MAJOR>;
+constexpr int BLOCK_K = TileA::DEPTH;
 
 struct Slot {
   TileA a;
@@ -66,7 +72,7 @@ __global__ void __launch_bounds__(THREADS, 1) gemm_wgmma(const __grid_constant__
   for (unsigned step = 0; step * BLOCK_K < p.gemm.k; ++step) {
     const Slot& slot = shared.ring[step % STAGES];
     ptx::mbarrier_wait(shared.arrived[step % STAGES], step / STAGES);
-    start_multiplying(sums, Operands(slot.a, warp / 4 * WARPGROUP_M, slot.b));
+    start_multiplying(sums, Descriptors(slot.a, warp / 4 * WARPGROUP_M, slot.b));
     ptx::wgmma_wait<0>(sums);
     __syncthreads();  // every warpgroup has finished with the slot
     if (is_loader) start_step(shared, p, block_row, block_col, step + STAGES);

@@ -8,10 +8,15 @@
 // WGMMA also MULTICAST and BAND.
 // Shared memory: 192 KB for four stages of 128x256x128; without WGMMA, 16 KB a stage of 128x128x64.
 // Registers: 128 sums per thread, in either.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
+     30_int8.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=fp32 -DBLOCK_M=128 \
+     -DBLOCK_N=256 -DSTAGES=4 -DMULTICAST=2 -DBAND=8 -DWGMMA=1
+*/
 #include "../eight_bit/byte_ptx.cuh"
 #include "../eight_bit/params.cuh"
 #include "../eight_bit/transpose.cuh"
-#include "tile_order.cuh"
+#include "tile_scheduler.cuh"
 
 // ladders/eight_bit/int8.py packs the same fields.
 struct Int8Params {
@@ -77,7 +82,7 @@ __device__ __forceinline__ TileReader<THREADS, Tile> read_from(const ByteMatrix&
 __global__ void __launch_bounds__(THREADS, 1) gemm_int8(const Params params) {
   const Product& p = params.product;
   Slot* ring = shared_memory<Shared>().ring;
-  const Corner corner = params.order[blockIdx.x];
+  const TileCoord corner = params.order[blockIdx.x];
   const int warp = threadIdx.x / WARP_SIZE, lane = threadIdx.x % WARP_SIZE;
   const int warp_row = warp / 2 * WARP_M, warp_col = warp % 2 * WARP_N;
 
@@ -121,89 +126,105 @@ inline cudaError_t launch_product(const Product& product, cudaStream_t stream) {
 }
 
 #else
-#include "../eight_bit/pipeline.cuh"
+#include "../eight_bit/byte_maps.cuh"
 
-using Shared = Pipeline<Tiles>;
+constexpr int CONSUMERS = BLOCK_M / WARPGROUP_M;
+using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128), 4>;
+using Scheduler = TileScheduler<BLOCK_M, BLOCK_N, MULTICAST, BAND>;
+
+using TileA = OperandTile<BLOCK_M, true>;
+using TileB = OperandTile<BLOCK_N, true, MULTICAST>;
+using Slot = TilePair<TileA, TileB>;
+using State = PipelineState<Slot, STAGES, MULTICAST>;
+using Shared = SharedStorage<Ring<Slot, STAGES, MULTICAST>, Roles, Output, BLOCK_N>;
+constexpr int STEP_PAIRS = TileA::DEPTH;
 
 struct Params {
-  Maps maps;
+  TensorMaps maps;
   Product product;
-  Order order;
+  Scheduler::Problem problem;
 };
 
-__device__ __forceinline__ void produce(Shared::Place place, const Params& p) {
-  const Share share(p.order.count());
-  for (int tile = share.first; tile < share.end; tile += share.stride) {
-    const Task task = dense_task(p.product, p.order, tile);
+__device__ __forceinline__ void produce(State state, const Params& p) {
+  const Scheduler tiles(p.problem.order.count());
+  for (int tile = tiles.first; tile < tiles.end; tile += tiles.stride) {
+    const WorkTile work = Scheduler::work_for(p.problem, tile);
 #pragma unroll 1
-    for (int step = 0; step < task.steps; ++step, place.advance()) {
-      Tiles& tiles = place.claim();
-      tiles.start_loads(p.maps, task, step, place.expect());
+    for (int step = 0; step < work.steps; ++step, state.advance()) {
+      Slot& slot = state.producer_acquire();
+      slot.start_loads(p.maps, work, step, state.producer_expect());
     }
   }
-  place.drain();
+  state.producer_tail();
 }
 
 // Integer sums lose nothing, so they stay in the tensor cores from the first step to the last.
-__device__ __forceinline__ void multiply_tile(IntSums (&sums)[BLOCK_N / 8], Shared::Place& place,
-                                              int steps, int warp) {
+__device__ __forceinline__ void multiply_tile(IntSums (&sums)[BLOCK_N / 8], State& state, int steps,
+                                              int warp) {
   if (steps == 0) return;
   ptx::wgmma_fence(sums);
-  Shared::Place previous = place;
-  const int row = warp / 4 * WARPGROUP_M;
-  Operands operands(place.slot->a, row, place.slot->b);
+  State previous = state;
+  auto operands = state.slot->descriptors(warp);
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    place.await();
+    state.consumer_wait();
     ptx::wgmma_fence(sums);
 #pragma unroll
-    for (int pairs = 0; pairs < BLOCK_K; pairs += 16) {
+    for (int pairs = 0; pairs < STEP_PAIRS; pairs += 16) {
       ptx::wgmma_s8(sums, TileA::moved(operands.a, pairs), TileB::moved(operands.b, pairs));
     }
     ptx::wgmma_commit();
     ptx::wgmma_wait<1>(sums);
-    if (step > 0) previous.release();
-    previous = place;
-    place.advance();
-    operands = Operands(place.slot->a, row, place.slot->b);
+    if (step > 0) previous.consumer_release();
+    previous = state;
+    state.advance();
+    operands = state.slot->descriptors(warp);
   }
   ptx::wgmma_wait<0>(sums);
-  previous.release();
+  previous.consumer_release();
 }
 
 __device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
-  Shared::Place place(shared.ring);
-  const Share share(p.order.count());
-  for (int tile = share.first; tile < share.end; tile += share.stride) {
-    const Task task = dense_task(p.product, p.order, tile);
+  State state(shared.ring);
+  const Scheduler tiles(p.problem.order.count());
+  for (int tile = tiles.first; tile < tiles.end; tile += tiles.stride) {
+    const WorkTile work = Scheduler::work_for(p.problem, tile);
     IntSums sums[BLOCK_N / 8] = {};
-    multiply_tile(sums, place, task.steps, warp);
+    multiply_tile(sums, state, work.steps, warp);
 
-    Sums words[BLOCK_N / 8];  // an outbox only moves them, whatever their 32 bits mean
+    Sums words[BLOCK_N / 8];  // the epilogue only moves them, whatever their 32 bits mean
 #pragma unroll
     for (int j = 0; j < BLOCK_N / 8; ++j) words[j] = same_bits_as<Sums>(sums[j]);
-    shared.send(words, p.product, p.maps, task, warp);
+    store_tile(shared.epilogues[warp], words, p.maps, p.product.out_matrix(), p.product.n, work,
+               warp);
   }
   ptx::tma_store_wait<0>();
 }
 
-__global__ void __launch_bounds__(THREADS, 1) gemm_int8(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(Roles::THREADS, 1) gemm_int8(const __grid_constant__ Params p) {
   Shared& shared = tma_shared_memory<Shared>();
   const int warp = warp_index();
-  shared.start_up(p.maps, warp);
-  if (warp >= CONSUMER_WARPS) {
-    become_producer();
-    if (warp == CONSUMER_WARPS && ptx::elect_one()) produce(Shared::Place(shared.ring), p);
+  start_pipeline<Roles>(shared.ring, p.maps, warp);
+  ptx::wait_for_previous_kernel();
+  ptx::let_next_kernel_start();
+
+  if (warp >= Roles::CONSUMER_WARPS) {
+    if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();
+    if (warp == Roles::CONSUMER_WARPS && ptx::elect_one()) produce(State(shared.ring), p);
   } else {
-    become_consumer();
+    if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<Roles::CONSUMER_REGISTERS>();
     consume(shared, p, warp);
   }
 }
 
 inline cudaError_t launch_product(const Product& product, cudaStream_t stream) {
-  Params p = {.product = product, .order = Order::covering(product.m, product.n)};
-  if (!p.maps.describe(product, product.m)) return cudaErrorInvalidValue;
-  return launch_persistent<Shared>(gemm_int8, p.order.count(), stream, p);
+  Params p = {.product = product,
+              .problem = {Scheduler::Order::covering(product.m, product.n), product.m,
+                          ceil_div(product.a.row_pairs, STEP_PAIRS)}};
+  p.problem.last.row = last_start(product.m, BLOCK_M, 1);
+  if (!describe<TileA, TileB>(p.maps, product, product.m)) return cudaErrorInvalidValue;
+  const int clusters = Scheduler::count_workers(p.problem.order.count(), count_multiprocessors());
+  return launch_clusters<Shared>(gemm_int8, clusters, MULTICAST, Roles::THREADS, true, stream, p);
 }
 #endif
 

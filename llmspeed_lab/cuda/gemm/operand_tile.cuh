@@ -1,15 +1,14 @@
-// What the Hopper stages load and multiply in one step: BLOCK_K values of k, of each operand.
+// What the Hopper stages load and multiply in one step: 64 values of k, of each operand.
 #pragma once
 #include "../hopper/tma_tile.cuh"
 #include "../hopper/wgmma_ptx.cuh"
-
-constexpr int BLOCK_K = 64;  // one panel
 
 // WIDTH is the operand's other dimension, `outer`: m for a, n for b. The tile keeps the orientation
 // that the operand has in global memory, because wgmma can read either.
 template <int WIDTH, bool K_MAJOR, int SHARERS = 1>
 struct OperandTile {
-  using Tile = TmaTile<Element, K_MAJOR ? WIDTH : BLOCK_K, K_MAJOR ? BLOCK_K : WIDTH, SHARERS>;
+  static constexpr int DEPTH = 64;  // one panel
+  using Tile = TmaTile<Element, K_MAJOR ? WIDTH : DEPTH, K_MAJOR ? DEPTH : WIDTH, SHARERS>;
   static constexpr bool ALONG_K = K_MAJOR;
   static constexpr int ALIGNMENT = K_MAJOR ? 16 : 64;  // of `outer`, for whole sectors and lines
 
@@ -42,19 +41,20 @@ struct OperandTile {
 
 // What a warpgroup multiplies in one step: 64 rows of a, and all of b.
 template <class TileA, class TileB>
-struct Operands {
+struct Descriptors {
   uint64_t a, b;
 
-  __device__ __forceinline__ Operands(const TileA& tile_a, int row, const TileB& tile_b)
+  __device__ __forceinline__ Descriptors(const TileA& tile_a, int row, const TileB& tile_b)
       : a(tile_a.descriptor(row)), b(tile_b.descriptor(0)) {}
 };
 
 // Starts sums += a @ b, as one group.
 template <int BLOCKS, class TileA, class TileB>
-__device__ __forceinline__ void start_multiplying(Sums (&sums)[BLOCKS], Operands<TileA, TileB> x) {
+__device__ __forceinline__ void start_multiplying(Sums (&sums)[BLOCKS],
+                                                  Descriptors<TileA, TileB> x) {
   ptx::wgmma_fence(sums);
 #pragma unroll
-  for (int k = 0; k < BLOCK_K; k += 16) {
+  for (int k = 0; k < TileA::DEPTH; k += 16) {
     ptx::wgmma<TileA::ALONG_K, TileB::ALONG_K>(sums, TileA::moved(x.a, k), TileB::moved(x.b, k));
   }
   ptx::wgmma_commit();

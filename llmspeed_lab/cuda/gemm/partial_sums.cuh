@@ -3,7 +3,6 @@
 #pragma once
 #include "../common/fragment.cuh"
 #include "../hopper/async_ptx.cuh"
-#include "params.cuh"
 
 // ROWS x COLS of the output. If TRANSPOSED, the warps hold its transpose.
 template <int ROWS, int COLS, bool TRANSPOSED>
@@ -32,8 +31,8 @@ struct alignas(16) PartialSums {
 
   // Each of PARTS blocks, whose ranks are RANK_STEP apart, adds up and writes a share of the tile.
   // Its first THREADS threads call this, and the others must end.
-  template <int THREADS, int PARTS, int RANK_STEP>
-  __device__ __forceinline__ void add_up(const GemmParams& p, int first_row, int first_col) {
+  template <int THREADS, int PARTS, int RANK_STEP, class Params>
+  __device__ __forceinline__ void add_up(const Params& p, int first_row, int first_col) {
     constexpr int STRIDE = 4 * THREADS * PARTS, VECTORS = ceil_div(ROWS * COLS, STRIDE);
     const unsigned rank = ptx::cluster_rank();
     const unsigned first = 4 * (rank / RANK_STEP * THREADS + threadIdx.x);
@@ -52,7 +51,6 @@ struct alignas(16) PartialSums {
         for (int i = 0; i < 4; ++i) totals[v].at[i] += addend.at[i];
       }
     }
-    if (PARTS > 1) ptx::cluster_meet();  // no block ends while others are reading from it
 
 #pragma unroll
     for (int v = 0; v < VECTORS; ++v) {
@@ -60,5 +58,8 @@ struct alignas(16) PartialSums {
       if (index >= ROWS * COLS) continue;
       store_results(p, first_row + index / COLS, first_col + index % COLS, totals[v]);
     }
+    // No block ends while others are reading from it. A relaxed arrival would not do: it may
+    // overtake the loads before it.
+    if (PARTS > 1) ptx::cluster_sync();
   }
 };

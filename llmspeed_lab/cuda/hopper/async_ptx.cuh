@@ -47,7 +47,7 @@ __device__ __forceinline__ void cluster_sync() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// Quicker, because it does not wait for the threads' writes to be seen, but for mbarrier_init's.
+// Quicker, because its arrival is relaxed: of the accesses before it, it orders only mbarrier_init.
 __device__ __forceinline__ void cluster_meet() {
   asm volatile(
       "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; "

@@ -1,4 +1,5 @@
-// A queue in shared memory, which a producer fills by TMA and consumers empty.
+// A pipeline through a ring buffer in shared memory, which a producer fills by TMA and consumers
+// empty. The operations are those of CUTLASS's PipelineTmaAsync.
 #pragma once
 #include "../common/launch.cuh"
 #include "async_ptx.cuh"
@@ -25,50 +26,56 @@ struct Ring {
   }
 };
 
-// A thread's place in a ring. It keeps pointers, and not a count to work them out from, because
-// the tensor cores would stand still during that arithmetic.
+// The slot that a thread has come to, and the phase of its barriers. It keeps pointers, and not a
+// count to work them out from, because the tensor cores would stand still during that arithmetic.
 template <class Slot, int SLOTS, int SHARERS = 1>
-struct Cursor {
+struct PipelineState {
   Slot* slot;
   SlotBarriers* barriers;
   int slots_left;
-  unsigned lap;
+  unsigned phase;  // the laps so far
 
   // Where it would be after advancing `turns` times.
-  __device__ __forceinline__ explicit Cursor(Ring<Slot, SLOTS, SHARERS>& ring, unsigned turns = 0)
+  __device__ __forceinline__ explicit PipelineState(Ring<Slot, SLOTS, SHARERS>& ring,
+                                                    unsigned turns = 0)
       : slot(&ring.slots[turns % SLOTS]),
         barriers(&ring.barriers[turns % SLOTS]),
         slots_left(SLOTS - turns % SLOTS),
-        lap(turns / SLOTS) {}
+        phase(turns / SLOTS) {}
 
   __device__ __forceinline__ void advance() {
     const bool wraps = --slots_left == 0;
     slot += wraps ? 1 - SLOTS : 1;
     barriers += wraps ? 1 - SLOTS : 1;
-    lap += wraps;
+    phase += wraps;
     if (wraps) slots_left = SLOTS;
   }
 
-  // The producer waits for the slot's previous use to end.
-  __device__ __forceinline__ Slot& claim() const {
-    ptx::mbarrier_wait(barriers->empty, lap - 1);
+  // Waits for the slot's previous use to end.
+  __device__ __forceinline__ Slot& producer_acquire() const {
+    ptx::mbarrier_wait(barriers->empty, phase - 1);
     return *slot;
   }
 
   // The slot is full once loads have reported this many bytes to the result.
-  __device__ __forceinline__ Mbarrier& expect(int bytes = sizeof(Slot)) const {
+  __device__ __forceinline__ Mbarrier& producer_expect(int bytes = sizeof(Slot)) const {
     ptx::mbarrier_arrive_expecting(barriers->full, bytes);
     return barriers->full;
   }
 
-  // A consumer waits for the slot's bytes.
-  __device__ __forceinline__ Slot& await() const {
-    ptx::mbarrier_wait(barriers->full, lap);
+  // The producer's last act. A block must not end while others have yet to arrive at its barriers.
+  __device__ __forceinline__ void producer_tail() {
+    for (int i = 0; SHARERS > 1 && i < SLOTS; ++i, advance()) producer_acquire();
+  }
+
+  // Waits for the slot's bytes.
+  __device__ __forceinline__ Slot& consumer_wait() const {
+    ptx::mbarrier_wait(barriers->full, phase);
     return *slot;
   }
 
-  // A consumer warp has finished with the slot. One lane tells each sharer.
-  __device__ __forceinline__ void release() const {
+  // A warp has finished with the slot. One lane tells each sharer.
+  __device__ __forceinline__ void consumer_release() const {
     const int lane = threadIdx.x % WARP_SIZE;
     if (lane >= SHARERS) return;
     if constexpr (SHARERS == 1) {
@@ -86,12 +93,7 @@ struct Cursor {
     ptx::named_barrier_arrive(slots_left, readers + WARP_SIZE);
   }
 
-  __device__ __forceinline__ void await_readers(int readers) const {
-    if (lap > 0) ptx::named_barrier_sync(slots_left, readers + WARP_SIZE);
-  }
-
-  // The producer's last act. A block must not end while others have yet to arrive at its barriers.
-  __device__ __forceinline__ void drain() {
-    for (int i = 0; SHARERS > 1 && i < SLOTS; ++i, advance()) claim();
+  __device__ __forceinline__ void wait_for_readers(int readers) const {
+    if (phase > 0) ptx::named_barrier_sync(slots_left, readers + WARP_SIZE);
   }
 };

@@ -7,6 +7,10 @@
 //
 // Tunables: ROWS, the tokens per lane. HEAD_DIM is 64, 128 or 256, which the host has checked.
 // Shared memory: none. The lanes of a row find its range with shuffles.
+/* To compile it alone:
+   nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 41_fp8.cu -DARCH=80 \
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DHEAD_DIM=128 -DSYMMETRIC=0 -DROWS=4
+*/
 #include <float.h>
 
 #include "../attention/params.cuh"

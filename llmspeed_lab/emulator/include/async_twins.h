@@ -17,11 +17,11 @@ EMU_INLINE void named_barrier_arrive(int barrier, int threads) {
 
 EMU_INLINE int cluster_rank() { return emu::cluster_rank(); }
 EMU_INLINE void cluster_sync() { emu::sync_cluster(); }
-EMU_INLINE void cluster_meet() { emu::sync_cluster(); }
+EMU_INLINE void cluster_meet() { emu::meet_cluster(); }
 
 template <class T>
 EMU_INLINE T& in_block(int rank, T& own) {
-  return *static_cast<T*>(emu::in_block(rank, &own));
+  return *static_cast<T*>(emu::reach_into_block(rank, &own));
 }
 
 EMU_INLINE void mbarrier_init(Mbarrier& barrier, int arrivals) {
@@ -31,7 +31,7 @@ EMU_INLINE void mbarrier_init(Mbarrier& barrier, int arrivals) {
 EMU_INLINE void mbarrier_arrive(Mbarrier& barrier) { emu::mbarrier_arrive(&barrier, 0); }
 
 EMU_INLINE void mbarrier_arrive_in_block(int rank, Mbarrier& barrier) {
-  mbarrier_arrive(in_block(rank, barrier));
+  mbarrier_arrive(*static_cast<Mbarrier*>(emu::in_block(rank, &barrier)));
 }
 
 EMU_INLINE void mbarrier_arrive_expecting(Mbarrier& barrier, int bytes) {

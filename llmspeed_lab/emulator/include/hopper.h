@@ -9,6 +9,9 @@ EMU_API uint32_t shared_offset(const void* address);
 
 EMU_API int cluster_rank();
 EMU_API void* in_block(int rank, const void* own);
+// The same for ordinary loads and stores, which a relaxed arrival does not order.
+EMU_API void* reach_into_block(int rank, const void* own);
+EMU_API void meet_cluster();
 EMU_API void sync_cluster();
 EMU_API void named_barrier(int number, int threads, bool wait);
 

@@ -61,12 +61,25 @@ void release_cluster_if_complete() {
   if (barrier.arrivals > 0 && barrier.arrivals == cluster->alive) complete_phase(barrier);
 }
 
-void sync_cluster() {
+static void wait_for_cluster(uintptr_t where) {
   Barrier& barrier = cluster->barrier;
   if (lane() == 0) log_event(Event::arrive, &barrier, barrier.phase);
   arrive(barrier);
-  sleep_at(barrier, CALLER);
+  sleep_at(barrier, where);
   pass(barrier);
+}
+
+void sync_cluster() {
+  self->has_reached_out = false;
+  wait_for_cluster(CALLER);
+}
+
+void meet_cluster() {
+  if (self->has_reached_out) {
+    fail("a relaxed arrival may overtake this thread's accesses to another block's shared memory",
+         CALLER);
+  }
+  wait_for_cluster(CALLER);
 }
 
 }  // namespace emu

@@ -81,6 +81,7 @@ struct Thread {
   uintptr_t waiting_at = 0;  // the barrier or warp instruction, for messages
   void* operands = nullptr;  // what it brought to the warp instruction that it waits at
   const Barrier* awaited_mbarrier = nullptr;
+  bool has_reached_out = false;  // into another block, since its last sync_cluster()
 
   std::vector<Copy> copies;
   std::vector<Store> stores;

@@ -78,6 +78,11 @@ void* in_block(int rank, const void* own) {
   return other.shared.at(shared_offset(own));
 }
 
+void* reach_into_block(int rank, const void* own) {
+  self->has_reached_out |= rank != block->rank;
+  return in_block(rank, own);
+}
+
 void allow_shared_bytes(size_t bytes) {
   call.allowed_shared_bytes = std::min(bytes, call.max_shared_bytes);
 }

@@ -128,9 +128,9 @@ class BackwardStage(Stage[AttentionProblem]):
         return self.tuning(problem, older)
 
     def launched_functions(self, tuning: Tuning) -> list[str]:
-        """Both passes are one kernel, which is in a header."""
+        """Both passes are one kernel, of three."""
         each_pass = _PASS_KERNELS[Units(tuning["units"])]
-        return [*super().launched_functions(tuning), each_pass, each_pass]
+        return ["attention_row_terms", each_pass, each_pass]
 
     def problem_defines(self, problem: AttentionProblem) -> Defines:
         return {"ELEMENT": DTYPE_NAMES[problem.dtype]}

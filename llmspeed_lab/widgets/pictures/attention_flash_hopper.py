@@ -27,7 +27,7 @@ from llmspeed_lab.widgets.pictures.flash_hopper_traces import (
     WORKERS,
     QueryTile,
     Step,
-    dealt_by_work_order,
+    dealt_by_scheduler,
     dealt_plainly,
     lazy_shifts,
     steps_in_time,
@@ -230,7 +230,7 @@ def steps_by_worker(dealt: Sequence[Sequence[QueryTile]]) -> list[int]:
 def _draw_orders(figure: Figure, length: int, heads: int) -> str:
     orders = {
         "In plain order": dealt_plainly(heads, length // BLOCK_Q),
-        "By WorkOrder": dealt_by_work_order(heads, length // BLOCK_Q),
+        "By the tile scheduler": dealt_by_scheduler(heads, length // BLOCK_Q),
     }
     plain, ours = (steps_by_worker(dealt) for dealt in orders.values())
     mean = sum(ours) / WORKERS
@@ -245,12 +245,12 @@ def _draw_orders(figure: Figure, length: int, heads: int) -> str:
     plots[0].set_ylabel("steps (time ↑)")
     figure.colorbar(tiles, ax=plots, label="head", aspect=30, pad=0.02, ticks=[0, heads - 1])
 
-    verdict = f"{max(plain)} in plain order, and {max(ours)} by WorkOrder"
+    verdict = f"{max(plain)} in plain order, and {max(ours)} by the tile scheduler"
     style.headline(figure, f"The busiest SM's steps: {verdict}")
     style.footnote(
         figure,
         f"Causal attention on {WORKERS} SMs. Each bar is a tile of {BLOCK_Q} queries, as tall as "
-        f"its steps of {BLOCK_KV} keys. The order on the right is work_order.cuh's, run on the "
+        f"its steps of {BLOCK_KV} keys. The order on the right is the kernel's own, run on the "
         "emulator. Dashed: the mean. Pale red: waiting for the busiest.",
     )
     return verdict

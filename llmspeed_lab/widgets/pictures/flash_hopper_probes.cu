@@ -1,7 +1,6 @@
 // Kernels of one block, which run attention/flash_hopper's headers for the pictures of lesson 24.
-#define LAZY_RESCALE 1
 #include "attention/lazy_softmax.cuh"
-#include "attention/work_order.cuh"
+#include "attention/tile_scheduler.cuh"
 
 constexpr int ROWS = 16, KEYS = 128;  // a warp's scores in one step
 
@@ -24,9 +23,9 @@ __global__ void shifts_by_step(const float* scores, int steps, float* shifts, in
 }
 
 // A thread stands for a block. taken is [workers, rounds, 2]: a head, and a tile of it.
-__global__ void tiles_by_worker(WorkOrder order, int rounds, int* taken) {
+__global__ void tiles_by_worker(AttentionScheduler order, int rounds, int* taken) {
   for (int round = 0; round < rounds; ++round) {
-    const unsigned number = WorkOrder::number(round, threadIdx.x, blockDim.x);
+    const unsigned number = AttentionScheduler::number(round, threadIdx.x, blockDim.x);
     int* place = taken + 2 * (threadIdx.x * rounds + round);
     if (number < order.count()) order.locate(number, place[0], place[1]);
   }
@@ -37,5 +36,6 @@ extern "C" void follow_shifts(const float* scores, int steps, float* shifts, int
 }
 
 extern "C" void deal_causal_tiles(int heads, int tiles, int workers, int rounds, int* taken) {
-  tiles_by_worker<<<1, workers>>>(WorkOrder::covering(heads, tiles, workers, true), rounds, taken);
+  tiles_by_worker<<<1, workers>>>(AttentionScheduler::covering(heads, tiles, workers, true), rounds,
+                                  taken);
 }

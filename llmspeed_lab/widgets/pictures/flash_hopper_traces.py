@@ -106,7 +106,7 @@ def lazy_shifts(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return shifts, moved.bool()
 
 
-def dealt_by_work_order(heads: int, tiles_per_head: int) -> list[list[QueryTile]]:
+def dealt_by_scheduler(heads: int, tiles_per_head: int) -> list[list[QueryTile]]:
     """Each worker's tiles under a causal mask, in the order in which it takes them."""
     rounds = ceil_div(heads * tiles_per_head, WORKERS)
     taken = torch.full((WORKERS, rounds, 2), -1, dtype=torch.int32)

@@ -142,7 +142,7 @@ def _draw_row_groups(figure: Figure, tile: int) -> str:
     style.headline(figure, "A tile starts where its group does, and may run on into the next")
     style.footnote(
         figure,
-        f"Tiles of {TILE}×{TILE}, placed by the kernel's own task_of, run on the emulator. "
+        f"Tiles of {TILE}×{TILE}, placed by the kernel's own work_for, run on the emulator. "
         "Outlined: what this tile loads and computes. Hatched: rows that are not its own.",
     )
     return f"tile {tile} is expert {owners[tile]}'s, and stores {kept} of its {TILE} rows"
@@ -217,7 +217,7 @@ def _draw_depth_groups(figure: Figure, tile: int) -> str:
     style.headline(figure, "Every group has the same tiles, and its own stretch of k")
     style.footnote(
         figure,
-        f"Tiles of {TILE}×{TILE}, placed by the kernel's own task_of, run on the emulator. "
+        f"Tiles of {TILE}×{TILE}, placed by the kernel's own work_for, run on the emulator. "
         "Outlined: the boxes that this tile loads, and where its sums go.",
     )
     return f"tile {tile} is expert {task.row // SIDE}'s, and takes {task.steps} of the steps"

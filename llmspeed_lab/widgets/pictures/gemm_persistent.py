@@ -41,7 +41,7 @@ MODEL = Model()
 SIZE, PAIR_TILE, PAIRS = 8192, 256, 66  # the order is of pairs of blocks, on 132 multiprocessors
 SIDE = SIZE // PAIR_TILE
 WAVES = ceil_div(SIDE**2, PAIRS)
-LAUNCHED_PAIRS = ceil_div(SIDE**2, WAVES)  # as fewest_workers in gemm/tile_order.cuh
+LAUNCHED_PAIRS = ceil_div(SIDE**2, WAVES)  # as fewest_workers in gemm/tile_scheduler.cuh
 STRIP_BYTES = PAIR_TILE * SIZE * 2
 
 BAR_WIDTH = 0.36
@@ -198,7 +198,7 @@ def _draw_orders(figure: Figure, band: int, wave: int, pairs: int) -> str:
         figure,
         f"The output at size {SIZE}, in tiles of {PAIR_TILE}×{PAIR_TILE}: one for each pair of "
         f"blocks, and {pairs} at a time on a GPU of {2 * PAIRS} SMs. The order is "
-        "tile_order.cuh's, run on the emulator. Green: in work, with a line from each tile to the "
+        "tile_scheduler.cuh's, run on the emulator. Green: in work, with a line from each tile to the "
         "next. Grey: done.",
     )
     return f"{plain} strips row by row, and {banded} in bands of {band}"

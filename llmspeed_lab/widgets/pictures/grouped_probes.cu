@@ -12,21 +12,21 @@
 
 // One warp lists the tasks of all the tiles.
 template <class AnyGroups>
-__global__ void tasks_in_order(const __grid_constant__ Params p, Task* tasks) {
+__global__ void tasks_in_order(const __grid_constant__ Params p, WorkTile* tasks) {
   __shared__ AnyGroups groups;
   groups.plan(p);
   for (int tile = 0; tile < groups.count_tiles(p); ++tile) {
-    const Task task = groups.task_of(p, tile).task;
+    const WorkTile task = groups.work_for(p, tile).work;
     if (threadIdx.x == 0) tasks[tile] = task;
   }
 }
 
 extern "C" void list_tasks(bool along_k, const int* sizes, int groups, int m, int n, int k,
                            int* fields) {
-  Params p = {.order = Order::covering(m, n)};
+  Params p = {.order = Scheduler::Order::covering(m, n)};
   p.call.scaled.product = {.a = {.row_pairs = k / 2}, .m = m, .n = n};
   p.call.sizes = {.on_device = sizes, .count = groups};
-  Task* tasks = reinterpret_cast<Task*>(fields);
+  WorkTile* tasks = reinterpret_cast<WorkTile*>(fields);
   if (along_k) {
     tasks_in_order<DepthGroups><<<1, WARP_SIZE>>>(p, tasks);
   } else {

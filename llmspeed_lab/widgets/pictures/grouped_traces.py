@@ -28,7 +28,7 @@ MODEL = replace(Model(), multiply_adds_per_cycle=2 * Model().multiply_adds_per_c
 
 
 class Task(NamedTuple):
-    """As in eight_bit/pipeline.cuh."""
+    """WorkTile in gemm/tile_scheduler.cuh."""
 
     a_row: int
     b_row: int
@@ -41,7 +41,7 @@ class Task(NamedTuple):
 
 @functools.cache
 def tasks_of(sizes: Sizes, *, along_k: bool) -> list[Task]:
-    """What the kernel's own `task_of` says of each tile."""
+    """What the kernel's own `work_for` says of each tile."""
     m, k = (SIDE, sum(sizes)) if along_k else (sum(sizes), SIDE)
     most_tiles = len(sizes) * ceil_div(m, TILE) * SIDE // TILE
     fields = torch.full((most_tiles, len(Task._fields)), -1, dtype=torch.int32)

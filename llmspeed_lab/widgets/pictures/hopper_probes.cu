@@ -1,5 +1,5 @@
 // Kernels of one block, which the pictures of lessons 16 and 17 run in order to see what they do.
-#include "gemm/tile_order.cuh"
+#include "gemm/tile_scheduler.cuh"
 #include "hopper/cluster_launch.cuh"
 #include "hopper/tma_tile.cuh"
 #include "hopper/wgmma_ptx.cuh"

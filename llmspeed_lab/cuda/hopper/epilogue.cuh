@@ -1,5 +1,5 @@
-// How results leave a persistent kernel. A warp puts them in shared memory, a box at a time, and
-// turns to its next tile while TMA writes them out.
+// The epilogue of a persistent kernel. A warp puts its results in shared memory, a box at a time,
+// and turns to its next tile while TMA writes them out.
 #pragma once
 #include "../common/fragment.cuh"
 #include "tma_tile.cuh"
@@ -48,16 +48,16 @@ constexpr int boxes_within(int bytes, int cols) {
   return boxes;
 }
 
-// One warp's boxes, used in turn. It sends 16 rows of results, whose corner is (row, first_col).
-template <class T, int BOXES>
-struct Outbox {
-  static constexpr int BOX_COLS = Box<T>::PANEL_COLS;
+// One warp's boxes, used in turn. It stores 16 rows of results, whose corner is (row, first_col).
+template <class T, int BOX_COUNT>
+struct TmaEpilogue {
+  static constexpr int BOXES = BOX_COUNT, BOX_COLS = Box<T>::PANEL_COLS;
 
   Box<T> boxes[BOXES];
 
   template <int BLOCKS, class... Indices>
-  __device__ __forceinline__ void send(const Sums (&results)[BLOCKS], const CUtensorMap& map,
-                                       int row, int first_col, Indices... matrix) {
+  __device__ __forceinline__ void store(const Sums (&results)[BLOCKS], const CUtensorMap& map,
+                                        int row, int first_col, Indices... matrix) {
 #pragma unroll
     for (int number = 0; number * BOX_COLS < 8 * BLOCKS; ++number) {
       ptx::tma_store_wait<BOXES - 1>();  // the box's last contents have left
@@ -72,14 +72,14 @@ struct Outbox {
     __syncwarp();
   }
 
-  // send() in two halves, for results that fill the boxes exactly.
-  __device__ __forceinline__ void hold(const Sums (&results)[BOXES * BOX_COLS / 8]) {
+  // store() in two halves, for results that fill the boxes exactly.
+  __device__ __forceinline__ void fill_all(const Sums (&results)[BOXES * BOX_COLS / 8]) {
     ptx::tma_store_wait<0>();
 #pragma unroll
     for (int number = 0; number < BOXES; ++number) fill(number, results);
   }
 
-  __device__ __forceinline__ void send_held(int number, const CUtensorMap& map, int row,
+  __device__ __forceinline__ void store_box(int number, const CUtensorMap& map, int row,
                                             int first_col) {
     if (ptx::elect_one()) {
       ptx::tma_store(map, row, first_col + number * BOX_COLS, &boxes[number]);
@@ -90,7 +90,7 @@ struct Outbox {
 
   // TMA writes only whole, aligned 16-byte chunks. To any other output the warp stores by itself.
   template <int BLOCKS>
-  __device__ __forceinline__ void send_by_hand(const Sums (&results)[BLOCKS], const Matrix<T>& out,
+  __device__ __forceinline__ void store_direct(const Sums (&results)[BLOCKS], const Matrix<T>& out,
                                                int rows, int cols, int row, int first_col) {
 #pragma unroll
     for (int number = 0; number * BOX_COLS < 8 * BLOCKS; ++number) {

@@ -1,9 +1,9 @@
-// Which tiles of queries a persistent block takes, and in what order.
+// The tile scheduler of persistent attention: which tiles of queries a block takes, in what order.
 #pragma once
 #include "params.cuh"
 
 // One tile of queries, and the keys that it has to go through.
-struct Work {
+struct QueryWork {
   int sequence, head, first_query;
   int first_key, end_key;  // as in Head
   int steps;               // at least one, even if it is wholly masked
@@ -13,10 +13,10 @@ struct Work {
 // by group. Under a causal mask a tile's work grows with its place in the sequence, so the groups
 // run from short tiles to long and from long to short in turn, the last ending on its shortest.
 // The workers take one tile each, left to right and then right to left, which evens out a slope.
-struct WorkOrder {
+struct AttentionScheduler {
   unsigned heads, tiles_per_head, group_heads, groups;
 
-  static WorkOrder covering(int heads, int tiles_per_head, int workers, bool causal) {
+  static AttentionScheduler covering(int heads, int tiles_per_head, int workers, bool causal) {
     const auto rounded_ratio = [](int64_t a, int b) { return max(int((a + b / 2) / b), 1); };
     // With two tiles for each worker, a group's long and short ones cancel.
     const int wanted = causal ? rounded_ratio(2 * workers, tiles_per_head) : 1;

@@ -20,16 +20,16 @@ struct alignas(8) StepTerms {
 
 // A lane has parts of two rows. Of a Sums, at[e] lies in row e / 2 and column e % 2 of those.
 template <class Pass>
-struct Strip {
+struct WarpTile {
   static constexpr int STEP = Pass::STEP;
 
   const Pass& pass;
   const int first_row;
   RowTerms own_terms[2];                    // only the pass by queries uses them
   Sums weights[STEP / 8], grads[STEP / 8];  // S and dP, which become P and dS
-  Sums grad_qk[HEAD_DIM / 8] = {}, grad_v[HEAD_DIM / 8] = {};
+  Sums grad_qk[Pass::DIM / 8] = {}, grad_v[Pass::DIM / 8] = {};
 
-  __device__ __forceinline__ Strip(const Pass& pass, int warp)
+  __device__ __forceinline__ WarpTile(const Pass& pass, int warp)
       : pass(pass), first_row(pass.first_own + 16 * warp) {
     if constexpr (!Pass::BY_KEYS) {
       own_terms[0] = pass.terms_of(pass.own_head, row(0));
@@ -72,7 +72,7 @@ struct Strip {
   // The scale was left out of dS, and the rows of padding were never masked.
   __device__ __forceinline__ void finish() {
 #pragma unroll
-    for (int i = 0; i < HEAD_DIM / 2; ++i) {
+    for (int i = 0; i < Pass::DIM / 2; ++i) {
       const bool live = pass.is_live(row(i % 4 / 2));
       float &qk = grad_qk[i / 4].at[i % 4], &v = grad_v[i / 4].at[i % 4];
       qk = live ? qk * pass.p.forward.scale : 0;

@@ -1,0 +1,78 @@
+// The frame that the persistent GEMMs share, whatever they multiply: a slot's tiles, the tensor
+// maps, the layout of shared memory, and how a block starts.
+#pragma once
+#include "../hopper/cluster_launch.cuh"
+#include "../hopper/epilogue.cuh"
+#include "../hopper/ring.cuh"
+#include "../hopper/warp_roles.cuh"
+#include "operand_tile.cuh"
+#include "tile_scheduler.cuh"
+
+// Made on the host and passed by value, so nothing can change them while a copy is using them.
+struct TensorMaps {
+  CUtensorMap a, b, out;
+  bool has_operands;  // k may be 0
+  bool has_out;       // TMA writes only whole, aligned 16-byte chunks
+};
+
+// One step's operands.
+template <class TileA, class TileB>
+struct TilePair {
+  TileA a;
+  TileB b;
+
+  __device__ __forceinline__ void start_loads(const TensorMaps& maps, const WorkTile& work,
+                                              int step, Mbarrier& full) {
+    a.start_load(maps.a, work.a_row, step * TileA::DEPTH, full);
+    b.start_load(maps.b, work.b_row, step * TileB::DEPTH, full);
+  }
+
+  // Where wgmma finds a consumer warp's operands: its warpgroup's 64 rows of a, and all of b.
+  __device__ __forceinline__ Descriptors<TileA, TileB> descriptors(int warp) const {
+    return {a, warp / 4 * WARPGROUP_M, b};
+  }
+};
+
+// The ring, and an epilogue for each consumer warp, with as many boxes as BUDGET bytes allow.
+template <class SlotRing, class Roles, class Out, int TILE_N, int BUDGET = MAX_SHARED_BYTES>
+struct SharedStorage {
+  static constexpr int SPARE_BYTES = BUDGET - int(sizeof(SlotRing));
+  using Epilogue = TmaEpilogue<Out, boxes_within<Out>(SPARE_BYTES / Roles::CONSUMER_WARPS, TILE_N)>;
+
+  SlotRing ring;
+  Epilogue epilogues[Roles::CONSUMER_WARPS];
+};
+
+// Every thread's first act. It touches no tensor, so the previous kernel may still be running.
+template <class Roles, class Slot, int SLOTS, int SHARERS>
+__device__ __forceinline__ void start_pipeline(Ring<Slot, SLOTS, SHARERS>& ring,
+                                               const TensorMaps& maps, int warp,
+                                               int producer_threads = 1) {
+  if (warp == 0 && ptx::elect_one()) ring.init(Roles::CONSUMER_WARPS, producer_threads);
+  if (warp == 1 && ptx::elect_one() && maps.has_out) ptx::tma_prefetch_map(maps.out);
+  if (warp == Roles::CONSUMER_WARPS && ptx::elect_one() && maps.has_operands) {
+    ptx::tma_prefetch_map(maps.a);
+    ptx::tma_prefetch_map(maps.b);
+  }
+  SHARERS > 1 ? ptx::cluster_meet() : __syncthreads();  // the barriers exist, in every sharer
+}
+
+// Whether a consumer warp's 16 rows can go by TMA, which stops at the output's edge, and not at
+// end_row.
+__device__ __forceinline__ bool goes_by_tma(const TensorMaps& maps, const WorkTile& work,
+                                            int warp) {
+  return maps.has_out && work.row + 16 * warp + 16 <= work.end_row;
+}
+
+// A consumer warp's 16 rows of a tile. Where TMA cannot store them, the warp does so itself.
+template <class Out, int BOXES, int BLOCKS>
+__device__ __forceinline__ void store_tile(TmaEpilogue<Out, BOXES>& epilogue,
+                                           const Sums (&results)[BLOCKS], const TensorMaps& maps,
+                                           const Matrix<Out>& out, int cols, const WorkTile& work,
+                                           int warp) {
+  const int row = work.row + 16 * warp;
+  if (row >= work.end_row) return;
+  if (goes_by_tma(maps, work, warp)) return epilogue.store(results, maps.out, row, work.col);
+  ptx::tma_store_wait<0>();  // an earlier tile may still be leaving the boxes
+  epilogue.store_direct(results, out, work.end_row, cols, row, work.col);
+}

@@ -1,0 +1,66 @@
+"""The CUDA stands by itself: each file compiles alone, and the headers serve any configuration."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+import torch
+
+import llmspeed_lab as lab
+from llmspeed_lab.emulator.rewrite import code_only
+from llmspeed_lab.jit.target import Target
+from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
+
+SOURCES = sorted(CUDA_DIRECTORY.glob("*/*.cu"))
+HEADERS = sorted(CUDA_DIRECTORY.glob("*/*.cuh"))
+HOPPER = Target(torch.device("cuda", 0), 90, 132)
+OF_A_WHOLE_SOURCE = {"ELEMENT", "OUTPUT"}
+
+
+def nvcc_line(source):
+    (line,) = re.findall(r"^   (nvcc .*?)\n\*/", source.read_text(), re.MULTILINE | re.DOTALL)
+    return shlex.split(line.replace("\\\n", ""))
+
+
+def run_nvcc(toolkit, words, folder):
+    command = [toolkit.nvcc, "-ccbin", toolkit.compiler.path, *words]
+    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
+def test_the_opening_comments_line_compiles_the_file(source, nvcc, tmp_path):
+    run_nvcc(nvcc, [*nvcc_line(source)[1:], "-o", tmp_path / "kernel.o"], source.parent)
+
+
+def test_no_header_reads_a_stages_settings():
+    settings = {name for stage in lab.stages() for name in stage.variants(HOPPER)[0].defines}
+    assert {"BLOCK_M", "HEAD_DIM", "STAGES"} <= settings
+    for header in HEADERS:
+        code = code_only(header.read_text())
+        own = set(re.findall(r"\b(?:int|bool|class) (\w+)|, (\w+) =", code))  # as in <int ROWS>
+        used = set(re.findall(r"(?<!::)\b\w+", code)) - {name for pair in own for name in pair}
+        assert used & settings <= OF_A_WHOLE_SOURCE, header.name
+
+
+@pytest.mark.slow
+def test_one_source_holds_several_kernels_in_two_configurations_each(nvcc, tmp_path):
+    gemm = {"BLOCK_M": 64, "STAGES": 4, "MULTICAST": 1, "BAND": 8, "B_BLOCK": 128, "TRICKLE": 0}
+    decode = {"HEAD_DIM": 64, "WARPS": 4, "STEP": 16, "RESIDENT": 1}
+    kernels = [
+        *(("gemm/fp8", gemm | {"BLOCK_N": n}) for n in (64, 128)),
+        *(("attention/decode", decode | {"CACHE": cache}) for cache in (0, 1)),
+    ]
+    lines = [f'#include "{header}"' for header in HEADERS if header.name != "launchers.cuh"]
+    lines.append("#include <float.h>")
+    for number, (name, defines) in enumerate(kernels):
+        defines = defines | {"launch": f"launch_{number}"}
+        lines += [f"#define {macro} {value}" for macro, value in defines.items()]
+        lines += [f"namespace kernel_{number} {{", f'#include "{lab.stage(name).source}"', "}"]
+        lines += [f"#undef {macro}" for macro in defines]
+    (tmp_path / "all.cu").write_text("\n".join(lines))
+    flags = [*nvcc.flags(90, as_ptx=False), "--expt-relaxed-constexpr", "-DARCH=90"]
+    flags += ["-DMAX_SHARED_BYTES=232448", "-DELEMENT=fp16", "-DOUTPUT=bf16"]
+    run_nvcc(nvcc, [*flags, "-c", "all.cu"], tmp_path)
