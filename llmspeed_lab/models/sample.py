@@ -54,8 +54,11 @@ def _from_folder(folder: Path, name: str) -> Sample:
 def _from_hub(name: str) -> Sample:
     from huggingface_hub import try_to_load_from_cache
 
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+    except ValueError:
+        raise InputError(f"{name} is neither a model's folder nor a Hugging Face name") from None
     # By its folder: where peft is installed, a name goes to the hub even with `local_files_only`.
-    config = try_to_load_from_cache(name, "config.json")
     if isinstance(config, str):
         with suppress(InputError):  # only a part has been downloaded
             return _from_folder(Path(config).parent, name)
@@ -90,8 +93,6 @@ def _why_unreachable(name: str) -> str | None:
 
     try:
         get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_TIMEOUT_SECONDS)
-    except ValueError:
-        raise InputError(f"{name} is neither a model's folder nor a Hugging Face name") from None
     except Exception as error:  # the client's kinds of error differ between its versions
         if status := getattr(getattr(error, "response", None), "status_code", None):
             return f"Hugging Face does not give out {name} (HTTP {status})"

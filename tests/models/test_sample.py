@@ -60,6 +60,12 @@ def test_no_other_model_has_a_stand_in():
         lab.load_sample_model("some/model")
 
 
+def test_a_name_that_the_hub_does_not_allow(connections):
+    with pytest.raises(lab.InputError, match="neither a model's folder"):
+        lab.load_sample_model("some--one/model")
+    assert connections == []
+
+
 def test_what_is_here_needs_no_network(connections, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     saved("models/mine")
