@@ -6,32 +6,32 @@ from types import ModuleType
 from typing import Any
 
 from llmspeed_lab import profiler
+from llmspeed_lab.core.registry import stage, stages
 from llmspeed_lab.emulator.tracing import trace
 from llmspeed_lab.errors import BuildError, InputError, KernelError, LabError
-from llmspeed_lab.jit.occupancy import check_launch
-from llmspeed_lab.ladders.kv_cache.cache import Fp8Cache
-from llmspeed_lab.ladders.registry import stage, stages
-from llmspeed_lab.measure.accuracy import compare
-from llmspeed_lab.measure.memory import peak_memory
-from llmspeed_lab.measure.timing import benchmark
-from llmspeed_lab.models.linear import swap_linear_layers
-from llmspeed_lab.models.registration import register_with_transformers
-from llmspeed_lab.models.sample import load_sample_model
-from llmspeed_lab.ops.attention import (
+from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
+from llmspeed_lab.families.attention.kv_cache.ops import dequantize_kv_fp8, quantize_kv_fp8
+from llmspeed_lab.families.attention.ops import (
     decode_attention,
     flash_attention,
     naive_attention,
     tiled_attention,
 )
-from llmspeed_lab.ops.eight_bit import (
+from llmspeed_lab.families.gemm.eight_bit.ops import (
     fp8_gemm,
     k_grouped_fp8_gemm,
     m_grouped_fp8_gemm,
     quantize_fp8,
     tensor_core_gemm_int8,
 )
-from llmspeed_lab.ops.gemm import gemm, tensor_core_gemm
-from llmspeed_lab.ops.kv_cache import dequantize_kv_fp8, quantize_kv_fp8
+from llmspeed_lab.families.gemm.ops import gemm, tensor_core_gemm
+from llmspeed_lab.jit.occupancy import check_launch
+from llmspeed_lab.measure.accuracy import compare
+from llmspeed_lab.measure.memory import peak_memory
+from llmspeed_lab.measure.timing import benchmark
+from llmspeed_lab.models.linear import swap_linear_layers
+from llmspeed_lab.models.registration import register_with_transformers
+from llmspeed_lab.models.sample import load_sample_model
 from llmspeed_lab.own.compiling import compile_kernel
 from llmspeed_lab.planning.attention import estimate_attention_memory, max_batch_size
 from llmspeed_lab.planning.plan import plan_memory

@@ -11,21 +11,21 @@ from typing import Any, Literal
 import torch
 
 from llmspeed_lab import __version__
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.registry import stages
+from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES
 from llmspeed_lab.errors import KernelError, LabError
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.ops import flash_attention
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.ops import tensor_core_gemm
 from llmspeed_lab.jit import toolchain
 from llmspeed_lab.jit.driver import driver_version
 from llmspeed_lab.jit.target import OLDEST_ARCH, default_device, target_for
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.jit.toolkits import OLD_PTXAS_COST
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.registry import stages
-from llmspeed_lab.ladders.stage import Stage
 from llmspeed_lab.measure.accuracy import judge
-from llmspeed_lab.ops.attention import flash_attention
-from llmspeed_lab.ops.gemm import tensor_core_gemm
 
 _OLDEST_TORCH = "2.10"
 

@@ -5,9 +5,9 @@ import functools
 import keyword
 from typing import Any, NoReturn
 
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.exercises.catalogue import exercise_for
-from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.own.compiling import compile_kernel
 from llmspeed_lab.progress import progress
 

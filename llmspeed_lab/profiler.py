@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import torch
 
+from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.core.observers import Launch, Work, observing
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.observers import Launch, Work, observing
-from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.measure.timing import give_head_start, race
 
 __all__ = ["CUDAProfiler", "Metrics"]

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.plan import forget_plans
 from llmspeed_lab.jit.libraries import load_emulator
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
-from llmspeed_lab.ladders.plan import forget_plans
 from tests.support import DEVICES, require_hopper
 
 settings.register_profile(

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 import llmspeed_lab as lab
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES
+from llmspeed_lab.families.attention.backward.case import BackwardCase
+from llmspeed_lab.families.attention.decode.case import DecodeCase
+from llmspeed_lab.families.attention.kv_cache.case import CacheCase
+from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, GroupedCase, Int8Case
+from llmspeed_lab.families.gemm.eight_bit.scaled import scales_shape
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.ladders.backward.case import BackwardCase
-from llmspeed_lab.ladders.decode.case import DecodeCase
-from llmspeed_lab.ladders.eight_bit.case import Fp8Case, GroupedCase, Int8Case
-from llmspeed_lab.ladders.eight_bit.scaled import scales_shape
-from llmspeed_lab.ladders.kv_cache.case import CacheCase
 from llmspeed_lab.measure.accuracy import judge
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -6,15 +6,15 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import suites
+from llmspeed_lab.core.registry import stages_of
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.dtypes import ALL_DTYPES
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.resources import compile_resources
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.registry import stages_of
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
-from llmspeed_lab.measure import suites
 from tests.support import ROOT, assert_right, case_for, checked, normal, usual_dtype
 
 STAGES = pytest.mark.parametrize("stage", lab.stages(), ids=lambda stage: stage.name)

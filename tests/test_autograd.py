@@ -9,8 +9,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
-from llmspeed_lab.ladders.backward.case import expected_gradients
-from llmspeed_lab.ladders.gemm.case import expected_gemm
+from llmspeed_lab.families.attention.backward.case import expected_gradients
+from llmspeed_lab.families.gemm.case import expected_gemm
 from tests.support import assert_right, normal, output_of, start_python
 
 OPS = torch.ops.llmspeed_lab

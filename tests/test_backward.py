@@ -11,11 +11,11 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
 from llmspeed_lab.dtypes import DTYPE_NAMES
+from llmspeed_lab.families.attention.backward.case import BackwardCase, expected_gradients
+from llmspeed_lab.families.attention.backward.ladder import BACKWARD
+from llmspeed_lab.families.attention.backward.units import Units, choose_units
 from llmspeed_lab.jit.kernel import EmulatedKernel
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.ladders.backward.case import BackwardCase, expected_gradients
-from llmspeed_lab.ladders.backward.ladder import BACKWARD
-from llmspeed_lab.ladders.backward.units import Units, choose_units
 from llmspeed_lab.measure.accuracy import judge
 from tests.support import LAYOUTS, assert_repeatable, assert_right, checked, laid_out, normal
 from tests.test_attention import BOUNDS, LENGTHS, qkv

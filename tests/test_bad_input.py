@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.families.gemm.case import expected_gemm
 from llmspeed_lab.jit.kernel import EmulatedKernel
-from llmspeed_lab.ladders.gemm.case import expected_gemm
 from tests.support import assert_right, normal, output_of, start_python
 
 A, Q = normal(8, 8), normal(2, 4, 8, 16)

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.measure import speeds, suites
-from llmspeed_lab.measure.results import Measurement, recorded
+from llmspeed_lab.bench import speeds, suites
+from llmspeed_lab.bench.results import Measurement, recorded
 from tests.test_widgets import words_of
 
 STAGES = ["kv_cache/fp8", "attention/decode"]

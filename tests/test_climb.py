@@ -6,9 +6,10 @@ from dataclasses import replace
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import speeds, suites
+from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.measure import peers, speeds, suites
-from llmspeed_lab.measure.results import recorded
+from llmspeed_lab.measure import peers
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets.climb_panel import HEIGHT_INCHES, draw_climb, headline_case
 from llmspeed_lab.widgets.panel import Panel

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.exercises import exercise as exercise_module
 from llmspeed_lab.exercises.catalogue import exercise_for
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 
 pytestmark = pytest.mark.slow
 EXERCISE = exercise_for("gemm/naive")

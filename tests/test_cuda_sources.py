@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.emulator.rewrite import code_only
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 
 SOURCES = sorted(CUDA_DIRECTORY.glob("*/*.cu"))
 HEADERS = sorted(CUDA_DIRECTORY.glob("*/*.cuh"))

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
+from llmspeed_lab.families.attention.decode.case import DecodeCase, expected_decode
+from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.forward.case import expected_attention
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.ladders.attention.case import expected_attention
-from llmspeed_lab.ladders.decode.case import DecodeCase, expected_decode
-from llmspeed_lab.ladders.decode.ladder import DECODE
 from tests.support import LAYOUTS, assert_right, assert_wrote_only, blank, checked, laid_out, normal
 
 KINDS = {

@@ -10,10 +10,10 @@ import pytest
 import typer
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.experiments import EXPERIMENTS
+from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.cli import app
-from llmspeed_lab.measure import suites
-from llmspeed_lab.measure.experiments import EXPERIMENTS
-from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.saving import WIDGET_VIEW
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.pictures import all_pictures

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.ladders.eight_bit.case import dequantized
-from llmspeed_lab.measure import speeds
-from llmspeed_lab.measure.results import recorded
+from llmspeed_lab.bench import speeds
+from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.families.gemm.eight_bit.case import dequantized
 from llmspeed_lab.widgets.pictures import gemm_fp8, gemm_int8
 from llmspeed_lab.widgets.pictures.gemm_fp8 import (
     BLOCKS,

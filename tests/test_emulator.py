@@ -8,9 +8,9 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.rewrite import to_cpp
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.eight_bit.case import Fp8Case
-from llmspeed_lab.ladders.gemm.case import GemmCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case
 from tests import instructions
 from tests.bugs import line_of, run_bug
 from tests.support import (
@@ -180,8 +180,8 @@ def test_rewriting_keeps_lines_comments_and_strings():
 def test_clang_gives_the_same_results_and_counts():
     code = """
 import llmspeed_lab as lab
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.gemm.case import GemmCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.measure.accuracy import judge
 from tests.support import case_for
 for stage in lab.stages():

@@ -5,10 +5,11 @@ import itertools
 import pytest
 import torch
 
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.bench.speeds import RecordedSpeeds
 from llmspeed_lab.emulator.events import Event
-from llmspeed_lab.measure import peers, suites
-from llmspeed_lab.measure.results import recorded
-from llmspeed_lab.measure.speeds import RecordedSpeeds
+from llmspeed_lab.measure import peers
 from llmspeed_lab.widgets.pictures import attention_flash_hopper as pictures
 from llmspeed_lab.widgets.pictures import flash_hopper_traces as traces
 from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, Model, replay

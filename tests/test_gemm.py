@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
-from llmspeed_lab.ladders.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm.case import expected_gemm
 from tests.support import (
     LAYOUTS,
     assert_right,

@@ -5,8 +5,8 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.dtypes import DTYPE_NAMES
-from llmspeed_lab.ladders.attention.case import AttentionCase, expected_attention
-from llmspeed_lab.ladders.gemm.case import GemmCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase, expected_attention
+from llmspeed_lab.families.gemm.case import GemmCase
 from tests.support import (
     assert_repeatable,
     assert_right,

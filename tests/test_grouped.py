@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import suites
+from llmspeed_lab.families.gemm.eight_bit import group_sizes
+from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase, expected_grouped
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.ladders.eight_bit import group_sizes
-from llmspeed_lab.ladders.eight_bit.case import GroupedCase, expected_grouped
-from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.peers import DENSE_FP8, peers_for
 from tests.support import (
     LAYOUTS,

@@ -7,7 +7,7 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.ladders.eight_bit.case import GroupedCase
+from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase
 from llmspeed_lab.widgets.pictures import gemm_grouped as pictures
 from llmspeed_lab.widgets.pictures import grouped_traces as traces
 from llmspeed_lab.widgets.pictures.gemm_grouped import IDLE

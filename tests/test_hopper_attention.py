@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.families.attention.forward.case import AttentionCase, expected_attention
+from llmspeed_lab.families.attention.forward.ladder import FLASH_HOPPER
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.attention.case import AttentionCase, expected_attention
-from llmspeed_lab.ladders.attention.ladder import FLASH_HOPPER
 from tests.support import assert_repeatable, assert_right, blank, checked, normal, require_hopper
 
 H100 = Target(torch.device("cuda", 0), 90, multiprocessors=132)

@@ -8,7 +8,7 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.ladders.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.case import GemmCase
 from tests import hopper_instructions
 from tests.support import ROOT, checked, require_hopper, run_test_kernel
 

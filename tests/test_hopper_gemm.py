@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.layout import Layout, layout_key
+from llmspeed_lab.families.gemm.case import GemmCase, expected_gemm
+from llmspeed_lab.families.gemm.hopper_tiles import TILES, Tile
+from llmspeed_lab.families.gemm.ladder import PERSISTENT, fastest_on_tensor_cores
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.gemm.case import GemmCase, expected_gemm
-from llmspeed_lab.ladders.gemm.hopper_tiles import TILES, Tile
-from llmspeed_lab.ladders.gemm.ladder import PERSISTENT, fastest_on_tensor_cores
-from llmspeed_lab.ladders.layout import Layout, layout_key
 from tests.support import (
     assert_repeatable,
     assert_right,

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
-from llmspeed_lab.ladders.eight_bit.case import Int8Case
-from llmspeed_lab.ladders.eight_bit.int8 import MAX_K
+from llmspeed_lab.families.gemm.eight_bit.case import Int8Case
+from llmspeed_lab.families.gemm.eight_bit.int8 import MAX_K
 from tests.support import LAYOUTS, checked, laid_out, require_hopper
 
 INT8 = lab.stage("gemm/int8")

@@ -13,13 +13,13 @@ import torch
 from torch.utils import cpp_extension
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.jit import builder, toolchain
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.libraries import library_for
 from llmspeed_lab.jit.recipes import Recipe, gpu_recipe
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.jit.toolkits import Toolkit
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 from llmspeed_lab.progress import reporting_to
 from tests.support import ROOT, output_of, start_python
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
-from llmspeed_lab.ladders.kv_cache.case import exact_contents, expected_round_trip
+from llmspeed_lab.families.attention.kv_cache.case import exact_contents, expected_round_trip
 from tests.support import LAYOUTS, assert_right, checked, laid_out, normal
 
 SYMMETRIC = pytest.mark.parametrize("symmetric", [False, True], ids=["shifted", "symmetric"])

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.registry import stages_of
 from llmspeed_lab.jit import occupancy
 from llmspeed_lab.jit.target import ARCHITECTURES
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
-from llmspeed_lab.ladders.registry import stages_of
 from llmspeed_lab.measure import resources
 from llmspeed_lab.measure.resources import compile_report, recorded_report, report_for
 from tests.test_architectures import gpu

@@ -9,13 +9,13 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import speeds
+from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.doctor import examine
+from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.jit import driver
 from llmspeed_lab.jit.target import Target, architecture, ask_the_driver, default_device, target_for
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.measure import speeds
 from llmspeed_lab.measure.peers import SDPA_CUDNN, SDPA_FLASH, SDPA_MATH, peers_for
-from llmspeed_lab.measure.results import recorded
 from tests.support import start_python
 from tests.test_widgets import words_of
 
@@ -141,5 +141,5 @@ def test_panels_time_what_is_left_with_flash_and_cudnn_off(monkeypatch):
 )
 def test_a_stages_best_device_is_one_that_runs_it(name, arch, kind, monkeypatch):
     gpu = Target(torch.device("cuda", 0), arch, 1)
-    monkeypatch.setattr("llmspeed_lab.ladders.stage.usable_target", lambda: gpu)
+    monkeypatch.setattr("llmspeed_lab.core.stage.usable_target", lambda: gpu)
     assert lab.stage(name).best_device.type == kind

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench.profiles import load_profiles, recorded_profiles, save_profiles
+from llmspeed_lab.bench.results import load_results, recorded, save_results
+from llmspeed_lab.bench.speeds import is_stale
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.profiles import load_profiles, recorded_profiles, save_profiles
-from llmspeed_lab.measure.results import load_results, recorded, save_results
-from llmspeed_lab.measure.speeds import is_stale
 from tools.carry_record import carry
 
 NAME = "gemm/naive"

@@ -8,8 +8,8 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import llmspeed_lab as lab
 from llmspeed_lab.exercises.catalogue import exercise_for
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.gemm.case import GemmCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.case import GemmCase
 from tests.support import case_for, normal
 from tests.test_own_kernels import FILL
 from tests.test_widgets import words_of

@@ -9,16 +9,17 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import recording, speeds
+from llmspeed_lab.bench.contest import measure_case, require_gpu
+from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.core.registry import ladder_of
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.registry import ladder_of
-from llmspeed_lab.measure import error_ratios, recording, speeds, timing
+from llmspeed_lab.measure import error_ratios, timing
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.contest import measure_case, require_gpu
 from llmspeed_lab.measure.peers import SDPA_EFFICIENT, peers_for
-from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, traced
 from tests.support import assert_right, case_for, laid_out, normal
 

@@ -7,12 +7,13 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import nsight, profiles
+from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.cli import main
 from llmspeed_lab.cli import profile as command
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.measure import children, crashes, nsight, profiles
-from llmspeed_lab.measure.results import recorded
+from llmspeed_lab.measure import children, crashes
 from llmspeed_lab.widgets import debugging
 from tests.support import ROOT
 from tests.test_widgets import words_of

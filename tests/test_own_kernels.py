@@ -7,7 +7,7 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.tracing import log_requests
-from llmspeed_lab.ladders.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.case import GemmCase
 from tests.support import ROOT, assert_right, normal
 
 TEXTBOOK = ROOT / "tests" / "kernels" / "textbook.cu"

@@ -8,13 +8,13 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import nsight, speeds, suites
+from llmspeed_lab.bench.profiles import recorded_profiles
+from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.measure import nsight, speeds, suites
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.profiles import recorded_profiles
-from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, traced, unseen_in
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.subject import subject_of

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.ladders.observers import observers, observing
+from llmspeed_lab.core.observers import observers, observing
 from llmspeed_lab.profiler import CUDAProfiler, summarise
 from tests.support import normal
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 import llmspeed_lab as lab
-from llmspeed_lab.measure import recording, suites
+from llmspeed_lab.bench import recording, suites
+from llmspeed_lab.bench.experiments import EXPERIMENTS
+from llmspeed_lab.bench.results import RECORDED_PATH, load_results, recorded, save_results
+from llmspeed_lab.bench.speeds import RecordedSpeeds
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.experiments import EXPERIMENTS
-from llmspeed_lab.measure.results import RECORDED_PATH, load_results, recorded, save_results
-from llmspeed_lab.measure.speeds import RecordedSpeeds
 from tests.support import ROOT
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "results_v1.json"

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.families.attention.backward.case import BackwardCase
+from llmspeed_lab.families.attention.decode.case import DecodeCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.kv_cache.case import CacheCase
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.backward.case import BackwardCase
-from llmspeed_lab.ladders.decode.case import DecodeCase
-from llmspeed_lab.ladders.eight_bit.case import Fp8Case, GroupedCase, Int8Case
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.kv_cache.case import CacheCase
 from llmspeed_lab.measure.children import under_sanitizer
 from tests.support import ROOT, usual_dtype
 

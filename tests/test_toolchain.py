@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.plan import forget_plans
 from llmspeed_lab.errors import SetupError
 from llmspeed_lab.jit import toolkit_choice, toolkits
 from llmspeed_lab.jit.recipes import nvcc_flags
@@ -17,7 +18,6 @@ from llmspeed_lab.jit.resources import compile_resources, warn_of_slowdown
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.jit.toolchain import find_host_compiler
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile, toolkit_to_run
-from llmspeed_lab.ladders.plan import forget_plans
 
 # pip's nvidia-cuda-nvcc 13.0.88 beside nvidia-cuda-crt 13.4.92.
 COLABS = (

@@ -7,9 +7,9 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
+from llmspeed_lab.bench import speeds
+from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.measure import speeds
-from llmspeed_lab.measure.results import recorded
 from llmspeed_lab.saving import WIDGET_VIEW, pre_save_hook
 from llmspeed_lab.widgets.panel import Control, Panel
 from tests.support import normal

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import torch
 
+from llmspeed_lab.bench.jobs import Job
+from llmspeed_lab.bench.profiles import PROFILES_PATH, load_profiles, save_profiles
+from llmspeed_lab.bench.results import RECORDED_PATH, MachineCode, load_results, save_results
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.errors import SetupError
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
-from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.jobs import Job
-from llmspeed_lab.measure.profiles import PROFILES_PATH, load_profiles, save_profiles
-from llmspeed_lab.measure.results import RECORDED_PATH, MachineCode, load_results, save_results
 from tools.machine_code import machine_code_digest
 
 

@@ -12,17 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
+from llmspeed_lab.bench import nsight, profiles
+from llmspeed_lab.bench.contest import describe_machine, require_gpu
+from llmspeed_lab.bench.jobs import Job
+from llmspeed_lab.bench.outputs import check_output
+from llmspeed_lab.bench.results import Machine
+from llmspeed_lab.core.registry import stages_of
 from llmspeed_lab.errors import LabError
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.registry import stages_of
-from llmspeed_lab.measure import nsight, profiles
 from llmspeed_lab.measure.children import run_child
-from llmspeed_lab.measure.contest import describe_machine, require_gpu
 from llmspeed_lab.measure.crashes import run_crashes
-from llmspeed_lab.measure.jobs import Job
-from llmspeed_lab.measure.outputs import check_output
-from llmspeed_lab.measure.results import Machine
 
 RUN, TABLE, REPORT = "run.json", "ncu.csv", "profiles.ncu-rep"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.registry import stages_of
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
-from llmspeed_lab.ladders.registry import stages_of
 from llmspeed_lab.measure.resources import RECORD, report_for, write_record
 from llmspeed_lab.own.module import Module
 

@@ -11,13 +11,16 @@ from pathlib import Path
 
 import torch
 
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.nsight import COUNTS
+from llmspeed_lab.bench.profiles import NOT_RECORDED, StageProfile, recorded_profiles
+from llmspeed_lab.bench.results import CASE_TYPES, Measurement, recorded
+from llmspeed_lab.bench.speeds import RecordedSpeeds, is_stale
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.registry import ladder_of, stage, stages
 from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.registry import ladder_of, stage, stages
-from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.nsight import COUNTS
 from llmspeed_lab.measure.peers import (
     CUBLAS,
     DENSE_FP8,
@@ -27,9 +30,6 @@ from llmspeed_lab.measure.peers import (
     SDPA_CUDNN,
     SDPA_FLASH,
 )
-from llmspeed_lab.measure.profiles import NOT_RECORDED, StageProfile, recorded_profiles
-from llmspeed_lab.measure.results import CASE_TYPES, Measurement, recorded
-from llmspeed_lab.measure.speeds import RecordedSpeeds, is_stale
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets.climb_panel import HEIGHT_INCHES, draw_climb, has_library, headline_case
 from llmspeed_lab.widgets.panel import Panel

@@ -8,25 +8,25 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from llmspeed_lab.cli.console import print_table
-from llmspeed_lab.dtypes import DTYPES
-from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.attention.problem import MAX_HEAD_DIM
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.layout import MAX_SIZE
-from llmspeed_lab.ladders.registry import ladder_of, stage
-from llmspeed_lab.measure import recording
-from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.contest import describe_machine, require_gpu
-from llmspeed_lab.measure.results import (
+from llmspeed_lab.bench import recording
+from llmspeed_lab.bench.contest import describe_machine, require_gpu
+from llmspeed_lab.bench.results import (
     RECORDED_PATH,
     Measurement,
     Results,
     check_writable,
     save_results,
 )
+from llmspeed_lab.cli.console import print_table
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.layout import MAX_SIZE
+from llmspeed_lab.core.registry import ladder_of, stage
+from llmspeed_lab.dtypes import DTYPES
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.forward.problem import MAX_HEAD_DIM
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.timing import ROUNDS, WARMUP
 from llmspeed_lab.units import format_bytes, rounded
 

@@ -7,19 +7,19 @@ from typing import Annotated
 
 import typer
 
+from llmspeed_lab.bench import nsight
+from llmspeed_lab.bench.jobs import Job
+from llmspeed_lab.bench.outputs import check_output
+from llmspeed_lab.bench.profiles import tuning_for, usual_case
 from llmspeed_lab.cli.bench import Dtype
 from llmspeed_lab.cli.console import print_table
+from llmspeed_lab.core import registry
+from llmspeed_lab.core.layout import MAX_SIZE
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES, ALL_DTYPES
 from llmspeed_lab.errors import InputError, LabError
+from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import default_device, target_for
-from llmspeed_lab.ladders import registry
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.layout import MAX_SIZE
-from llmspeed_lab.measure import nsight
-from llmspeed_lab.measure.jobs import Job
-from llmspeed_lab.measure.outputs import check_output
-from llmspeed_lab.measure.profiles import tuning_for, usual_case
 from llmspeed_lab.progress import progress
 from llmspeed_lab.units import rounded
 

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from llmspeed_lab.cli.console import print_table
+from llmspeed_lab.core.registry import stage, stages
 from llmspeed_lab.doctor import examine
 from llmspeed_lab.errors import InputError, LabError
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.cache import LOG_NAME, cache_directory, clear_cache
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.target import default_device, target_for
-from llmspeed_lab.ladders.registry import stage, stages
 
 cache = typer.Typer(help="The cache of built kernels.")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.case import Expected
 from llmspeed_lab.exercises.answer import Answer, bytes_of
 from llmspeed_lab.exercises.runs import Run
 from llmspeed_lab.exercises.verdict import NotYet
-from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.measure.accuracy import judge
 
 

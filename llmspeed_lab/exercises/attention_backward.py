@@ -4,12 +4,12 @@ from collections import defaultdict
 
 import torch
 
+from llmspeed_lab.core.case import Expected
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.runs import Run
 from llmspeed_lab.exercises.verdict import NotYet
-from llmspeed_lab.ladders.backward.case import expected_gradients
-from llmspeed_lab.ladders.case import Expected
+from llmspeed_lab.families.attention.backward.case import expected_gradients
 
 HEAD_DIM = 32
 PASSES = 2

@@ -2,9 +2,9 @@
 
 import torch
 
+from llmspeed_lab.core.case import FP32_EPSILON, Expected, summation_error
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.case import FP32_EPSILON, Expected, summation_error
 from llmspeed_lab.measure.traffic import SECTOR_BYTES
 
 HEAD_DIM = 128

@@ -4,11 +4,11 @@ from itertools import accumulate
 
 import torch
 
+from llmspeed_lab.core.case import Expected
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.runs import Run
-from llmspeed_lab.ladders.attention.case import expected_attention
-from llmspeed_lab.ladders.case import Expected
+from llmspeed_lab.families.attention.forward.case import expected_attention
 
 HEAD_DIM = 32
 MANY_KEYS = 1000

@@ -8,7 +8,7 @@ import torch
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.attention.case import expected_attention
+from llmspeed_lab.families.attention.forward.case import expected_attention
 from llmspeed_lab.multiples import ceil_div
 
 SIDE, CONSUMERS, MOST_STEPS = 64, 3, 4  # as in the starter

@@ -4,7 +4,7 @@ import torch
 
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.attention.case import expected_attention
+from llmspeed_lab.families.attention.forward.case import expected_attention
 
 SIDE = 16  # queries, keys and dimensions: one fragment of each matrix
 

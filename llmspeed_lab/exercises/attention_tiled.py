@@ -3,9 +3,9 @@
 import torch
 from torch.nn.functional import pad
 
+from llmspeed_lab.core.case import Expected, summation_error
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.case import Expected, summation_error
 from llmspeed_lab.multiples import ceil_div
 
 TILE = 64

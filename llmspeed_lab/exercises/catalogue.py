@@ -3,9 +3,9 @@
 import importlib
 import os
 
+from llmspeed_lab.core.registry import stages
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.registry import stages
 
 SOLUTIONS_SETTING = "LLMSPEED_LAB_SOLUTIONS"
 WITHOUT_A_STAGE = {"model/rms_norm": "60_a_real_model.ipynb"}  # each with its lesson

@@ -1,8 +1,8 @@
 """Lesson 11: an elementwise product whose threads each walk along memory, until it is repaired."""
 
+from llmspeed_lab.core.case import Expected
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.measure.traffic import SECTOR_BYTES, global_sectors
 from llmspeed_lab.multiples import ceil_div
 

@@ -4,8 +4,8 @@ import torch
 
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.eight_bit.case import expected_fp8
-from llmspeed_lab.ladders.eight_bit.operands import E4M3, STEP_K
+from llmspeed_lab.families.gemm.eight_bit.case import expected_fp8
+from llmspeed_lab.families.gemm.eight_bit.operands import E4M3, STEP_K
 
 SIDE = 64  # as in the starter
 LONG_STEPS = 32  # enough for the short accumulator to lose several times the tolerance

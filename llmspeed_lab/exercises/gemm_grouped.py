@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import torch
 
+from llmspeed_lab.core.case import Expected
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.gemm_wgmma import CHUNK, SIDE
-from llmspeed_lab.ladders.case import Expected
-from llmspeed_lab.ladders.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm.case import expected_gemm
 from llmspeed_lab.multiples import ceil_div
 
 

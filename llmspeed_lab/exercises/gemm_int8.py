@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from llmspeed_lab.core.case import FP32_EPSILON, Expected
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.runs import Run
-from llmspeed_lab.ladders.case import FP32_EPSILON, Expected
 
 SIDE, STEP = 8, 64  # a warp's tile, and the values of k that its widest load covers
 WIDEST_LOAD = 16

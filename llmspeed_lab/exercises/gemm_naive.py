@@ -2,7 +2,7 @@
 
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm.case import expected_gemm
 
 
 def trials(attempt: Attempt) -> str:

@@ -2,7 +2,7 @@
 
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm.case import expected_gemm
 
 RANK, PATCH, TILE = 16, 4, 64  # as in the starter
 LANES = 32

@@ -2,9 +2,9 @@
 
 import torch
 
+from llmspeed_lab.core.case import Expected, summation_error
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.case import Expected, summation_error
 
 WINDOW = 16  # as in the starter
 MOST_LOADS_PER_ELEMENT = 1.5

@@ -5,7 +5,7 @@ import torch
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.runs import Run
-from llmspeed_lab.ladders.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm.case import expected_gemm
 
 SIDE = 64  # as in the starter
 CHUNK = 8  # TMA wants rows of whole chunks

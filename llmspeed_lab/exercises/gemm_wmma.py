@@ -5,7 +5,7 @@ import torch
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.runs import Run
-from llmspeed_lab.ladders.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm.case import expected_gemm
 
 DEPTH, FRAGMENT = 64, 16  # as in the starter
 WAVEFRONTS_PER_FRAGMENT = 4

@@ -2,10 +2,10 @@
 
 import torch
 
+from llmspeed_lab.core.case import FP32_EPSILON, Expected
 from llmspeed_lab.exercises.attempt import Attempt
 from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.ladders.case import FP32_EPSILON, Expected
-from llmspeed_lab.ladders.kv_cache.case import E4M3_MAX, expected_round_trip
+from llmspeed_lab.families.attention.kv_cache.case import E4M3_MAX, expected_round_trip
 
 HEAD_DIM, CAPACITY = 128, 48
 

@@ -7,8 +7,8 @@ Comments and strings are not exempt: a lexer that differed from the compiler's w
 import re
 from pathlib import Path
 
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.exercises.verdict import NotYet
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 
 MAX_CHARACTERS = 30_000  # the text is read in the grader's own process, with no time limit
 LAUNCHERS_HEADER = CUDA_DIRECTORY / "common" / "launchers.cuh"

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import torch
 
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
+from llmspeed_lab.families.gemm.eight_bit import operands
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.target import HOPPER, Target, target_for
-from llmspeed_lab.ladders.eight_bit import operands
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 
 SIDE = 64
 DEPTHS = (128, 512, 2048, 8192, 16384)

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.case import Expected
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.case import Expected
 from llmspeed_lab.measure.calls import Arguments, Results
 from llmspeed_lab.measure.reference import Reference
 from llmspeed_lab.measure.tolerance import Tolerance

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.case import Case, Inputs
+from llmspeed_lab.core.stage import Overrides, Stage
 from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.ladders.case import Case, Inputs
-from llmspeed_lab.ladders.stage import Overrides, Stage
 from llmspeed_lab.measure.memory import peak_memory
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.backward.case import BackwardCase
-from llmspeed_lab.ladders.backward.ladder import BACKWARD
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ops.attention import flash_attention
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.families.attention.backward.case import BackwardCase
+from llmspeed_lab.families.attention.backward.ladder import BACKWARD
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.ops import flash_attention
 
 SHAPES = (
     (2, 8, 4096, 64, "fp16", False),

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from llmspeed_lab.ladders.case import Case, Inputs
-from llmspeed_lab.ladders.eight_bit.case import Fp8Case, GroupedCase, Int8Case
-from llmspeed_lab.ladders.eight_bit.operands import STEP_K
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.kv_cache.case import CacheCase
-from llmspeed_lab.ops.eight_bit import fp8_gemm
+from llmspeed_lab.core.case import Case, Inputs
+from llmspeed_lab.families.attention.kv_cache.case import CacheCase
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, GroupedCase, Int8Case
+from llmspeed_lab.families.gemm.eight_bit.operands import STEP_K
+from llmspeed_lab.families.gemm.eight_bit.ops import fp8_gemm
 
 Peer = Callable[..., torch.Tensor]
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend
 
+from llmspeed_lab.core.case import Expected
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.errors import KernelError
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.ladders.case import Expected
-from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.peers import true_fp32
 from llmspeed_lab.measure.timing import race

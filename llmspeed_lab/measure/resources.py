@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.errors import BuildError, InputError, LabError
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.resources import Resources, Usage, rehearse
 from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.target import HOPPER, Target
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
-from llmspeed_lab.ladders.stage import Stage
 from llmspeed_lab.own.module import Module
 
 RECORD = Path(__file__).with_name("recorded_resources.json")

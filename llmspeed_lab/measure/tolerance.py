@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import torch
 
-from llmspeed_lab.ladders.case import FP32_EPSILON, Expected
+from llmspeed_lab.core.case import FP32_EPSILON, Expected
 from llmspeed_lab.measure.calls import Results
 from llmspeed_lab.measure.reference import (
     Nudge,

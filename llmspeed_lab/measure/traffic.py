@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import torch
 
+from llmspeed_lab.core.case import Case
 from llmspeed_lab.emulator.tracing import Counts, trace
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.ladders.case import Case
 from llmspeed_lab.measure.blind_spots import BlindSpots, blind_spots
 from llmspeed_lab.measure.contender import Contender
 

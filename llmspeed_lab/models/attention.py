@@ -6,9 +6,9 @@ import torch
 from torch.nn.functional import pad
 
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.ops import flash_attention
 from llmspeed_lab.models.bands import attend_in_bands
 from llmspeed_lab.models.masks import USE_EAGER, VisibleKeys, read_table
-from llmspeed_lab.ops.attention import flash_attention
 
 # A model passes on whatever it was called with. These have no bearing on attention, or have had
 # theirs on the mask. Any other is refused, so that an option invented later is not ignored.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from llmspeed_lab.core.layout import layout_key
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.layout import layout_key
 
 
 class CType(NamedTuple):

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from llmspeed_lab.core import registry
+from llmspeed_lab.core.stage import Edit, Stage
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.sources import read_source
 from llmspeed_lab.jit.target import STANDARD_EMULATOR, Target, usable_target
 from llmspeed_lab.jit.variant import Origin
-from llmspeed_lab.ladders import registry
-from llmspeed_lab.ladders.stage import Edit, Stage
 from llmspeed_lab.own.files import save_source
 from llmspeed_lab.own.module import Module
 

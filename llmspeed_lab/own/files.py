@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.cache import entry_for, keep_source
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 
 FILE_NAME = "your_kernel.cu"
 MAX_SOURCE_CHARACTERS = 200_000

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.layout import refuse_gradient
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.layout import refuse_gradient
 from llmspeed_lab.own.arguments import CType
 
 _LIBRARY = torch.library.Library("llmspeed_lab", "FRAGMENT")

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.emulator.rewrite import code_only
 from llmspeed_lab.emulator.tracing import current_observation
 from llmspeed_lab.errors import InputError, KernelError
@@ -21,7 +22,6 @@ from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.libraries import load
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.jit.variant import Origin
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 from llmspeed_lab.own import graph_op
 from llmspeed_lab.own.arguments import CType, pack_argument
 from llmspeed_lab.own.files import FILE_NAME, save_source

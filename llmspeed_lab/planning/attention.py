@@ -4,14 +4,18 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core import registry
+from llmspeed_lab.core.layout import MAX_SIZE, VECTOR_BYTES
+from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.call import AttentionStage
+from llmspeed_lab.families.attention.forward.problem import (
+    MAX_HEAD_DIM,
+    MAX_QUERIES,
+    AttentionProblem,
+)
 from llmspeed_lab.jit.target import default_device, target_for
-from llmspeed_lab.ladders import registry
-from llmspeed_lab.ladders.attention.call import AttentionStage
-from llmspeed_lab.ladders.attention.problem import MAX_HEAD_DIM, MAX_QUERIES, AttentionProblem
-from llmspeed_lab.ladders.layout import MAX_SIZE, VECTOR_BYTES
-from llmspeed_lab.ladders.stage import Stage
 from llmspeed_lab.multiples import round_up
 from llmspeed_lab.planning.checks import amount, brief, whole
 

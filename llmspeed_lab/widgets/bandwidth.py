@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.measure import suites
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.speeds import Field, Speeds, speeds_for
+from llmspeed_lab.core.case import Case
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import Field, Speeds, speeds_for
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

@@ -7,13 +7,13 @@ from dataclasses import replace
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.core.case import Case
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.decode.case import DecodeCase
-from llmspeed_lab.ladders.kv_cache.cache import HEAD_DIMS
-from llmspeed_lab.ladders.kv_cache.case import CacheCase
+from llmspeed_lab.families.attention.decode.case import DecodeCase
+from llmspeed_lab.families.attention.kv_cache.cache import HEAD_DIMS
+from llmspeed_lab.families.attention.kv_cache.case import CacheCase
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.measure.traffic import sector_bytes, traced
 from llmspeed_lab.progress import progress
 from llmspeed_lab.units import format_bytes

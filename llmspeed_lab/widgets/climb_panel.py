@@ -6,13 +6,13 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.registry import ladder_of, stages
-from llmspeed_lab.measure import suites
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.results import Measurement
+from llmspeed_lab.bench.speeds import Speeds, speeds_for
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.registry import ladder_of, stages
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import DENSE_FP8, EAGER
-from llmspeed_lab.measure.results import Measurement
-from llmspeed_lab.measure.speeds import Speeds, speeds_for
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

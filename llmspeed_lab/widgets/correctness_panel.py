@@ -11,18 +11,18 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmspeed_lab.bench.suites import EIGHT_BIT_FAMILIES
+from llmspeed_lab.core.case import Case, Inputs
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.backward.case import BackwardCase
-from llmspeed_lab.ladders.case import Case, Inputs
-from llmspeed_lab.ladders.decode.case import DecodeCase
-from llmspeed_lab.ladders.eight_bit.case import Fp8Case, GroupedCase, Int8Case
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.kv_cache.case import CacheCase
+from llmspeed_lab.families.attention.backward.case import BackwardCase
+from llmspeed_lab.families.attention.decode.case import DecodeCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.kv_cache.case import CacheCase
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.measure.accuracy import Comparison, compare, judge
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import true_fp32
-from llmspeed_lab.measure.suites import EIGHT_BIT_FAMILIES
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.subject import (

@@ -2,10 +2,10 @@
 
 import functools
 
+from llmspeed_lab.bench.contest import usable_gpu
+from llmspeed_lab.bench.profiles import recorded_profiles
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.measure.contest import usable_gpu
 from llmspeed_lab.measure.crashes import CRASHES, run_crashes
-from llmspeed_lab.measure.profiles import recorded_profiles
 from llmspeed_lab.profiler import Metrics
 from llmspeed_lab.progress import progress
 from llmspeed_lab.units import rounded

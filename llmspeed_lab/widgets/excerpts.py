@@ -11,11 +11,11 @@ from pygments import highlight as colorize
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import CudaLexer
 
+from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.emulator.symbols import Place
 from llmspeed_lab.emulator.tracing import Counts, Trace
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.sources import read_source, take_snapshot
-from llmspeed_lab.ladders.stage import CUDA_DIRECTORY
 from llmspeed_lab.measure.traffic import global_sectors, shared_wavefronts
 from llmspeed_lab.own.module import Module
 from llmspeed_lab.widgets.page import Page, small_print

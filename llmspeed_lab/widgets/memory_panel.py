@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
+from llmspeed_lab.bench import suites
+from llmspeed_lab.core.case import Case
 from llmspeed_lab.emulator.tracing import Counts
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.blind_spots import BlindSpots
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.memory import memory_capacity

@@ -4,11 +4,11 @@ import inspect
 
 import torch
 
+from llmspeed_lab.core.case import Case, Inputs
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.errors import BuildError, InputError, KernelError
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.case import Case, Inputs
-from llmspeed_lab.ladders.gemm.case import GemmCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.measure.contender import Contender
 
 _ATTENTION_NAMES = (["q", "k", "v"], ["query", "key", "value"], ["queries", "keys", "values"])

@@ -2,10 +2,10 @@
 
 import html
 
+from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.resources import Usage
 from llmspeed_lab.jit.target import HOPPER, default_device, parse_arch, target_for
-from llmspeed_lab.ladders.stage import Stage
 from llmspeed_lab.measure.resources import NoCompilerError, report_for
 from llmspeed_lab.own.module import Module
 from llmspeed_lab.widgets.page import Page, small_print, table

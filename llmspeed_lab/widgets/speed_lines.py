@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from matplotlib.axes import Axes
 
+from llmspeed_lab.bench.results import Measurement
+from llmspeed_lab.bench.speeds import Field
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.results import Measurement
-from llmspeed_lab.measure.speeds import Field
 from llmspeed_lab.widgets import style
 
 

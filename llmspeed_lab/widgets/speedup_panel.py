@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.results import Measurement
+from llmspeed_lab.bench.speeds import Field, Speeds, speeds_for
+from llmspeed_lab.core.case import Case
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.gemm.ladder import MMA, PERSISTENT
-from llmspeed_lab.measure import suites
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.ladder import MMA, PERSISTENT
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.results import Measurement
-from llmspeed_lab.measure.speeds import Field, Speeds, speeds_for
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavefronts, unseen_in
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style

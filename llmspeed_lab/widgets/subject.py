@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.bench.contest import usable_gpu
+from llmspeed_lab.bench.results import CASE_TYPES
+from llmspeed_lab.bench.suites import EIGHT_BIT_FAMILIES
+from llmspeed_lab.core import registry
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES, ALL_DTYPES, DTYPES
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.ops import tensor_core_gemm
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.ladders import registry
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.stage import Stage
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.contest import usable_gpu
-from llmspeed_lab.measure.results import CASE_TYPES
-from llmspeed_lab.measure.suites import EIGHT_BIT_FAMILIES
-from llmspeed_lab.ops.gemm import tensor_core_gemm
 from llmspeed_lab.widgets.panel import Control
 from llmspeed_lab.widgets.recognition import recognise_family
 

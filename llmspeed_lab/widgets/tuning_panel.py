@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.speeds import speeds_for
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavefronts
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import llmspeed_lab as lab
-from llmspeed_lab.ladders.observers import observing
+from llmspeed_lab.core.observers import observing
 
 VOCABULARY = 100
 SHAPE = dict(

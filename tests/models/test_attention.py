@@ -9,9 +9,9 @@ import transformers
 from torch.overrides import TorchFunctionMode
 
 import llmspeed_lab as lab
+from llmspeed_lab.families.attention import flash
 from llmspeed_lab.models import masks
 from llmspeed_lab.models.attention import attend
-from llmspeed_lab.ops import flash
 from tests.models.small import (
     assert_same,
     generated_logits,

@@ -7,8 +7,8 @@ import torch
 from torch.nn import Linear, Sequential
 
 import llmspeed_lab as lab
+from llmspeed_lab.families.gemm.case import expected_gemm
 from llmspeed_lab.jit.target import target_for
-from llmspeed_lab.ladders.gemm.case import expected_gemm
 from tests.models.small import assert_same, generated_logits, launches, padding, pair, tokens
 from tests.support import assert_right, normal
 

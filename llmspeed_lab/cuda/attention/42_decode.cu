@@ -35,7 +35,8 @@ using Operand = OperandOf<IS_FP8>::Type;
 using KeyPart = RowPart<HEAD_DIM, 4, IS_FP8>;    // lane l has key l / 4 of every 8
 using ValuePart = RowPart<HEAD_DIM, 8, IS_FP8>;  // and the two neighbours from key 2 (l % 4) on
 
-// ladders/decode/call.py packs the same fields. FP8 rows are described as half as many Elements.
+// families/attention/decode/call.py packs the same fields. FP8 rows are described as half as many
+// Elements.
 struct DecodeParams {
   AttentionParams attention;  // its workspace is a Partial for each query and split
   Heads<const float> k_factors, v_factors;

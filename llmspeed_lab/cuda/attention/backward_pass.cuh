@@ -32,7 +32,7 @@ __device__ __forceinline__ float weight_of(float score, float scale, float lse) 
   return ptx::exp2(fmaf(score, scale * LOG2_E, -lse));
 }
 
-// ladders/backward/call.py packs the same fields.
+// families/attention/backward/call.py packs the same fields.
 struct BackwardParams {
   AttentionParams forward;  // with its out and lse, which are only read
   Heads<const Element> grad_out;

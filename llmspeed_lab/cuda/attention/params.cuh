@@ -16,7 +16,7 @@ struct Heads {
   }
 };
 
-// ladders/attention/params.py packs the same fields.
+// families/attention/forward/params.py packs the same fields.
 struct AttentionParams {
   Heads<const Element> q, k, v;
   Heads<Element> out;

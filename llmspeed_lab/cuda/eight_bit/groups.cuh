@@ -4,7 +4,7 @@
 
 constexpr int MAX_GROUPS = 512;  // so that their sizes fit into a kernel's 4 KB of arguments
 
-// ladders/eight_bit/group_sizes.py packs the same fields.
+// families/gemm/eight_bit/group_sizes.py packs the same fields.
 struct GroupSizes {
   const void* on_device;  // null if they came from the host
   int count, are_64_bit;

@@ -1,4 +1,4 @@
-// What every 8-bit stage is asked to do. ladders/eight_bit/operands.py packs the same fields.
+// What every 8-bit stage is asked to do. families/gemm/eight_bit/operands.py packs the same fields.
 //
 // Copies, swizzles and ldmatrix do not care what their bytes mean. So to all of those, a matrix of
 // bytes is one of 16-bit Elements, half as wide, and the earlier stages' code moves it unchanged.

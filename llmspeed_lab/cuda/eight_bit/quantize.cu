@@ -27,7 +27,7 @@ struct Stack {
   }
 };
 
-// ladders/eight_bit/quantize.py packs the same fields.
+// families/gemm/eight_bit/quantize.py packs the same fields.
 struct QuantizeParams {
   Stack<const Element> x;
   Stack<uint8_t> values;

@@ -18,7 +18,7 @@
 #include "../eight_bit/transpose.cuh"
 #include "tile_scheduler.cuh"
 
-// ladders/eight_bit/int8.py packs the same fields.
+// families/gemm/eight_bit/int8.py packs the same fields.
 struct Int8Params {
   Product product;
   ByteMatrix b_by_rows;  // if it has any, product.b is still to be filled from it

@@ -34,7 +34,7 @@ constexpr int STEP_PAIRS = TileA::DEPTH;  // so a step is 128 values of k
 // A tile's sums are held twice: the totals, and one step's. To fit, a step goes a part at a time.
 constexpr int PART_N = BLOCK_N < 128 ? BLOCK_N : 128, PARTS = BLOCK_N / PART_N;
 
-// ladders/eight_bit/grouped.py packs the same fields.
+// families/gemm/eight_bit/grouped.py packs the same fields.
 struct GroupedParams {
   ScaledProduct scaled;  // b holds the groups' matrices one below the other, or else out does
   const float* c;        // laid out like out, and added to it; may be null

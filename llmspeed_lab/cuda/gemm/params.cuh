@@ -6,7 +6,7 @@
 using Output = OUTPUT;  // chosen by the build, like Element
 
 // out (m x n) = alpha * a (m x k) @ b (k x n) + beta * c.
-// ladders/gemm/call.py packs the same fields.
+// families/gemm/call.py packs the same fields.
 struct GemmParams {
   Matrix<const Element> a, b;
   Matrix<const Output> c;

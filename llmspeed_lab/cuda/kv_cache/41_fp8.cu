@@ -24,7 +24,7 @@ constexpr int FACTORS = SYMMETRIC ? 1 : 2;  // the scale, and then the shift
 
 using Bytes = Vector<uint16_t, LANE_VALUES / 2>;
 
-// ladders/kv_cache/call.py packs the same fields.
+// families/attention/kv_cache/call.py packs the same fields.
 struct CacheParams {
   Heads<const Element> in;
   Heads<Element> out;

@@ -14,12 +14,12 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.requests import Request, rows_touched
 from llmspeed_lab.emulator.tracing import log_requests
-from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.measure import suites
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

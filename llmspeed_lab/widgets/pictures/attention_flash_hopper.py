@@ -8,10 +8,10 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from llmspeed_lab.ladders.registry import ladder_of, stage
-from llmspeed_lab.measure import suites
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.speeds import Speeds, speeds_for
+from llmspeed_lab.core.registry import ladder_of, stage
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import Speeds, speeds_for
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

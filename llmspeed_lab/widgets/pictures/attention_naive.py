@@ -7,7 +7,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders.attention.case import AttentionCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.units import format_bytes
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

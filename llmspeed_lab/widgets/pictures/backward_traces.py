@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from llmspeed_lab.core.case import Inputs, random_normal
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.emulator.requests import Request, rows_touched
 from llmspeed_lab.emulator.tracing import log_requests
-from llmspeed_lab.ladders.backward.case import expected_gradients
-from llmspeed_lab.ladders.backward.ladder import BACKWARD
-from llmspeed_lab.ladders.case import Inputs, random_normal
-from llmspeed_lab.ops.attention import flash_attention
+from llmspeed_lab.families.attention.backward.case import expected_gradients
+from llmspeed_lab.families.attention.backward.ladder import BACKWARD
+from llmspeed_lab.families.attention.ops import flash_attention
 
 TILE, TILES = 16, 4
 LENGTH, HEAD_DIM = TILES * TILE, 64

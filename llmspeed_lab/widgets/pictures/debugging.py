@@ -3,9 +3,9 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders.registry import stages
-from llmspeed_lab.measure.nsight import STALLS
-from llmspeed_lab.measure.profiles import NOT_RECORDED, recorded_profiles
+from llmspeed_lab.bench.nsight import STALLS
+from llmspeed_lab.bench.profiles import NOT_RECORDED, recorded_profiles
+from llmspeed_lab.core.registry import stages
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

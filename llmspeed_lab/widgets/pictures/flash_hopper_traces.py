@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets.pictures.hopper_traces import WARPGROUP_WARPS, load_probes
 from llmspeed_lab.widgets.pictures.replay import Model, Timed, replay

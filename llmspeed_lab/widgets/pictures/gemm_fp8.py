@@ -7,12 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from llmspeed_lab.ladders.eight_bit.ladder import FP8
-from llmspeed_lab.ladders.eight_bit.operands import E4M3, STEP_K
-from llmspeed_lab.measure import accumulator, suites
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.families.gemm.eight_bit.ladder import FP8
+from llmspeed_lab.families.gemm.eight_bit.operands import E4M3, STEP_K
+from llmspeed_lab.measure import accumulator
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.results import recorded
-from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.progress import progress
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders.eight_bit.operands import STEP_K
+from llmspeed_lab.families.gemm.eight_bit.operands import STEP_K
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

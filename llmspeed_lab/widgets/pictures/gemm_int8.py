@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from llmspeed_lab.ops.eight_bit import tensor_core_gemm_int8
+from llmspeed_lab.families.gemm.eight_bit.ops import tensor_core_gemm_int8
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.pictures.drawing import Point, arrow, box, canvas, grid, label

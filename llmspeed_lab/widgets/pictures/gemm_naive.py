@@ -5,10 +5,10 @@ import math
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.measure import suites
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style

@@ -8,14 +8,14 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.registry import stage
+from llmspeed_lab.core.stage import Tuning
 from llmspeed_lab.emulator.events import Event
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.ladders.stage import Tuning
-from llmspeed_lab.measure import suites
+from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
@@ -198,7 +198,7 @@ def _draw_orders(figure: Figure, band: int, wave: int, pairs: int) -> str:
         figure,
         f"The output at size {SIZE}, in tiles of {PAIR_TILE}×{PAIR_TILE}: one for each pair of "
         f"blocks, and {pairs} at a time on a GPU of {2 * PAIRS} SMs. The order is "
-        "tile_scheduler.cuh's, run on the emulator. Green: in work, with a line from each tile to the "
+        "the kernel's own, run on the emulator. Green: in work, with a line from each tile to the "
         "next. Grey: done.",
     )
     return f"{plain} strips row by row, and {banded} in bands of {band}"

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.requests import Request
 from llmspeed_lab.emulator.tracing import log_requests
-from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.own.compiling import compile_kernel
 
 LANES = 32

@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from llmspeed_lab.core.registry import stage
+from llmspeed_lab.core.stage import Edit
 from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.errors import KernelError
 from llmspeed_lab.jit.sources import read_source
 from llmspeed_lab.jit.variant import Origin
-from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.ladders.stage import Edit
 from llmspeed_lab.own.files import save_source
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

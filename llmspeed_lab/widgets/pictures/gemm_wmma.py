@@ -5,12 +5,12 @@ import itertools
 import torch
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders import registry
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.measure import suites
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.core import registry
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import speeds_for
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style

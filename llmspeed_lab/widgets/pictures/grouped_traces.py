@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import torch
 
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.ladders.eight_bit.case import GroupedCase
-from llmspeed_lab.ladders.eight_bit.operands import STEP_K
-from llmspeed_lab.ladders.registry import stage
+from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase
+from llmspeed_lab.families.gemm.eight_bit.operands import STEP_K
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets.pictures.hopper_traces import EMULATED_MULTIPROCESSORS, load_probes
 from llmspeed_lab.widgets.pictures.replay import Model, replay

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.jit.sources import read_source
 from llmspeed_lab.jit.target import STANDARD_EMULATOR
-from llmspeed_lab.ladders.registry import stage
 from llmspeed_lab.own.module import Module
 
 BLOCK_K = 64  # as in gemm/operand_tile.cuh

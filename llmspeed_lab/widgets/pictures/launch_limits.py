@@ -4,6 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from llmspeed_lab.core.registry import stages_of
 from llmspeed_lab.jit.occupancy import (
     MAX_REGISTERS,
     PARTITIONS,
@@ -14,7 +15,6 @@ from llmspeed_lab.jit.occupancy import (
     warps_in,
 )
 from llmspeed_lab.jit.target import ARCHITECTURES
-from llmspeed_lab.ladders.registry import stages_of
 from llmspeed_lab.measure.resources import report_for
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style

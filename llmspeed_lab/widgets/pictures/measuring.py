@@ -5,11 +5,12 @@ import statistics
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders.gemm.case import GemmCase
-from llmspeed_lab.ladders.registry import stage
-from llmspeed_lab.measure import peers, suites
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.speeds import Speeds, speeds_for
+from llmspeed_lab.core.registry import stage
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.measure import peers
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.speeds import Speeds, speeds_for
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from llmspeed_lab.ladders.case import Case
+from llmspeed_lab.bench.speeds import Speeds
+from llmspeed_lab.core.case import Case
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import CUBLAS
-from llmspeed_lab.measure.speeds import Speeds
 from llmspeed_lab.widgets import style
 
 

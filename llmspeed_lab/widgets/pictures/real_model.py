@@ -8,14 +8,15 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.bench.speeds import RecordedSpeeds, speeds_for
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.registry import ladder_of
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.ladders.case import Case
-from llmspeed_lab.ladders.registry import ladder_of
-from llmspeed_lab.measure import layer_time, prefill, suites
+from llmspeed_lab.measure import layer_time, prefill
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import CUBLAS, SDPA_CUDNN
-from llmspeed_lab.measure.results import recorded
-from llmspeed_lab.measure.speeds import RecordedSpeeds, speeds_for
 from llmspeed_lab.models.bands import Band
 from llmspeed_lab.models.masks import read_table
 from llmspeed_lab.units import rounded

@@ -3,8 +3,8 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.ladders.attention.case import AttentionCase
-from llmspeed_lab.measure import suites
+from llmspeed_lab.bench import suites
+from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Panel
 from llmspeed_lab.widgets.pictures.drawing import Point, arrow, box, canvas, label

@@ -1,0 +1,1 @@
+"""Suites, the record, and results files."""

@@ -1,0 +1,119 @@
+"""The profiles and transcripts that ship with the package. tools/record_profiles.py writes them."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.jobs import Job
+from llmspeed_lab.bench.nsight import COUNTS, KernelProfile
+from llmspeed_lab.bench.results import Machine
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.stage import Stage, Tuning
+from llmspeed_lab.dtypes import ALL_DTYPE_NAMES, DTYPES
+from llmspeed_lab.emulator.tracing import trace
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.jit.target import Target
+
+FORMAT_VERSION = 1
+PROFILES_PATH = Path(__file__).with_name("profiles.json")
+NOT_RECORDED = "No profile is recorded. On a GPU, `python tools/record_profiles.py` records them."
+
+_NAIVE_SIZE = 2048  # ncu runs every kernel many times over
+
+
+@dataclass(frozen=True)
+class StageProfile:
+    source_digest: str
+    job: Job  # large enough to fill the GPU
+    kernels: list[KernelProfile]
+    small_job: Job  # small enough to trace, and with the same tiles
+    counted_by_tracer: dict[str, int]
+    counted_by_ncu: dict[str, int | None]
+
+    @property
+    def is_stale(self) -> bool:
+        return self.source_digest != self.job.contender.source_digest
+
+    @property
+    def longest_kernel(self) -> KernelProfile:
+        return max(self.kernels, key=lambda kernel: kernel.figures["duration_ns"] or 0)
+
+
+@dataclass(frozen=True)
+class Profiles:
+    machine: Machine
+    ncu: str  # its version
+    stages: list[StageProfile]
+    transcripts: dict[str, str]  # by their names in crashes.CRASHES
+
+    def provenance(self) -> str:
+        stale = ", ".join(each.job.stage for each in self.stages if each.is_stale)
+        text = f"Recorded on an {self.machine}, with Nsight Compute {self.ncu}."
+        return text + (f" STALE: {stale} changed since." if stale else "")
+
+
+def usual_dtype(stage: Stage[Any]) -> str:
+    """The one in which the manual gives its speed."""
+    if stage.family == "gemm" and DTYPES["fp32"] in stage.dtypes:
+        return "fp32"
+    return "fp16" if DTYPES["fp16"] in stage.dtypes else ALL_DTYPE_NAMES[stage.dtypes[0]]
+
+
+def usual_case(stage: Stage[Any], dtype: str | None = None) -> Case:
+    """Its ladder's headline case."""
+    case = suites.headline(stage.family, dtype or usual_dtype(stage))
+    return case.resized(_NAIVE_SIZE) if stage.name.endswith("/naive") else case
+
+
+def tuning_for(stage: Stage[Any], case: Case, gpu: Target) -> Tuning:
+    """A profile expects every kernel of the source, and with a single split nothing is merged."""
+    tuning = stage.tuning_rule(case.problem, gpu)
+    return tuning | {"splits": 2} if tuning.get("splits") == 1 else tuning
+
+
+def jobs_for(stage: Stage[Any], gpu: Target) -> tuple[Job, Job]:
+    """A large job and a small one. The tiles are spelled out, or each would choose its own."""
+    case = usual_case(stage)
+    tuning = tuning_for(stage, case, gpu)
+    small = {
+        "gemm": GemmCase(128, 256, 128, case.dtype),
+        "attention": AttentionCase(1, 1, 128, 64, case.dtype),
+    }.get(stage.family, case.sample(128, 2))
+    return Job(stage.name, case, tuning), Job(stage.name, small, tuning)
+
+
+def traced_counts(job: Job) -> dict[str, int]:
+    """PyTorch starts every tensor on a sector on both devices, so these compare with a GPU's."""
+    counts = trace(job.run, "cpu")
+    return {name: getattr(counts, name) for name in COUNTS}
+
+
+def recorded_profiles() -> Profiles | None:
+    return load_profiles(PROFILES_PATH) if PROFILES_PATH.exists() else None
+
+
+def load_profiles(path: Path) -> Profiles:
+    stored = json.loads(path.read_bytes())
+    if stored["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {stored['format_version']!r}, but this release reads "
+            f"version {FORMAT_VERSION}: record it again"
+        )
+    stages = [_stage_profile_from(row) for row in stored["stages"]]
+    return Profiles(Machine(**stored["machine"]), stored["ncu"], stages, stored["transcripts"])
+
+
+def save_profiles(profiles: Profiles, path: Path) -> None:
+    stored = {"format_version": FORMAT_VERSION, **asdict(profiles)}
+    path.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
+
+
+def _stage_profile_from(row: dict[str, Any]) -> StageProfile:
+    jobs = {name: Job.from_stored(row[name]) for name in ("job", "small_job")}
+    kernels = [KernelProfile(**kernel) for kernel in row["kernels"]]
+    fields: dict[str, Any] = {**row, **jobs, "kernels": kernels}
+    return StageProfile(**fields)

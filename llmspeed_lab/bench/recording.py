@@ -1,0 +1,101 @@
+"""Runs whole suites: for the command line's benchmarks, and for the recorded results."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.contest import describe_machine, measure_case, require_gpu
+from llmspeed_lab.bench.experiments import EXPERIMENTS
+from llmspeed_lab.bench.results import (
+    Measurement,
+    Results,
+    check_writable,
+    load_results,
+    save_results,
+    significant,
+)
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.jit.batch import build_all
+from llmspeed_lab.jit.target import Target
+from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.measure.timing import ROUNDS, WARMUP, give_memory_back
+from llmspeed_lab.models.registration import MissingExtra
+from llmspeed_lab.progress import progress
+
+
+def run_races(
+    races: Mapping[Case, Sequence[Contender]],
+    target: Target,
+    *,
+    warmup: int = WARMUP,
+    rounds: int = ROUNDS,
+    with_math: bool = False,
+) -> list[Measurement]:
+    """Leaves out what this GPU cannot run or has no memory for."""
+    races = {case: [c for c in field if c.takes(case, target)] for case, field in races.items()}
+    build_all(
+        contender.stage.kernel(case.problem, target, contender.overrides)
+        for case, field in races.items()
+        for contender in field
+        if contender.stage
+    )
+    measurements = []
+    for number, (case, field) in enumerate(races.items(), start=1):
+        with (
+            progress(f"Timing {number} of {len(races)}: {case} ..."),
+            suppress(torch.OutOfMemoryError),
+        ):
+            measurements += measure_case(
+                case, field, target, warmup=warmup, rounds=rounds, with_math=with_math
+            )
+        give_memory_back()
+    return measurements
+
+
+def record(path: Path, only: Collection[str] = ()) -> Results:
+    """Measure every suite into `path`. With `only`, redo those stages and keep the file's rest."""
+    check_writable(path)
+    earlier = load_results(path) if only else None
+    target = require_gpu()
+    machine = describe_machine(target)
+    if earlier and earlier.machine != machine:
+        raise InputError(
+            f"{path} was recorded on {earlier.machine}, but this is {machine}, or builds "
+            "differently: record every stage, or write to another file"
+        )
+
+    races = {
+        case: chosen
+        for case, field in suites.everything().items()
+        if (chosen := [contender for contender in field if not only or contender.name in only])
+    }
+    measurements = run_races(races, target)
+    if earlier:
+        measurements += [each for each in earlier.measurements if each.stage not in only]
+    kept = earlier.experiments if earlier else {}
+    experiments = kept | _run_experiments([e for e in EXPERIMENTS if e not in kept], target)
+
+    order = {case: position for position, case in enumerate(suites.everything())}
+    measurements.sort(key=lambda each: (order.get(each.case, len(order)), each.stage))
+    results = Results(machine, measurements, experiments, earlier.machine_code if earlier else {})
+    save_results(results, path)
+    return results
+
+
+def _run_experiments(names: Sequence[str], target: Target) -> dict[str, dict[str, float]]:
+    """Warns of one that this machine cannot run, rather than lose the races before it."""
+    outcomes = {}
+    for name in names:
+        try:
+            with progress(f"Measuring {name} ..."):
+                numbers = EXPERIMENTS[name](target.device)
+        except (MissingExtra, torch.OutOfMemoryError) as error:
+            warnings.warn(f"{name} is left out of the record: {error}", stacklevel=2)
+        else:
+            outcomes[name] = {key: significant(number) for key, number in numbers.items()}
+    return outcomes

@@ -1,0 +1,185 @@
+"""Benchmark results as JSON: those that ship with the package, and those that users save."""
+
+import functools
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from llmspeed_lab.bench.outputs import check_output
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.backward.case import BackwardCase
+from llmspeed_lab.families.attention.decode.case import DecodeCase
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.kv_cache.case import CacheCase
+from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, GroupedCase, Int8Case
+from llmspeed_lab.measure.contender import Contender
+
+FORMAT_VERSION = 1
+RECORDED_PATH = Path(__file__).with_name("recorded.json")
+MAX_FILE_BYTES = 50 * 2**20
+CASE_TYPES: dict[str, type[Case]] = {
+    kind.family: kind
+    for kind in (
+        *(GemmCase, AttentionCase, BackwardCase),
+        *(Int8Case, Fp8Case, GroupedCase, CacheCase, DecodeCase),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpu: str
+    arch: int  # what the kernels were built for
+    multiprocessors: int
+    torch: str
+    cuda: str
+    cudnn: str
+    nvcc: str
+
+    def __str__(self) -> str:
+        return f"{self.gpu} (torch {self.torch}, CUDA {self.cuda}, cuDNN {self.cudnn})"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One contender on one case, with the peers that it took turns with."""
+
+    stage: str
+    tunables: dict[str, int]
+    case: Case
+    ms: float
+    peer_ms: dict[str, float]
+    peak_bytes: int
+    source_digest: str
+    rounds: int
+
+    @property
+    def tflops(self) -> float:
+        return self.case.flops / self.ms / 1e9
+
+    @property
+    def tb_per_s(self) -> float:
+        """Of the bytes that the case has to move."""
+        return self.case.least_bytes / self.ms / 1e9
+
+    def peer_tflops(self, peer: str) -> float:
+        return self.case.flops / self.peer_ms[peer] / 1e9
+
+    def speedup_over(self, peer: str) -> float:
+        return self.peer_ms[peer] / self.ms
+
+    @property
+    def saved_bytes(self) -> int | None:
+        """For attention: what storing every score in FP32 would take, less what this stage took."""
+        if not isinstance(self.case, AttentionCase):
+            return None
+        return self.case.output_bytes + self.case.score_bytes - self.peak_bytes
+
+    def is_of(self, contender: Contender) -> bool:
+        return (self.stage, self.tunables) == (contender.name, dict(contender.overrides))
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """What a stage's source compiled to, so that its figures can outlast a rename."""
+
+    source_digest: str
+    compilers: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Results:
+    machine: Machine
+    measurements: list[Measurement]
+    experiments: dict[str, dict[str, float]] = field(default_factory=dict)
+    machine_code: dict[str, MachineCode] = field(default_factory=dict)  # by stage
+
+    def find(self, contender: Contender, case: Case) -> Measurement | None:
+        return next((m for m in self.measurements if m.case == case and m.is_of(contender)), None)
+
+
+@functools.cache
+def recorded() -> Results:
+    """What panels show where there is no GPU, and what the docs' tables are made from."""
+    return load_results(RECORDED_PATH)
+
+
+def load_results(path: Path) -> Results:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB: too large for results")
+        stored = json.loads(path.read_bytes())  # bytes, so that it detects UTF-16 and a BOM
+        if stored["format_version"] != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {stored['format_version']!r}, but this release reads "
+                f"version {FORMAT_VERSION}: upgrade llmspeed-lab"
+            )
+        measurements = [_measurement_from(row) for row in stored["measurements"]]
+        code = {name: MachineCode(**each) for name, each in stored.get("machine_code", {}).items()}
+        return Results(Machine(**stored["machine"]), measurements, stored["experiments"], code)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} does not hold benchmark results ({error!r})") from None
+
+
+def check_writable(path: Path) -> None:
+    check_output(path, "a results file", _holds_results)
+
+
+def _holds_results(path: Path) -> bool:
+    try:
+        load_results(path)
+    except InputError:
+        return False
+    return True
+
+
+def save_results(results: Results, path: Path) -> None:
+    """One measurement per line, so that a new record makes a readable diff."""
+    header = {
+        "format_version": FORMAT_VERSION,
+        "machine": asdict(results.machine),
+        "tf32": False,
+        "experiments": results.experiments,
+    }
+    if results.machine_code:
+        header["machine_code"] = {name: asdict(each) for name, each in results.machine_code.items()}
+    rows = ",\n".join(f"    {json.dumps(_row_for(each))}" for each in results.measurements)
+    opening = json.dumps(header, indent=2).removesuffix("\n}")
+    check_writable(path)
+    path = path.resolve()  # a link stays a link
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        unfinished.write_text(f'{opening},\n  "measurements": [\n{rows}\n  ]\n}}\n')
+        unfinished.replace(path)
+    except OSError as error:
+        unfinished.unlink(missing_ok=True)
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def significant(value: float) -> float:
+    """A count stays whole. A time gets five digits, which is more than it can repeat."""
+    return value if isinstance(value, int) else float(f"{value:.5g}")
+
+
+def _row_for(measurement: Measurement) -> dict[str, Any]:
+    speedups = {peer: significant(measurement.speedup_over(peer)) for peer in measurement.peer_ms}
+    return {
+        "family": measurement.case.family,
+        **asdict(measurement),
+        "tflops": significant(measurement.tflops),
+        "speedup": speedups,
+        "saved_bytes": measurement.saved_bytes,
+    }
+
+
+def _measurement_from(row: dict[str, Any]) -> Measurement:
+    stored = {name: row[name] for name in Measurement.__dataclass_fields__}
+    stored["case"] = CASE_TYPES[row["family"]](**row["case"])
+    return Measurement(**stored)

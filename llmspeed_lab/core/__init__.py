@@ -1,0 +1,1 @@
+"""What the subjects build on: families, stages, plans, layouts and the registry."""

@@ -1,0 +1,138 @@
+"""A case is one size of one family's problem, as benchmarks, panels and tests pose it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
+
+from llmspeed_lab.core.stage import Stage, Tuning
+
+FP32_EPSILON = torch.finfo(torch.float32).eps
+
+Inputs = tuple[torch.Tensor, ...]
+
+
+class Expected(NamedTuple):
+    """The right answer in float64, and how far from it each element may be before it is stored."""
+
+    exact: torch.Tensor
+    slack: torch.Tensor
+
+    @classmethod
+    def exactly(cls, exact: torch.Tensor) -> "Expected":
+        return cls(exact, torch.zeros_like(exact))
+
+    def at(self, *index: int) -> "Expected":
+        """A part of it, such as one head of one sequence."""
+        return Expected(self.exact[index], self.slack[index])
+
+
+def summation_error(terms: int) -> float:
+    """The error allowed to an FP32 sum, as a share of the sum of its terms' magnitudes.
+
+    Each addition rounds. The roundings have either sign, so together they grow like a random walk.
+    """
+    return (4 + math.sqrt(terms)) * FP32_EPSILON
+
+
+class Case(ABC):
+    family: ClassVar[str]
+    op: ClassVar[str]  # what a panel says that it compares a reader's function with
+    bound_by_bandwidth: ClassVar[bool] = False  # so its speed is told in TB/s, not TFLOP/s
+    dtype: str  # "fp32", "fp16" or "bf16"
+
+    @property
+    @abstractmethod
+    def problem(self) -> Any:
+        """What the family's tuning rules look at."""
+
+    @abstractmethod
+    def resized(self, size: int) -> "Case":
+        """The same case as a square product, or a sequence, of this size."""
+
+    @abstractmethod
+    def sample(self, tile: int, steps: int) -> "Case":
+        """A case small enough to trace, of whole tiles, with sums that lengthen with `steps`."""
+
+    @property
+    @abstractmethod
+    def flops(self) -> int:
+        """Two per multiply-add that the result needs."""
+
+    @property
+    @abstractmethod
+    def input_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def output_bytes(self) -> int: ...
+
+    @property
+    def least_bytes(self) -> int:
+        """The least traffic possible: every input read once, the output written once."""
+        return self.input_bytes + self.output_bytes
+
+    @property
+    def kept_bytes(self) -> int:
+        """What one kernel of the case hands to the next, besides a stage's own workspace."""
+        return 0
+
+    @abstractmethod
+    def make_inputs(self, device: torch.device | str, *, seed: int = 0, scale: float = 1) -> Inputs:
+        """Random normal inputs, with standard deviation `scale`."""
+
+    def bind(self, fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
+        """`fn`, a stage or another callable of the family, as a function of the inputs alone."""
+        return fn
+
+    def bind_unjoined(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """Without the copy by which `bind` makes one tensor of several results."""
+        return self.bind(fn)
+
+    def stages_before(self, tuning: Tuning) -> tuple[Stage[Any], ...]:
+        """Those that `bind` runs first, on a GPU for which the stage has this tuning."""
+        return ()
+
+    @abstractmethod
+    def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
+        """PyTorch's own op."""
+
+    def reference(self, *inputs: torch.Tensor) -> torch.Tensor:
+        """PyTorch on the very values that a stage reads, in any precision up to float64."""
+        return self.pytorch(*inputs)
+
+    @abstractmethod
+    def expected(self, *inputs: torch.Tensor) -> Expected: ...
+
+
+@dataclass(frozen=True)
+class ProductCase(Case):
+    """[M, K] times [K, N]."""
+
+    m: int
+    n: int
+    k: int
+
+    def resized(self, size: int) -> Self:
+        return replace(self, m=size, n=size, k=size)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.n * self.k
+
+
+def random_normal(
+    shapes: Sequence[tuple[int, ...]],
+    dtype: torch.dtype,
+    device: torch.device | str,
+    seed: int,
+    scale: float,
+) -> Inputs:
+    generator = torch.Generator(device).manual_seed(seed)
+    return tuple(
+        torch.empty(shape, dtype=dtype, device=device).normal_(std=scale, generator=generator)
+        for shape in shapes
+    )

@@ -1,0 +1,1 @@
+"""The subjects. Each is one package."""

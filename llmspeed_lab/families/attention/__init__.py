@@ -1,0 +1,1 @@
+"""Attention: forward, backward, decode, and the KV cache."""

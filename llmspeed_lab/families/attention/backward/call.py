@@ -1,0 +1,208 @@
+"""Calls attention/backward: a plan, made once per set of layouts, and then the launch."""
+
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from llmspeed_lab.core.layout import (
+    Layout,
+    LayoutKey,
+    check_dtype,
+    check_one_device,
+    check_shape,
+    layout_key,
+)
+from llmspeed_lab.core.observers import Work, announce, observers
+from llmspeed_lab.core.plan import cached_plan
+from llmspeed_lab.core.stage import Overrides, Stage, Tuning
+from llmspeed_lab.dtypes import DTYPE_NAMES
+from llmspeed_lab.families.attention.backward.units import (
+    HEAD_DIMS,
+    Units,
+    choose_units,
+    padded_head_dim,
+)
+from llmspeed_lab.families.attention.forward.params import (
+    ATTENTION_PARAMS,
+    TENSOR,
+    addresses,
+    as_bounds,
+    scale_and_offset,
+    tensor_fields,
+)
+from llmspeed_lab.families.attention.forward.plan import AttentionLaunch, AttentionPlan
+from llmspeed_lab.families.attention.forward.problem import AttentionProblem, check_attention
+from llmspeed_lab.jit.kernel import Kernel
+from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.target import Target, target_for
+from llmspeed_lab.multiples import round_up
+
+# BackwardParams in cuda/attention/backward_pass.cuh: AttentionParams, four tensors, a pointer.
+_PARAMS = struct.Struct(ATTENTION_PARAMS + 4 * TENSOR + "P")
+_ROW_TERMS_BYTES = 8
+_OPTIONAL = ("grad_lse", "kv_starts", "kv_lens")
+_NAMES = ("grad_out", "q", "k", "v", "out", "lse", *_OPTIONAL)
+_PASS_KERNELS = {
+    Units.CUDA_CORES: "attention_backward_cores",
+    Units.MMA: "attention_backward_mma",
+    Units.WGMMA: "attention_backward_hopper",
+}
+
+Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # of q, k and v
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BackwardStage(Stage[AttentionProblem]):
+    family = "backward"
+    tile_sides = ("own_", "step_")
+
+    tile_rule: Callable[[AttentionProblem, Target, Units], Tuning] = field(kw_only=True)
+
+    def __call__(
+        self,
+        grad_out: torch.Tensor,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        out: torch.Tensor,
+        lse: torch.Tensor,
+        scale: float | None = None,
+        is_causal: bool = False,
+        *,
+        causal_offset: int = 0,
+        kv_starts: torch.Tensor | None = None,
+        kv_lens: torch.Tensor | None = None,
+        grad_lse: torch.Tensor | None = None,
+        **tunables: Any,
+    ) -> Gradients:
+        """`out` and `lse` are what `flash_attention` returned for the same arguments."""
+        tensors = (grad_out, q, k, v, out, lse, grad_lse, kv_starts, kv_lens)
+        keys = tuple(
+            None if tensor is None and name in _OPTIONAL else layout_key(name, tensor)
+            for name, tensor in zip(_NAMES, tensors, strict=True)
+        )
+        plan = plan_backward(self, keys, bool(is_causal), self.check_tunables(tunables))
+        plan.check_work()
+        p = plan.problem
+        scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
+        gradients = empty_gradients(q, k, v)
+        if q.numel() == 0 or k.numel() == 0:
+            for gradient in gradients:
+                gradient.zero_()
+            return gradients
+
+        grad_out, q, k, v = plan.readable(grad_out, q, k, v)
+        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
+        lse, grad_lse = lse.contiguous(), None if grad_lse is None else grad_lse.contiguous()
+        params = _PARAMS.pack(
+            *(number for each in (q, k, v, out) for number in tensor_fields(each)),
+            *addresses(starts, lens, lse, workspace),
+            *p.sizes,
+            offset,
+            scale,
+            *(number for each in (grad_out, *gradients) for number in tensor_fields(each)),
+            *addresses(grad_lse),
+        )
+        if observers.get():
+            announce(_BackwardLaunch.of(plan, offset, starts, lens, has_lse=True))
+        used = (grad_out, q, k, v, out, lse, grad_lse, starts, lens, workspace, *gradients)
+        plan.kernel.launch(params, used)
+        return gradients
+
+    def tuning(
+        self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
+    ) -> Tuning:
+        """The tiles follow from the units, whoever chooses those."""
+        chosen = dict(overrides)
+        units = choose_units(problem, target, chosen.get("units"))
+        return self.tile_rule(problem, target, units) | chosen
+
+    def kernel(
+        self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
+    ) -> Kernel:
+        """So does the width that the head is padded to."""
+        units = Units(self.tuning(problem, target, overrides)["units"])
+        width = ("head_dim", padded_head_dim(problem.head_dim, units))
+        return super().kernel(problem, target, (*overrides, width))
+
+    def tuning_like(self, newer: Tuning, problem: AttentionProblem, older: Target) -> Tuning:
+        """The nearest is its own, because it may lack the newer one's units."""
+        return self.tuning(problem, older)
+
+    def launched_functions(self, tuning: Tuning) -> list[str]:
+        """Both passes are one kernel, of three."""
+        each_pass = _PASS_KERNELS[Units(tuning["units"])]
+        return ["attention_row_terms", each_pass, each_pass]
+
+    def problem_defines(self, problem: AttentionProblem) -> Defines:
+        return {"ELEMENT": DTYPE_NAMES[problem.dtype]}
+
+    def sample_problems(
+        self, dtype: torch.dtype, *, every_layout: bool
+    ) -> Iterator[AttentionProblem]:
+        for head_dim in (128, 64, *(HEAD_DIMS[Units.MMA] if every_layout else ())):
+            yield AttentionProblem(2, 8, 8, 4096, 4096, head_dim, dtype)
+
+    def workspace_bytes(
+        self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
+    ) -> int:
+        return problem.batch * problem.heads * problem.q_len * _ROW_TERMS_BYTES
+
+
+class _BackwardLaunch(AttentionLaunch):
+    def work(self) -> Work:
+        """The result needs five products where the forward has two, however many are made."""
+        p, forward = self.problem, super().work()
+        rows = p.batch * (p.heads * p.q_len + p.kv_heads * p.kv_len)
+        more_bytes = 2 * rows * p.head_dim * p.dtype.itemsize  # grad_out and the three gradients
+        return Work(forward.flops * 5 // 2, forward.least_bytes + more_bytes)
+
+
+def empty_gradients(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Gradients:
+    """Laid out like the inputs, so that undoing a model's `transpose(1, 2)` copies nothing."""
+    grad_q, grad_k, grad_v = (
+        torch.empty_like(x) if x.stride(3) == 1 else x.new_empty(x.shape) for x in (q, k, v)
+    )
+    return grad_q, grad_k, grad_v
+
+
+@cached_plan
+def plan_backward(
+    stage: BackwardStage, keys: tuple[LayoutKey | None, ...], causal: bool, overrides: Overrides
+) -> AttentionPlan:
+    given = {name: Layout(*key) for name, key in zip(_NAMES, keys, strict=True) if key}
+    q, k, v = given["q"], given["k"], given["v"]
+    p = check_attention(q, k, v, given.get("kv_starts"), given.get("kv_lens"), None, causal)
+    check_one_device(**{"q": q} | given)
+    for name in ("grad_out", "out"):
+        check_shape(name, given[name], q.shape)
+        check_dtype(name, given[name], q.dtype, like="q")
+    for name in ("lse", "grad_lse"):
+        if name in given:
+            check_shape(name, given[name], q.shape[:3])
+            check_dtype(name, given[name], torch.float32, like="the lse of flash_attention")
+    target = target_for(q.device)
+    stage.check_runs_on(target, "q", q.dtype)
+
+    kernel = stage.kernel(p, target, overrides)
+    tensor_cores = kernel.defines["UNITS"] != Units.CUDA_CORES
+    operands = (given["grad_out"], q, k, v)
+    return AttentionPlan(
+        kernel,
+        emulated_work=_work(p, kernel.defines) if target.emulated else 0,
+        problem=p,
+        copies=tuple(tensor_cores and not each.has_vector_rows() for each in operands),
+        workspace_bytes=stage.workspace_bytes(p, target, overrides),
+        tensor_cores=tensor_cores,
+    )
+
+
+def _work(p: AttentionProblem, defines: Defines) -> int:
+    def pairs(queries: str, keys: str) -> int:
+        return round_up(p.q_len, int(defines[queries])) * round_up(p.kv_len, int(defines[keys]))
+
+    products = 3 * pairs("OWN_QUERIES", "STEP_KEYS") + 4 * pairs("STEP_QUERIES", "OWN_KEYS")
+    return p.batch * p.heads * products * int(defines["HEAD_DIM"])

@@ -1,0 +1,213 @@
+"""Calls attention/decode: a plan, made once per set of layouts, and then the launch."""
+
+import itertools
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from llmspeed_lab.core.arguments import claim_out
+from llmspeed_lab.core.layout import Layout, LayoutKey, layout_key
+from llmspeed_lab.core.observers import announce, observers
+from llmspeed_lab.core.plan import cached_plan
+from llmspeed_lab.core.stage import Overrides, Stage
+from llmspeed_lab.dtypes import DTYPE_NAMES
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.params import (
+    ATTENTION_PARAMS,
+    TENSOR,
+    addresses,
+    as_bounds,
+    scale_and_offset,
+    tensor_fields,
+)
+from llmspeed_lab.families.attention.forward.plan import AttentionLaunch, AttentionPlan
+from llmspeed_lab.families.attention.forward.problem import AttentionProblem, check_attention
+from llmspeed_lab.families.attention.kv_cache.cache import (
+    HEAD_DIMS,
+    Fp8Cache,
+    check_head_dim,
+    row_bytes,
+)
+from llmspeed_lab.families.attention.kv_cache.call import as_pairs
+from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.target import Target, target_for
+from llmspeed_lab.multiples import ceil_div
+
+# DecodeParams in cuda/attention/42_decode.cu: AttentionParams, two tensors of factors, the splits.
+_PARAMS = struct.Struct(ATTENTION_PARAMS + 2 * TENSOR + "i" + "0P")
+_NO_FACTORS = (0,) * 10
+BLOCK_HEADS = 8
+
+Cache = torch.Tensor | Fp8Cache
+
+
+@dataclass(frozen=True)
+class DecodeProblem:
+    sizes: AttentionProblem
+    factors: int = 0  # the floats that a token of an FP8 cache has; 0 for a 16-bit cache
+
+    @property
+    def head_dim(self) -> int:
+        return self.sizes.head_dim
+
+    @property
+    def blocks_per_split(self) -> int:
+        p = self.sizes
+        return p.batch * p.kv_heads * ceil_div(p.heads // max(p.kv_heads, 1), BLOCK_HEADS)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DecodeStage(Stage[DecodeProblem]):
+    family = "decode"
+    arguments = ("splits",)
+
+    def __call__(
+        self,
+        q: torch.Tensor,
+        k_cache: Cache,
+        v_cache: Cache,
+        kv_lens: torch.Tensor | None = None,
+        scale: float | None = None,
+        *,
+        kv_starts: torch.Tensor | None = None,
+        **tunables: Any,
+    ) -> torch.Tensor:
+        overrides = self.check_tunables(tunables)
+        result: torch.Tensor = run_decode(
+            self, q, k_cache, v_cache, scale, False, 0, kv_starts, kv_lens, None, False, overrides
+        )
+        return result
+
+    def problem_defines(self, problem: DecodeProblem) -> Defines:
+        dtype, head_dim = problem.sizes.dtype, problem.head_dim
+        return {"ELEMENT": DTYPE_NAMES[dtype], "HEAD_DIM": head_dim, "CACHE": problem.factors}
+
+    def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[DecodeProblem]:
+        head_dims, kinds = ((128, *HEAD_DIMS), (0, 2, 1)) if every_layout else ((128, 64), (0, 2))
+        for head_dim, factors in itertools.product(head_dims, kinds):
+            yield DecodeProblem(AttentionProblem(16, 32, 8, 1, 4096, head_dim, dtype), factors)
+
+    def workspace_bytes(
+        self, problem: DecodeProblem, target: Target, overrides: Overrides = ()
+    ) -> int:
+        """A Partial of cuda/attention/partial_attention.cuh for each query and split."""
+        p, splits = problem.sizes, self.tuning(problem, target, overrides)["splits"]
+        return 0 if splits == 1 else p.batch * p.heads * splits * (p.head_dim + 4) * 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan(AttentionPlan):
+    splits: int
+
+
+def run_decode(
+    stage: DecodeStage,
+    q: torch.Tensor,
+    k_cache: Cache,
+    v_cache: Cache,
+    scale: float | None,
+    is_causal: bool,
+    causal_offset: int,
+    kv_starts: torch.Tensor | None,
+    kv_lens: torch.Tensor | None,
+    out: torch.Tensor | None,
+    return_lse: bool,
+    overrides: Overrides = (),
+) -> Any:
+    k, v, factors = unpack_caches(k_cache, v_cache)
+    plan = plan_decode(
+        stage,
+        layout_key("q", q),
+        layout_key("k", k),
+        layout_key("v", v),
+        factors[0].shape[3] if factors else 0,
+        None if kv_starts is None else layout_key("kv_starts", kv_starts),
+        None if kv_lens is None else layout_key("kv_lens", kv_lens),
+        None if out is None else layout_key("out", out),
+        overrides,
+    )
+    plan.check_work()
+    p = plan.problem
+    scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
+    if out is None:
+        out = q.new_empty(p.batch, p.heads, 1, p.head_dim)
+    else:
+        claim_out(out, q=q, k=k, v=v, kv_starts=kv_starts, kv_lens=kv_lens)
+    lse = q.new_empty(p.batch, p.heads, 1, dtype=torch.float32) if return_lse else None
+    if p.batch and p.heads:
+        q, k, v = plan.readable(q, k, v)
+        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
+        cache_fields = as_pairs if factors else tensor_fields
+        params = _PARAMS.pack(
+            *tensor_fields(q),
+            *cache_fields(k),
+            *cache_fields(v),
+            *tensor_fields(out),
+            *addresses(starts, lens, lse, workspace),
+            *p.sizes,
+            offset,
+            scale,
+            *((*tensor_fields(factors[0]), *tensor_fields(factors[1])) if factors else _NO_FACTORS),
+            plan.splits,
+        )
+        if observers.get():
+            cached = row_bytes(p.head_dim, factors[0].shape[3]) if factors else None
+            announce(AttentionLaunch.of(plan, offset, starts, lens, lse is not None, cached))
+        plan.kernel.launch(params, (q, k, v, out, starts, lens, lse, workspace, *factors))
+    return (out, lse) if return_lse else out
+
+
+@cached_plan
+def plan_decode(
+    stage: DecodeStage,
+    q_key: LayoutKey,
+    k_key: LayoutKey,
+    v_key: LayoutKey,
+    factors: int,
+    kv_starts_key: LayoutKey | None,
+    kv_lens_key: LayoutKey | None,
+    out_key: LayoutKey | None,
+    overrides: Overrides,
+) -> _Plan:
+    q, k, v = Layout(*q_key), Layout(*k_key), Layout(*v_key)
+    kv_starts, kv_lens, out = (
+        key and Layout(*key) for key in (kv_starts_key, kv_lens_key, out_key)
+    )
+    as_k, as_v = (each._replace(dtype=q.dtype) if factors else each for each in (k, v))
+    p = check_attention(q, as_k, as_v, kv_starts, kv_lens, out, causal=False)
+    if p.q_len != 1:
+        raise InputError(
+            f"q has shape {list(q.shape)}, but must hold one query per head: for more, use "
+            "flash_attention"
+        )
+    check_head_dim("q", p.head_dim)
+    target = target_for(q.device)
+    stage.check_runs_on(target, "q", q.dtype)
+
+    problem = DecodeProblem(p, factors)
+    work = 2 * problem.blocks_per_split * 16 * p.kv_len * p.head_dim
+    return _Plan(
+        stage.kernel(problem, target, overrides),
+        emulated_work=work if target.emulated else 0,
+        problem=p,
+        copies=tuple(0 not in each.shape and not each.has_vector_rows() for each in (q, k, v)),
+        workspace_bytes=stage.workspace_bytes(problem, target, overrides),
+        tensor_cores=True,
+        splits=stage.tuning(problem, target, overrides)["splits"],
+    )
+
+
+def unpack_caches(
+    k: Cache, v: Cache
+) -> tuple[torch.Tensor, torch.Tensor, tuple[torch.Tensor, ...]]:
+    if not isinstance(k, Fp8Cache) and not isinstance(v, Fp8Cache):
+        return k, v, ()
+    if not (isinstance(k, Fp8Cache) and isinstance(v, Fp8Cache) and k.symmetric == v.symmetric):
+        raise InputError(
+            "k_cache and v_cache must be of one kind: two tensors, two symmetric Fp8Caches, or "
+            "two Fp8Caches with shifts"
+        )
+    return k.values, v.values, (k.factors, v.factors)

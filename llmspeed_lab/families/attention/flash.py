@@ -1,0 +1,26 @@
+"""Which kernel serves `flash_attention`."""
+
+from typing import Any
+
+import torch
+
+from llmspeed_lab.core.plan import cached_plan
+from llmspeed_lab.families.attention.decode.call import run_decode
+from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.forward.call import run_attention
+from llmspeed_lab.families.attention.forward.ladder import FLASH_STAGES
+from llmspeed_lab.families.attention.kv_cache.cache import HEAD_DIMS
+from llmspeed_lab.jit.target import target_for
+
+
+def run_flash(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rest: tuple[Any, ...]) -> Any:
+    """`rest` holds the other arguments of `run_attention`."""
+    is_one_query = isinstance(q, torch.Tensor) and q.ndim == 4 and q.size(2) == 1
+    if is_one_query and can_decode(q.size(3), q.dtype, q.device):
+        return run_decode(DECODE, q, k, v, *rest)
+    return run_attention(FLASH_STAGES, q, k, v, *rest)
+
+
+@cached_plan
+def can_decode(head_dim: int, dtype: torch.dtype, device: torch.device) -> bool:
+    return head_dim in HEAD_DIMS and DECODE.suits(target_for(device), dtype)

@@ -1,0 +1,181 @@
+"""Calls an attention stage: a plan, made once per set of layouts, and then the launch."""
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from llmspeed_lab.core.arguments import claim_out
+from llmspeed_lab.core.layout import Layout, LayoutKey, layout_key
+from llmspeed_lab.core.observers import announce, observers
+from llmspeed_lab.core.plan import cached_plan
+from llmspeed_lab.core.stage import ON_CUDA_CORES, Overrides, Stage
+from llmspeed_lab.dtypes import DTYPE_NAMES
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.params import (
+    ATTENTION_PARAMS,
+    addresses,
+    as_bounds,
+    scale_and_offset,
+    tensor_fields,
+)
+from llmspeed_lab.families.attention.forward.plan import AttentionLaunch, AttentionPlan
+from llmspeed_lab.families.attention.forward.problem import AttentionProblem, check_attention
+from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.target import Target, target_for
+from llmspeed_lab.multiples import round_up
+
+_PARAMS = struct.Struct(ATTENTION_PARAMS)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AttentionStage(Stage[AttentionProblem]):
+    family = "attention"
+
+    head_dims: tuple[int, ...] = ()  # those that it is built for; a smaller one is padded
+    # The bytes in which it stores its scores. A stage that does not can return the log-sum-exp.
+    workspace_rule: Callable[[AttentionProblem, Defines], int] | None = None
+    needs_vector_rows: bool = False  # other inputs are copied first
+
+    def __call__(
+        self,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        scale: float | None = None,
+        is_causal: bool = False,
+        *,
+        causal_offset: int = 0,
+        kv_starts: torch.Tensor | None = None,
+        kv_lens: torch.Tensor | None = None,
+        out: torch.Tensor | None = None,
+        return_lse: bool = False,
+        **tunables: Any,
+    ) -> Any:
+        if return_lse and self.workspace_rule:
+            raise InputError(f"{self.name} has no return_lse: only the flash stages do")
+        overrides = self.check_tunables(tunables)
+        masks = (is_causal, causal_offset, kv_starts, kv_lens)
+        return run_attention((self,), q, k, v, scale, *masks, out, return_lse, overrides)
+
+    def problem_defines(self, problem: AttentionProblem) -> Defines:
+        defines: dict[str, int | str] = {"ELEMENT": DTYPE_NAMES[problem.dtype]}
+        if self.head_dims:
+            defines["HEAD_DIM"] = min(dim for dim in self.head_dims if dim >= problem.head_dim)
+        return defines
+
+    def sample_problems(
+        self, dtype: torch.dtype, *, every_layout: bool
+    ) -> Iterator[AttentionProblem]:
+        head_dims = (128, 64, *self.head_dims) if every_layout else (128, 64)
+        for head_dim, length in itertools.product(head_dims, (16384, 4096, 1024, 64)):
+            yield AttentionProblem(2, 8, 8, length, length, head_dim, dtype)
+
+    def workspace_bytes(
+        self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
+    ) -> int:
+        defines = self.kernel(problem, target, overrides).defines
+        return self.workspace_rule(problem, defines) if self.workspace_rule else 0
+
+
+def run_attention(
+    stages: tuple[AttentionStage, ...],
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    scale: float | None,
+    is_causal: bool,
+    causal_offset: int,
+    kv_starts: torch.Tensor | None,
+    kv_lens: torch.Tensor | None,
+    out: torch.Tensor | None,
+    return_lse: bool,
+    overrides: Overrides = (),
+) -> Any:
+    """Run the first of `stages` that can take these tensors."""
+    plan = plan_attention(
+        stages,
+        layout_key("q", q),
+        layout_key("k", k),
+        layout_key("v", v),
+        None if kv_starts is None else layout_key("kv_starts", kv_starts),
+        None if kv_lens is None else layout_key("kv_lens", kv_lens),
+        None if out is None else layout_key("out", out),
+        bool(is_causal),
+        overrides,
+    )
+    plan.check_work()
+    p = plan.problem
+    scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
+    if out is None:
+        out = q.new_empty(p.batch, p.heads, p.q_len, p.head_dim)  # a tuple takes longer to parse
+    else:
+        claim_out(out, q=q, k=k, v=v, kv_starts=kv_starts, kv_lens=kv_lens)
+    lse = q.new_empty(p.batch, p.heads, p.q_len, dtype=torch.float32) if return_lse else None
+
+    if p.batch and p.heads and p.q_len:
+        q, k, v = plan.readable(q, k, v)
+        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
+        params = _PARAMS.pack(
+            *tensor_fields(q),
+            *tensor_fields(k),
+            *tensor_fields(v),
+            *tensor_fields(out),
+            *addresses(starts, lens, lse, workspace),
+            *p.sizes,
+            offset,
+            scale,
+        )
+        if observers.get():
+            announce(AttentionLaunch.of(plan, offset, starts, lens, lse is not None))
+        plan.kernel.launch(params, (q, k, v, out, starts, lens, lse, workspace))
+    return (out, lse) if return_lse else out
+
+
+@cached_plan
+def plan_attention(
+    stages: tuple[AttentionStage, ...],
+    q_key: LayoutKey,
+    k_key: LayoutKey,
+    v_key: LayoutKey,
+    kv_starts_key: LayoutKey | None,
+    kv_lens_key: LayoutKey | None,
+    out_key: LayoutKey | None,
+    causal: bool,
+    overrides: Overrides,
+) -> AttentionPlan:
+    q, k, v = Layout(*q_key), Layout(*k_key), Layout(*v_key)
+    kv_starts, kv_lens, out = (
+        key and Layout(*key) for key in (kv_starts_key, kv_lens_key, out_key)
+    )
+    p = check_attention(q, k, v, kv_starts, kv_lens, out, causal)
+    target = target_for(q.device)
+    stage = _first_that_suits(stages, target, q.dtype)
+    stage.check_runs_on(target, "q", q.dtype)
+
+    kernel = stage.kernel(p, target, overrides)
+    return AttentionPlan(
+        kernel,
+        emulated_work=_work(p, kernel.defines) if target.emulated else 0,
+        problem=p,
+        copies=tuple(stage.needs_vector_rows and not each.has_vector_rows() for each in (q, k, v)),
+        workspace_bytes=stage.workspace_bytes(p, target, overrides),
+        tensor_cores=stage.oldest_arch != ON_CUDA_CORES,
+    )
+
+
+def _first_that_suits(
+    stages: tuple[AttentionStage, ...], target: Target, dtype: torch.dtype
+) -> AttentionStage:
+    """Or else the last, whose own check then says what is wrong."""
+    return next((stage for stage in stages if stage.suits(target, dtype)), stages[-1])
+
+
+def _work(problem: AttentionProblem, defines: Defines) -> int:
+    queries = round_up(problem.q_len, int(defines.get("BLOCK_Q", 1)))
+    keys = round_up(problem.kv_len or 1, int(defines.get("BLOCK_KV", 32)))
+    width = int(defines.get("HEAD_DIM", round_up(problem.head_dim, 16)))
+    return 2 * problem.batch * problem.heads * queries * keys * width

@@ -1,0 +1,129 @@
+"""Scaled dot-product attention."""
+
+from typing import Any
+
+import torch
+
+from llmspeed_lab.core.dispatch import needs_dispatcher
+from llmspeed_lab.families.attention.decode.call import run_decode
+from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.flash import run_flash
+from llmspeed_lab.families.attention.forward.call import run_attention
+from llmspeed_lab.families.attention.forward.ladder import NAIVE, TILED
+from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
+from llmspeed_lab.families.attention.library import (
+    FLASH_ATTENTION,
+    NAIVE_ATTENTION,
+    TILED_ATTENTION,
+    dispatch_attention,
+    dispatch_decode,
+)
+
+
+def flash_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    scale: float | None = None,
+    is_causal: bool = False,
+    *,
+    causal_offset: int = 0,
+    kv_starts: torch.Tensor | None = None,
+    kv_lens: torch.Tensor | None = None,
+    out: torch.Tensor | None = None,
+    return_lse: bool = False,
+) -> Any:
+    """`softmax(scale * q @ k^T) @ v`, in memory that grows only linearly with the length.
+
+    A query that sees no key gets zeros. Unless `out` is given, q, k and v get gradients, through
+    the log-sum-exp too.
+
+    Args:
+        q: [B, Hq, Nq, D], with D up to 256; float32, float16 or bfloat16; any strides.
+        k: [B, Hkv, Nkv, D]. Hq is a multiple of Hkv: neighbouring query heads share a key head.
+        v: Like `k`.
+        scale: By default `1 / sqrt(D)`.
+        is_causal: Query i sees only the keys j <= i + causal_offset.
+        causal_offset: 0 is PyTorch's rule, and Nkv - Nq continues a cache.
+        kv_starts: Integers [B]. Keys before `kv_starts[b]` are padding.
+        kv_lens: Integers [B]. Keys from `kv_lens[b]` on are padding. Both are clamped to
+            [0, Nkv], and padding may hold anything, NaN included.
+        out: Where to put the result. It may not overlap an input.
+        return_lse: Also return each query's natural log-sum-exp of scores: float32 [B, Hq, Nq],
+            and -inf where no key is seen.
+    """
+    rest = (scale, is_causal, causal_offset, kv_starts, kv_lens, out, return_lse)
+    if needs_dispatcher(out, q, k, v):
+        return dispatch_attention(FLASH_ATTENTION, q, k, v, *rest)
+    return run_flash(q, k, v, rest)
+
+
+def decode_attention(
+    q: torch.Tensor,
+    k_cache: torch.Tensor | Fp8Cache,
+    v_cache: torch.Tensor | Fp8Cache,
+    kv_lens: torch.Tensor | None = None,
+    scale: float | None = None,
+    *,
+    kv_starts: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """`flash_attention` for one query per head, over a cache that may be in FP8.
+
+    The lengths are read on the GPU, so one CUDA graph serves every step of a growing cache.
+
+    Args:
+        q: [B, Hq, 1, D], with D 64, 128 or 256; float16 or bfloat16.
+        k_cache: [B, Hkv, N, D] in q's dtype, or an `Fp8Cache` of that shape, which is not copied.
+        v_cache: Of the same shape and kind.
+        kv_lens: Integers [B]: how many of the N places each sequence has filled.
+    """
+    if needs_dispatcher(None, q, k_cache, v_cache):
+        return dispatch_decode(q, k_cache, v_cache, scale, kv_starts, kv_lens)
+    result: torch.Tensor = run_decode(
+        DECODE, q, k_cache, v_cache, scale, False, 0, kv_starts, kv_lens, None, False
+    )
+    return result
+
+
+def naive_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    scale: float | None = None,
+    is_causal: bool = False,
+    *,
+    causal_offset: int = 0,
+    kv_starts: torch.Tensor | None = None,
+    kv_lens: torch.Tensor | None = None,
+    out: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """The result of `flash_attention`, by way of a float32 [B, Hq, Nq, Nkv] matrix of scores."""
+    args = (q, k, v, scale, is_causal, causal_offset, kv_starts, kv_lens, out, False)
+    result: torch.Tensor = (
+        dispatch_attention(NAIVE_ATTENTION, *args)
+        if needs_dispatcher(out, q, k, v)
+        else run_attention((NAIVE,), *args)
+    )
+    return result
+
+
+def tiled_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    scale: float | None = None,
+    is_causal: bool = False,
+    *,
+    causal_offset: int = 0,
+    kv_starts: torch.Tensor | None = None,
+    kv_lens: torch.Tensor | None = None,
+    out: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """The result of `flash_attention`, by way of an Nq x Nkv matrix in the inputs' dtype."""
+    args = (q, k, v, scale, is_causal, causal_offset, kv_starts, kv_lens, out, False)
+    result: torch.Tensor = (
+        dispatch_attention(TILED_ATTENTION, *args)
+        if needs_dispatcher(out, q, k, v)
+        else run_attention((TILED,), *args)
+    )
+    return result

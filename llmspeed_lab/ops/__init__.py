@@ -1,1 +1,0 @@
-"""The public ops. Each runs the best stage that its tensors and their device allow."""
