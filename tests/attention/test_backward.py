@@ -17,8 +17,8 @@ from llmspeed_lab.families.attention.backward.units import Units, choose_units
 from llmspeed_lab.jit.kernel import EmulatedKernel
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.accuracy import judge
+from tests.attention.test_attention import BOUNDS, LENGTHS, qkv
 from tests.support import LAYOUTS, assert_repeatable, assert_right, checked, laid_out, normal
-from tests.test_attention import BOUNDS, LENGTHS, qkv
 
 FULL = pytest.mark.full
 
