@@ -4,8 +4,8 @@ import pytest
 import torch
 from matplotlib.figure import Figure
 
-from llmspeed_lab.widgets.pictures import attention_flash as pictures
-from llmspeed_lab.widgets.pictures.attention_flash import BLOCKS, LENGTH, PADDING, TILE
+from llmspeed_lab.lessons.attention_flash import pictures
+from llmspeed_lab.lessons.attention_flash.pictures import BLOCKS, LENGTH, PADDING, TILE
 
 
 def headline_of(draw, **values):

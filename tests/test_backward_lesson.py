@@ -4,10 +4,9 @@ import pytest
 import torch
 from matplotlib.figure import Figure
 
-from llmspeed_lab.widgets.pictures import attention_backward as pictures
-from llmspeed_lab.widgets.pictures import backward_traces as traces
-from llmspeed_lab.widgets.pictures.attention_backward import SCALE_POWERS
-from llmspeed_lab.widgets.pictures.backward_traces import HEAD_DIM, TILE, TILES, outcome
+from llmspeed_lab.lessons.attention_backward import pictures, traces
+from llmspeed_lab.lessons.attention_backward.pictures import SCALE_POWERS
+from llmspeed_lab.lessons.attention_backward.traces import HEAD_DIM, TILE, TILES, outcome
 
 
 def drawn(draw, **values):

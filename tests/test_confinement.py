@@ -7,12 +7,11 @@ import sys
 import pytest
 
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
-from llmspeed_lab.exercises import exercise as exercise_module
 from llmspeed_lab.exercises.catalogue import exercise_for
 
 pytestmark = pytest.mark.slow
 EXERCISE = exercise_for("gemm/naive")
-SOLUTION = exercise_module.SOURCES / "gemm_naive_solution.cu"
+SOLUTION = CUDA_DIRECTORY.parent / "lessons/gemm_naive/exercise/solution.cu"
 LAUNCH = "const dim3 block(16, 16);"
 SECRET = "the marks of the whole class"
 

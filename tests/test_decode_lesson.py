@@ -5,8 +5,8 @@ import torch
 from matplotlib.figure import Figure
 
 from llmspeed_lab.exercises.catalogue import exercise_for
-from llmspeed_lab.widgets.pictures import attention_decode as pictures
-from llmspeed_lab.widgets.pictures.attention_decode import LENGTHS, STEP, WARPS
+from llmspeed_lab.lessons.attention_decode import pictures
+from llmspeed_lab.lessons.attention_decode.pictures import LENGTHS, STEP, WARPS
 
 
 @pytest.mark.parametrize(("batch", "splits"), [(1, 1), (1, 32), (16, 2)])

@@ -10,15 +10,16 @@ import llmspeed_lab as lab
 from llmspeed_lab.bench import speeds
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.families.gemm.eight_bit.case import dequantized
-from llmspeed_lab.widgets.pictures import gemm_fp8, gemm_int8
-from llmspeed_lab.widgets.pictures.gemm_fp8 import (
+from llmspeed_lab.lessons.gemm_fp8 import pictures as gemm_fp8
+from llmspeed_lab.lessons.gemm_fp8.pictures import (
     BLOCKS,
     EXPERIMENT,
     errors_beside,
     positive_numbers,
     shortfalls,
 )
-from llmspeed_lab.widgets.pictures.gemm_int8 import (
+from llmspeed_lab.lessons.gemm_int8 import pictures as gemm_int8
+from llmspeed_lab.lessons.gemm_int8.pictures import (
     LOUD_CHANNEL,
     LOUD_OUTPUT,
     LOUD_TOKEN,

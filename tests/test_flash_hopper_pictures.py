@@ -9,11 +9,10 @@ from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.bench.speeds import RecordedSpeeds
 from llmspeed_lab.emulator.events import Event
+from llmspeed_lab.lessons.attention_flash_hopper import pictures, traces
+from llmspeed_lab.lessons.drawing.replay import TENSOR_CORES, Model, replay
+from llmspeed_lab.lessons.drawing.timeline import covering
 from llmspeed_lab.measure import peers
-from llmspeed_lab.widgets.pictures import attention_flash_hopper as pictures
-from llmspeed_lab.widgets.pictures import flash_hopper_traces as traces
-from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, Model, replay
-from llmspeed_lab.widgets.pictures.timeline import covering
 
 SWITCHES = list(itertools.product((False, True), repeat=2))
 each_setting = pytest.mark.parametrize(("overlap", "take_turns"), SWITCHES)

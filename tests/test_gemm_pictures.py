@@ -6,8 +6,12 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.widgets.pictures import banks, gemm_coalesced, gemm_mma, gemm_tiled, gemm_wmma
-from llmspeed_lab.widgets.pictures.gemm_traces import LANES, probes
+from llmspeed_lab.lessons.drawing import banks
+from llmspeed_lab.lessons.drawing.gemm_traces import LANES, probes
+from llmspeed_lab.lessons.gemm_coalesced import pictures as gemm_coalesced
+from llmspeed_lab.lessons.gemm_mma import pictures as gemm_mma
+from llmspeed_lab.lessons.gemm_tiled import pictures as gemm_tiled
+from llmspeed_lab.lessons.gemm_wmma import pictures as gemm_wmma
 
 
 def wavefronts(addresses):

@@ -8,9 +8,10 @@ import pytest
 
 from llmspeed_lab.cli import main
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.exercises import building, gemm_naive, workspace
+from llmspeed_lab.exercises import building, workspace
 from llmspeed_lab.exercises.catalogue import exercise_for
 from llmspeed_lab.jit.toolchain import find_host_compiler
+from llmspeed_lab.lessons.gemm_naive.exercise import trials as gemm_naive
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow

@@ -8,10 +8,9 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase
-from llmspeed_lab.widgets.pictures import gemm_grouped as pictures
-from llmspeed_lab.widgets.pictures import grouped_traces as traces
-from llmspeed_lab.widgets.pictures.gemm_grouped import IDLE
-from llmspeed_lab.widgets.pictures.grouped_traces import SIDE, TILE, Step, Task, tasks_of
+from llmspeed_lab.lessons.gemm_grouped import pictures, traces
+from llmspeed_lab.lessons.gemm_grouped.pictures import IDLE
+from llmspeed_lab.lessons.gemm_grouped.traces import SIDE, TILE, Step, Task, tasks_of
 
 
 @pytest.mark.parametrize("tokens", [1, 1024])

@@ -7,10 +7,11 @@ import pytest
 
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.events import Event
+from llmspeed_lab.lessons.drawing.replay import TENSOR_CORES, Model, replay
+from llmspeed_lab.lessons.gemm_persistent import pictures as gemm_persistent
+from llmspeed_lab.lessons.gemm_wgmma import pictures as gemm_wgmma
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.widgets import tuning_panel
-from llmspeed_lab.widgets.pictures import gemm_persistent, gemm_wgmma
-from llmspeed_lab.widgets.pictures.replay import TENSOR_CORES, Model, replay
 
 # Only the engines take time: a cycle for each byte or multiply-add, and 100 for a load to return.
 MODEL = Model(

@@ -3,7 +3,7 @@
 import pytest
 
 import llmspeed_lab as lab
-from llmspeed_lab.widgets.pictures.kv_cache_fp8 import INT8, SHIFTED, SYMMETRIC, errors, example_row
+from llmspeed_lab.lessons.kv_cache_fp8.pictures import INT8, SHIFTED, SYMMETRIC, errors, example_row
 
 
 def output_errors(pattern, size):

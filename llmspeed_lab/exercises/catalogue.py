@@ -14,7 +14,7 @@ WITHOUT_A_STAGE = {"model/rms_norm": "60_a_real_model.ipynb"}  # each with its l
 def exercise_for(name: str) -> Exercise:
     if name not in (known := lessons_by_exercise()):
         raise InputError(f"there is no exercise {name!r}; there are {', '.join(known)}")
-    module = importlib.import_module(f"llmspeed_lab.exercises.{name.replace('/', '_')}")
+    module = importlib.import_module(f"llmspeed_lab.lessons.{known[name][3:-6]}.exercise.trials")
     exercise: Exercise = module.EXERCISE
     return exercise
 

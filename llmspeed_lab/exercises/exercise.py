@@ -14,7 +14,6 @@ from llmspeed_lab.exercises.workspace import workspace
 from llmspeed_lab.jit.libraries import load_emulator
 from llmspeed_lab.own.files import tidy
 
-SOURCES = Path(__file__).with_name("cuda")
 SECONDS_PER_ANSWER = 60
 
 
@@ -63,4 +62,4 @@ class Exercise:
             yield Answer(build_answer(answer, self.launcher, runtime, space), runtime, space)
 
     def _read(self, part: str) -> str:
-        return (SOURCES / f"{self.stage.replace('/', '_')}_{part}.cu").read_text(encoding="utf-8")
+        return Path(self.trials.__code__.co_filename).with_name(f"{part}.cu").read_text("utf-8")

@@ -12,10 +12,10 @@ from llmspeed_lab.bench import recording
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.bench.speeds import RecordedSpeeds
 from llmspeed_lab.jit.target import STANDARD_EMULATOR
+from llmspeed_lab.lessons.a_real_model import pictures as real_model
 from llmspeed_lab.measure import layer_time, prefill
 from llmspeed_lab.measure.timing import Timing
 from llmspeed_lab.models.linear import LabLinear
-from llmspeed_lab.widgets.pictures import real_model
 from tests.models.small import launches
 
 TINY = dict(hidden_size=128, intermediate_size=64, num_attention_heads=2, num_key_value_heads=1)

@@ -1,0 +1,1 @@
+"""60 · A real model"""

@@ -1,0 +1,1 @@
+"""25 · The backward pass"""

@@ -1,0 +1,1 @@
+"""42 · Decoding: split the keys"""

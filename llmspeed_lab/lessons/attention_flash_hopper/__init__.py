@@ -1,0 +1,1 @@
+"""24 · The softmax, hidden behind the products"""

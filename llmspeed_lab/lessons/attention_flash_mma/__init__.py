@@ -1,0 +1,1 @@
+"""23 · Flash attention on tensor cores"""

@@ -1,0 +1,1 @@
+"""20 · Attention, as the formula says it"""

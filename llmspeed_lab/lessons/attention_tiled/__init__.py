@@ -1,0 +1,1 @@
+"""21 · Attention in tiles"""

@@ -1,0 +1,1 @@
+"""51 · Debugging and profiling"""

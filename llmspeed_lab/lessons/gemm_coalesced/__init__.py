@@ -1,0 +1,1 @@
+"""11 · Coalescing: a warp's addresses become sectors"""

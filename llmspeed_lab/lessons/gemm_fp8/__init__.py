@@ -1,0 +1,1 @@
+"""31 · Floats of one byte"""

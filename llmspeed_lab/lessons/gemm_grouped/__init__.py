@@ -1,0 +1,1 @@
+"""32 · All the experts in one launch"""

@@ -1,0 +1,1 @@
+"""15 · Never leave the tensor cores waiting"""

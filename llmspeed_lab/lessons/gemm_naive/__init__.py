@@ -1,0 +1,1 @@
+"""10 · The naive kernel: one thread per output"""

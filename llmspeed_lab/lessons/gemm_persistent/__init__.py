@@ -1,0 +1,1 @@
+"""17 · One job for each warp"""

@@ -1,0 +1,1 @@
+"""13 · A thread keeps many outputs in registers"""

@@ -1,0 +1,1 @@
+"""12 · A block shares what it reads"""

@@ -1,0 +1,1 @@
+"""16 · Let the hardware carry the tiles"""

@@ -1,0 +1,1 @@
+"""50 · Launch limits: too many resources requested"""

@@ -1,0 +1,1 @@
+"""40 · Will it fit? Weights, KV cache and context"""

@@ -1,0 +1,1 @@
+"""52 · Your own kernel"""
