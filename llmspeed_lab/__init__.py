@@ -9,6 +9,7 @@ from llmspeed_lab import profiler
 from llmspeed_lab.core.registry import stage, stages
 from llmspeed_lab.emulator.tracing import trace
 from llmspeed_lab.errors import BuildError, InputError, KernelError, LabError
+from llmspeed_lab.families.attention.footprint import estimate_attention_memory, max_batch_size
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.ops import dequantize_kv_fp8, quantize_kv_fp8
 from llmspeed_lab.families.attention.ops import (
@@ -33,7 +34,6 @@ from llmspeed_lab.models.linear import swap_linear_layers
 from llmspeed_lab.models.registration import register_with_transformers
 from llmspeed_lab.models.sample import load_sample_model
 from llmspeed_lab.own.compiling import compile_kernel
-from llmspeed_lab.planning.attention import estimate_attention_memory, max_batch_size
 from llmspeed_lab.planning.plan import plan_memory
 
 __version__ = "0.1.0"

@@ -5,7 +5,7 @@ import functools
 import keyword
 from typing import Any, NoReturn
 
-from llmspeed_lab.core.registry import stage
+from llmspeed_lab.core.registry import cuda_stage
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.exercises.catalogue import exercise_for
 from llmspeed_lab.own.compiling import compile_kernel
@@ -45,7 +45,7 @@ def cuda_copy(shell: Any, line: str) -> None:
 
     Put the stage's source into a new cell, ready to be edited.
     """
-    original = stage(line.strip())
+    original = cuda_stage(line.strip())
     shell.set_next_input(f"%%cuda mine --like {original.name}\n{original.source.read_text()}")
 
 

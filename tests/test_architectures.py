@@ -7,7 +7,7 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.bench import suites
-from llmspeed_lab.core.registry import stages_of
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.families.attention.forward.case import AttentionCase
@@ -43,7 +43,7 @@ def gpu(arch):
 
 
 def each_stage_and_its_gpus(*archs):
-    pairs = [(stage, arch) for arch in archs for stage in stages_of(arch)]
+    pairs = [(stage, arch) for arch in archs for stage in cuda_stages(arch)]
     return pytest.mark.parametrize(("stage", "arch"), pairs, ids=lambda x: getattr(x, "name", x))
 
 

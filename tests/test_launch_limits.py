@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.core.registry import stages_of
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.jit import occupancy
 from llmspeed_lab.jit.target import ARCHITECTURES
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
@@ -224,7 +224,7 @@ def test_a_refusal_is_explained(launch, reason, device):
 
 @pytest.mark.parametrize("arch", ARCHS)
 def test_without_nvcc_every_stage_is_recorded(arch, no_nvcc):
-    for stage in stages_of(arch):
+    for stage in cuda_stages(arch):
         report = report_for(stage, arch)
         assert report.recorded
         assert not report.stale, "run `make refresh`"

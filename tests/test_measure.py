@@ -13,10 +13,11 @@ from llmspeed_lab.bench import recording, speeds
 from llmspeed_lab.bench.contest import measure_case, require_gpu
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.core.registry import ladder_of
+from llmspeed_lab.families.attention import error_ratios
 from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.measure import error_ratios, timing
+from llmspeed_lab.measure import timing
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import SDPA_EFFICIENT, peers_for

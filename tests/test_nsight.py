@@ -41,7 +41,7 @@ def fake_record(fake_ncu, tmp_path, monkeypatch):
     path = tmp_path / "profiles.json"
     chosen = [lab.stage("gemm/tiled"), lab.stage("attention/naive")]
     monkeypatch.setattr(profiles, "PROFILES_PATH", path)
-    monkeypatch.setattr(record_profiles, "stages_of", lambda arch: chosen)
+    monkeypatch.setattr(record_profiles, "cuda_stages", lambda arch: chosen)
     monkeypatch.setattr(record_profiles, "require_gpu", lambda: H100)
     monkeypatch.setattr(record_profiles, "describe_machine", lambda gpu: recorded().machine)
     monkeypatch.setattr(record_profiles, "run_crashes", lambda: {"late error": "<b>oops"})

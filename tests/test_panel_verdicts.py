@@ -17,7 +17,7 @@ from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, traced, unseen_in
 from llmspeed_lab.widgets.panel import Control, Panel
-from llmspeed_lab.widgets.subject import subject_of
+from llmspeed_lab.widgets.topic import topic_of
 from tests.support import require_hopper
 from tests.test_climb import bars_of, chart_from
 from tests.test_compare import in_halves, online_attention
@@ -144,7 +144,7 @@ def test_another_op_is_refused(panel, fn):
     ],
 )
 def test_a_product_or_an_attention_is_known_even_when_wrong(fn, family):
-    assert subject_of(fn, None, None, None).family == family
+    assert topic_of(fn, None, None, None).family == family
 
 
 def test_a_panel_names_its_op():

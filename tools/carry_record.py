@@ -17,6 +17,7 @@ from llmspeed_lab.bench.jobs import Job
 from llmspeed_lab.bench.profiles import PROFILES_PATH, load_profiles, save_profiles
 from llmspeed_lab.bench.results import RECORDED_PATH, MachineCode, load_results, save_results
 from llmspeed_lab.core.registry import stage
+from llmspeed_lab.core.stage import CudaStage
 from llmspeed_lab.errors import SetupError
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
@@ -45,6 +46,9 @@ def carry(record_path: Path, profiles_path: Path) -> dict[str, str]:
         jobs = [Job(name, each.case, each.tunables) for each in measured]
         jobs += [each.job for each in profiles.stages if each.job.stage == name]
         then, now = measured[0].source_digest, Contender.of(stage(name)).source_digest
+        if not isinstance(stage(name), CudaStage):  # Python has no machine code to go by
+            outcomes |= {name: "stale, for its code has changed"} if then != now else {}
+            continue
         code = known[name] if name in known and known[name].source_digest == then else None
         if then == now:
             known[name] = code or MachineCode(now, compilers, code_of(jobs, gpu))

@@ -17,7 +17,7 @@ from llmspeed_lab.bench.contest import describe_machine, require_gpu
 from llmspeed_lab.bench.jobs import Job
 from llmspeed_lab.bench.outputs import check_output
 from llmspeed_lab.bench.results import Machine
-from llmspeed_lab.core.registry import stages_of
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.errors import LabError
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import Target
@@ -69,7 +69,7 @@ def assemble(raw: Path, traced: list[dict[str, int]] | None = None) -> profiles.
 
 def record(raw: Path) -> profiles.Profiles:
     gpu = require_gpu()
-    jobs = [job for stage in stages_of(gpu.arch) for job in profiles.jobs_for(stage, gpu)]
+    jobs = [job for stage in cuda_stages(gpu.arch) for job in profiles.jobs_for(stage, gpu)]
     with ThreadPoolExecutor(1) as pool:
         traced = pool.submit(trace_small, jobs)  # on the CPU, meanwhile
         capture(raw, jobs, gpu)

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.core.registry import stages_of
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.measure.resources import RECORD, report_for, write_record
 from llmspeed_lab.own.module import Module
@@ -37,7 +37,7 @@ def main() -> None:
         print(f"{RECORD.name} is left as it is: {error}")
         return
     module = lesson_module()
-    pairs = [(each, arch) for arch in ARCHS for each in (*stages_of(arch), module)]
+    pairs = [(each, arch) for arch in ARCHS for each in (*cuda_stages(arch), module)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         write_record(list(pool.map(lambda pair: report_for(*pair), pairs)), RECORD)
 

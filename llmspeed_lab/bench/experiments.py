@@ -13,20 +13,20 @@ from collections.abc import Callable
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from llmspeed_lab.bench.prefill import llama_prefill_ms
 from llmspeed_lab.errors import KernelError
+from llmspeed_lab.families.attention.error_ratios import attention_error_ratio, gradient_error_ratio
 from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.case import CacheCase
 from llmspeed_lab.families.attention.kv_cache.ops import dequantize_kv_fp8, quantize_kv_fp8
 from llmspeed_lab.families.attention.ops import flash_attention
 from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm.eight_bit.accumulator import fp8_accumulator_percent
 from llmspeed_lab.families.gemm.ops import gemm, tensor_core_gemm
-from llmspeed_lab.measure.accumulator import fp8_accumulator_percent
 from llmspeed_lab.measure.children import run_child
-from llmspeed_lab.measure.error_ratios import attention_error_ratio, gradient_error_ratio
 from llmspeed_lab.measure.memory import peak_memory
 from llmspeed_lab.measure.peers import true_fp32
-from llmspeed_lab.measure.prefill import llama_prefill_ms
 from llmspeed_lab.measure.timing import benchmark, eager_microseconds, elapsed_ms, race
 
 Numbers = dict[str, float]

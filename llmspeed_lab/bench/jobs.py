@@ -10,7 +10,7 @@ import torch
 
 from llmspeed_lab.bench.results import CASE_TYPES
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.registry import stage
+from llmspeed_lab.core.registry import cuda_stage, stage
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.contender import Contender
@@ -36,11 +36,12 @@ class Job:
     @property
     def kernel_names(self) -> list[str]:
         """One for each launch of the call."""
-        stages = (*self.case.stages_before(self.tunables), stage(self.stage))
+        stages = (*self.case.stages_before(self.tunables), cuda_stage(self.stage))
         return [name for each in stages for name in each.launched_functions(self.tunables)]
 
     def kernel(self, target: Target) -> Kernel:
-        return stage(self.stage).kernel(self.case.problem, target, self.contender.overrides)
+        overrides = self.contender.overrides
+        return cuda_stage(self.stage).kernel(self.case.problem, target, overrides)
 
     def run(self, device: str) -> None:
         self.contender.bound_to(self.case)(*self.case.make_inputs(device))

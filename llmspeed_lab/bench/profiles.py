@@ -10,7 +10,7 @@ from llmspeed_lab.bench.jobs import Job
 from llmspeed_lab.bench.nsight import COUNTS, KernelProfile
 from llmspeed_lab.bench.results import Machine
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.stage import Stage, Tuning
+from llmspeed_lab.core.stage import CudaStage, Stage
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES, DTYPES
 from llmspeed_lab.emulator.tracing import trace
 from llmspeed_lab.errors import InputError
@@ -69,16 +69,10 @@ def usual_case(stage: Stage[Any], dtype: str | None = None) -> Case:
     return case.resized(_NAIVE_SIZE) if stage.name.endswith("/naive") else case
 
 
-def tuning_for(stage: Stage[Any], case: Case, gpu: Target) -> Tuning:
-    """A profile expects every kernel of the source, and with a single split nothing is merged."""
-    tuning = stage.tuning_rule(case.problem, gpu)
-    return tuning | {"splits": 2} if tuning.get("splits") == 1 else tuning
-
-
-def jobs_for(stage: Stage[Any], gpu: Target) -> tuple[Job, Job]:
+def jobs_for(stage: CudaStage[Any], gpu: Target) -> tuple[Job, Job]:
     """A large job and a small one. The tiles are spelled out, or each would choose its own."""
     case = usual_case(stage)
-    tuning = tuning_for(stage, case, gpu)
+    tuning = stage.tuning_to_profile(case.problem, gpu)
     small = {
         "gemm": GemmCase(128, 256, 128, case.dtype),
         "attention": AttentionCase(1, 1, 128, 64, case.dtype),

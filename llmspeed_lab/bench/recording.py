@@ -39,10 +39,11 @@ def run_races(
     """Leaves out what this GPU cannot run or has no memory for."""
     races = {case: [c for c in field if c.takes(case, target)] for case, field in races.items()}
     build_all(
-        contender.stage.kernel(case.problem, target, contender.overrides)
+        kernel
         for case, field in races.items()
         for contender in field
         if contender.stage
+        for kernel in contender.stage.kernels(case.problem, target, contender.overrides)
     )
     measurements = []
     for number, (case, field) in enumerate(races.items(), start=1):

@@ -10,7 +10,7 @@ import typer
 from llmspeed_lab.bench import nsight
 from llmspeed_lab.bench.jobs import Job
 from llmspeed_lab.bench.outputs import check_output
-from llmspeed_lab.bench.profiles import tuning_for, usual_case
+from llmspeed_lab.bench.profiles import usual_case
 from llmspeed_lab.cli.bench import Dtype
 from llmspeed_lab.cli.console import print_table
 from llmspeed_lab.core import registry
@@ -57,8 +57,9 @@ def profile(
             "notebook 51 shows recorded profiles, and lab.trace counts traffic without one"
         )
     nsight.find_ncu()  # before the wait for a build
-    registry.stage(stage).check_runs_on(gpu, "--dtype", ALL_DTYPES[job.case.dtype])
-    job = replace(job, tunables=tuning_for(registry.stage(stage), job.case, gpu))
+    chosen = registry.cuda_stage(stage)
+    chosen.check_runs_on(gpu, "--dtype", ALL_DTYPES[job.case.dtype])
+    job = replace(job, tunables=chosen.tuning_to_profile(job.case.problem, gpu))
     build_all([job.kernel(gpu)])
     with progress(f"Profiling {stage} ..."):
         (kernels,) = nsight.parse(nsight.collect([job], output, full=bool(output)), [job])
@@ -68,7 +69,7 @@ def profile(
 
 
 def _job_for(name: str, size: int | None, dtype: Dtype | None, causal: bool) -> Job:
-    stage = registry.stage(name)
+    stage = registry.cuda_stage(name)
     case = usual_case(stage, dtype.value if dtype else None)
     if ALL_DTYPES[case.dtype] not in stage.dtypes:
         choices = " or ".join(ALL_DTYPE_NAMES[each] for each in stage.dtypes)

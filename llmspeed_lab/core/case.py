@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 
-from llmspeed_lab.core.stage import Stage, Tuning
+from llmspeed_lab.core.stage import CudaStage, Tuning
 
 FP32_EPSILON = torch.finfo(torch.float32).eps
 
@@ -92,7 +92,7 @@ class Case(ABC):
         """Without the copy by which `bind` makes one tensor of several results."""
         return self.bind(fn)
 
-    def stages_before(self, tuning: Tuning) -> tuple[Stage[Any], ...]:
+    def stages_before(self, tuning: Tuning) -> tuple[CudaStage[Any], ...]:
         """Those that `bind` runs first, on a GPU for which the stage has this tuning."""
         return ()
 

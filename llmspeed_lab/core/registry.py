@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from llmspeed_lab.core.stage import Stage
+from llmspeed_lab.core.stage import CudaStage, Stage
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.backward import ladder as backward
 from llmspeed_lab.families.attention.decode import ladder as decode
@@ -36,9 +36,21 @@ def stage(name: str) -> Stage[Any]:
     raise InputError(f"there is no stage {name!r}; the stages are {names}")
 
 
-def stages_of(arch: int) -> list[Stage[Any]]:
-    """Those that a GPU of this architecture runs."""
-    return [each for each in _STAGES if arch == HOPPER or not each.hopper_only]
+def cuda_stages(arch: int = HOPPER) -> list[CudaStage[Any]]:
+    """Those that are one CUDA source, and that a GPU of this architecture runs."""
+    sources = (each for each in stages() if isinstance(each, CudaStage))
+    return [each for each in sources if arch == HOPPER or not each.hopper_only]
+
+
+def cuda_stage(stage_or_name: Stage[Any] | str) -> CudaStage[Any]:
+    """For what takes one CUDA source: a copy to edit, a compiler's report or a profile."""
+    found = stage_or_name if isinstance(stage_or_name, Stage) else stage(stage_or_name)
+    if not isinstance(found, CudaStage):
+        raise InputError(
+            f"{found.name} is Python over several kernels, in {found.source.name}, but this "
+            "takes a stage that is one CUDA source"
+        )
+    return found
 
 
 def ladder_of(family: str) -> list[Stage[Any]]:

@@ -1,4 +1,4 @@
-"""What all stages have in common."""
+"""What all stages have in common, and the usual kind: one CUDA source."""
 
 import operator
 import re
@@ -14,6 +14,7 @@ from llmspeed_lab.emulator.rewrite import code_only
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.target import HOPPER, Target, usable_target
 from llmspeed_lab.jit.variant import SHIPPED, Origin
 
@@ -39,7 +40,7 @@ def untuned(problem: object, target: Target) -> Tuning:
 class Edit:
     """What makes a stage a reader's copy of another."""
 
-    original: "Stage[Any]"
+    original: "CudaStage[Any]"
     source: Path
     origin: Origin
 
@@ -48,8 +49,7 @@ class Edit:
 class Stage(ABC, Generic[Problem]):
     """One step of a ladder. Call it like its family's op; further keywords set its tunables."""
 
-    family: ClassVar[str]
-    arguments: ClassVar[tuple[str, ...]] = ()  # tunables that a launch is given, and not a build
+    family: ClassVar[str]  # the name of its Family
     tile_sides: ClassVar[tuple[str, ...]] = ("block_",)  # how the names of those tunables begin
 
     name: str
@@ -66,15 +66,18 @@ class Stage(ABC, Generic[Problem]):
         return self.edit.original if self.edit else self
 
     @property
+    @abstractmethod
     def source(self) -> Path:
-        if self.edit:
-            return self.edit.source
-        folder, _, name = self.name.partition("/")
-        return CUDA_DIRECTORY / folder / f"{self.lesson}_{name}.cu"
+        """The file in which to read it."""
+
+    @property
+    @abstractmethod
+    def source_digest(self) -> str:
+        """Changes with its code, but not with comments or layout."""
 
     @property
     def notebook(self) -> str:
-        return f"{self.lesson}_{self.original.name.replace('/', '_')}.ipynb"
+        return f"{self.lesson:02}_{self.original.name.replace('/', '_')}.ipynb"
 
     @property
     def dtypes(self) -> tuple[torch.dtype, ...]:
@@ -94,12 +97,12 @@ class Stage(ABC, Generic[Problem]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
     @abstractmethod
-    def problem_defines(self, problem: Problem) -> Defines:
-        """What the build must know of the problem, apart from the tuning."""
+    def kernels(self, problem: Problem, target: Target, overrides: Overrides = ()) -> list[Kernel]:
+        """What can be built ahead of a call."""
 
     @abstractmethod
-    def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[Problem]:
-        """Problems that between them reach every choice of the tuning rule, the largest first."""
+    def variants(self, target: Target, *, every_layout: bool = False) -> list[Kernel]:
+        """The kernels that calls with no tunables use on `target`, FP16's largest tile first."""
 
     def workspace_bytes(self, problem: Problem, target: Target, overrides: Overrides = ()) -> int:
         """What it allocates besides its result, for inputs that it can read in place."""
@@ -152,6 +155,36 @@ class Stage(ABC, Generic[Problem]):
         """What an older GPU can run with the traffic that a newer one's tuning has."""
         return newer | {"stages": 2} if "stages" in newer else newer  # a longer ring may not fit
 
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CudaStage(Stage[Problem]):
+    """A stage that is one file under cuda/, which is named after it and exports `launch`."""
+
+    arguments: ClassVar[tuple[str, ...]] = ()  # tunables that a launch is given, and not a build
+
+    @property
+    def source(self) -> Path:
+        if self.edit:
+            return self.edit.source
+        folder, _, name = self.name.partition("/")
+        return CUDA_DIRECTORY / folder / f"{self.lesson:02}_{name}.cu"
+
+    @property
+    def source_digest(self) -> str:
+        return take_snapshot(self.source).digest()
+
+    @abstractmethod
+    def problem_defines(self, problem: Problem) -> Defines:
+        """What the build must know of the problem, apart from the tuning."""
+
+    @abstractmethod
+    def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[Problem]:
+        """Problems that between them reach every choice of the tuning rule, the largest first."""
+
+    def tuning_to_profile(self, problem: Problem, target: Target) -> Tuning:
+        """One with which a call launches all of `launched_functions`."""
+        return self.tuning_rule(problem, target)
+
     def launched_functions(self, tuning: Tuning) -> list[str]:
         """One for each launch of a call. Most stages launch each kernel of their source once."""
         code = code_only(self.source.read_text(encoding="utf-8"))
@@ -168,8 +201,10 @@ class Stage(ABC, Generic[Problem]):
         origin = self.edit.origin if self.edit else SHIPPED
         return kernel_for(self.name, self.source, defines, target, origin)
 
+    def kernels(self, problem: Problem, target: Target, overrides: Overrides = ()) -> list[Kernel]:
+        return [self.kernel(problem, target, overrides)]
+
     def variants(self, target: Target, *, every_layout: bool = False) -> list[Kernel]:
-        """The kernels that calls with no tunables use on `target`, FP16's largest tile first."""
         dtypes = sorted(self.dtypes, key=lambda dtype: dtype != torch.float16)
         kernels = (
             self.kernel(problem, target)

@@ -10,7 +10,6 @@ import torch
 from llmspeed_lab.core.case import Case, Inputs
 from llmspeed_lab.core.stage import Overrides, Stage
 from llmspeed_lab.dtypes import ALL_DTYPES
-from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.memory import peak_memory
 
@@ -35,8 +34,7 @@ class Contender:
 
     @property
     def source_digest(self) -> str:
-        """Changes with the code of a stage and its headers, but not with comments or layout."""
-        return take_snapshot(self.stage.source).digest() if self.stage else ""
+        return self.stage.source_digest if self.stage else ""
 
     def takes(self, case: Case, target: Target) -> bool:
         return self.stage is None or self.stage.runs_on(target, ALL_DTYPES[case.dtype])

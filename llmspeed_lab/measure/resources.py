@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from llmspeed_lab.core.stage import Stage
+from llmspeed_lab.core.stage import CudaStage
 from llmspeed_lab.errors import BuildError, InputError, LabError
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.resources import Resources, Usage, rehearse
@@ -27,7 +27,7 @@ _CPU = torch.device("cpu")
 _EVERY_SIZE_TWO = struct.pack("i", 2) * 1024
 
 
-Program = Stage[Any] | Module
+Program = CudaStage[Any] | Module
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def report_for(program: Program, arch: int) -> Report:
         raise NoCompilerError(f"Nothing is recorded of this for sm_{arch}; {missing}") from None
     # The same compiler would say the same again. A module's launches depend on its calls too.
     same = recorded and not recorded.stale and recorded.compiler == str(toolkit)
-    if recorded and same and isinstance(program, Stage):
+    if recorded and same and isinstance(program, CudaStage):
         return recorded
     return compile_report(program, arch)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from llmspeed_lab.core import registry
-from llmspeed_lab.core.stage import Edit, Stage
+from llmspeed_lab.core.stage import CudaStage, Edit, Stage
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.sources import read_source
 from llmspeed_lab.jit.target import STANDARD_EMULATOR, Target, usable_target
@@ -34,11 +34,11 @@ def compile_kernel(
     target = usable_target()
     if like is None:
         return Module(source, checked=checked, target=target)
-    stage = like if isinstance(like, Stage) else registry.stage(like)
-    return _edited(stage.original, source, checked, target)
+    stage = registry.cuda_stage(like)
+    return _edited(stage.edit.original if stage.edit else stage, source, checked, target)
 
 
-def _edited(original: Stage[Any], text: str, checked: bool, target: Target) -> Stage[Any]:
+def _edited(original: CudaStage[Any], text: str, checked: bool, target: Target) -> Stage[Any]:
     path = save_source(text, headers=original.source.parent)
     edit = Edit(original, path, Origin(readers=True, checked=checked))
     stage = replace(original, name=f"your {original.name}", edit=edit)

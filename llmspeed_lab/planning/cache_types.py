@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from llmspeed_lab.checks import brief
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import brief
 from llmspeed_lab.planning.model import Shape
 
 BLOCK = 32  # numbers that share a scale, in a quantised type

@@ -2,9 +2,9 @@
 
 import torch
 
+from llmspeed_lab.checks import amount
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.gpus import gpu_named
-from llmspeed_lab.planning.checks import amount
 from llmspeed_lab.planning.footprint import GIB, footprint
 from llmspeed_lab.planning.model import Model, Settings
 from llmspeed_lab.planning.remedies import largest, remedies

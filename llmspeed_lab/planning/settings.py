@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from llmspeed_lab.checks import brief, whole
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.planning.cache_types import as_kv_type, objection
-from llmspeed_lab.planning.checks import brief, whole
 from llmspeed_lab.planning.model import Model, Settings
 
 MAX_CONTEXT = 10**9

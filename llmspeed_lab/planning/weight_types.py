@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from llmspeed_lab.checks import brief
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import brief
 from llmspeed_lab.planning.model import Model, Parameters, Shape, Weights, spread
 from llmspeed_lab.units import rounded
 

@@ -14,7 +14,7 @@ from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.speed_lines import draw_speed_lines
-from llmspeed_lab.widgets.subject import Subject
+from llmspeed_lab.widgets.topic import Topic
 
 _METHOD = (
     "TB/s counts only the bytes that have to move. The ceiling is what a large copy reaches, and a "
@@ -22,13 +22,13 @@ _METHOD = (
 )
 
 
-def bandwidth_panel(subject: Subject) -> Panel:
+def bandwidth_panel(topic: Topic) -> Panel:
     controls = {
-        "dtype": subject.dtype_control,
+        "dtype": topic.dtype_control,
         "size": Control("length", suites.SIZES, suites.SIZES[-1], slider=True),
     }
-    title = f"Speed of {subject.label}"
-    return Panel(title, functools.partial(_draw_speed, subject), controls, height=4.8)
+    title = f"Speed of {topic.label}"
+    return Panel(title, functools.partial(_draw_speed, topic), controls, height=4.8)
 
 
 def draw_variants(name: str, figure: Figure) -> None:
@@ -41,11 +41,11 @@ def draw_variants(name: str, figure: Figure) -> None:
     style.footnote(figure, f"{speeds.provenance(variants)} {_METHOD}" if field else "")
 
 
-def _draw_speed(subject: Subject, figure: Figure, dtype: str, size: int) -> None:
-    case, contender = suites.headline(subject.family, dtype).resized(size), subject.contender
-    field, speeds = subject.field(dtype), speeds_for(case, contender)
+def _draw_speed(topic: Topic, figure: Figure, dtype: str, size: int) -> None:
+    case, contender = suites.headline(topic.family, dtype).resized(size), topic.contender
+    field, speeds = topic.field(dtype), speeds_for(case, contender)
     by_size = {each: speeds.measure(case.resized(each), field) for each in suites.SIZES}
-    style.headline(figure, _summary(subject, speeds, case, by_size[size]))
+    style.headline(figure, _summary(topic, speeds, case, by_size[size]))
     if not any(contender in found for found in by_size.values()):
         instead = "lab.widgets.memory counts its bytes instead."
         style.note_instead(figure.subplots(), speeds.why_untimed if speeds.is_live else instead)
@@ -54,23 +54,23 @@ def _draw_speed(subject: Subject, figure: Figure, dtype: str, size: int) -> None
     left, right = figure.subplots(1, 2)
     _draw_against_length(left, speeds, field, by_size, size)
     figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
-    source = _DETAILS[subject.family](right, contender, speeds, by_size[size])
+    source = _DETAILS[topic.family](right, contender, speeds, by_size[size])
     sources = dict.fromkeys(each.provenance(field) for each in (speeds, source))
     style.footnote(figure, " ".join([" On the right: ".join(sources), _METHOD]))
 
 
-def _summary(subject: Subject, speeds: Speeds, case: Case, field: Field) -> str:
-    contender = subject.contender
+def _summary(topic: Topic, speeds: Speeds, case: Case, field: Field) -> str:
+    contender = topic.contender
     if contender not in field and speeds.is_live:
-        return f"{subject.label} takes too long, or too much memory, on {case}."
+        return f"{topic.label} takes too long, or too much memory, on {case}."
     if contender not in field:
-        return f"{subject.label} has no recorded time, and timing it takes a GPU."
+        return f"{topic.label} has no recorded time, and timing it takes a GPU."
     ours = field[contender]
     others = {other.name: each.ms for other, each in field.items() if other != contender}
     gains = [f"{rounded(ms / ours.ms)}× {name}" for name, ms in (others | ours.peer_ms).items()]
     share = f"{ours.tb_per_s / _ceiling(speeds):.0%} of the memory's ceiling"
     return (
-        f"{subject.label} on {case}: {rounded(ours.tb_per_s)} TB/s, {rounded(ours.ms)} ms\n"
+        f"{topic.label} on {case}: {rounded(ours.tb_per_s)} TB/s, {rounded(ours.ms)} ms\n"
         + ", ".join([share, *gains[:2]])
     )
 

@@ -11,31 +11,31 @@ from llmspeed_lab.bench.speeds import speeds_for
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.decode.case import DecodeCase
-from llmspeed_lab.families.attention.kv_cache.cache import HEAD_DIMS
 from llmspeed_lab.families.attention.kv_cache.case import CacheCase
+from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.traffic import sector_bytes, traced
 from llmspeed_lab.progress import progress
 from llmspeed_lab.units import format_bytes
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
-from llmspeed_lab.widgets.subject import Subject
+from llmspeed_lab.widgets.topic import Topic
 
 _TRACED_LENGTH = 512
 _LENGTH = Control("length", [1024, 4096, 32768, 131072], 4096, slider=True)
 _TRACING = "Traffic is counted by the emulator for the source as written, before any cache"
 
 
-def cache_memory_panel(subject: Subject) -> Panel:
-    contender = subject.contender
+def cache_memory_panel(topic: Topic) -> Panel:
+    contender = topic.contender
     if contender.stage is None:
         raise InputError(
-            f"fn is {contender.name}, but the memory of the {subject.family} family is shown for "
+            f"fn is {contender.name}, but the memory of the {topic.family} family is shown for "
             "stages only: for a callable, use lab.peak_memory"
         )
-    draw, controls = _DRAWINGS[subject.family]
+    draw, controls = _DRAWINGS[topic.family]
     title = f"Memory of {contender.label}"
-    return Panel(title, functools.partial(draw, contender, subject.dtype), controls, height=3.9)
+    return Panel(title, functools.partial(draw, contender, topic.dtype), controls, height=3.9)
 
 
 def _draw_cache(contender: Contender, dtype: str, figure: Figure, size: int, head_dim: int) -> None:

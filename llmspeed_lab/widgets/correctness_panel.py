@@ -25,12 +25,12 @@ from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import true_fp32
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
-from llmspeed_lab.widgets.subject import (
+from llmspeed_lab.widgets.topic import (
     Measurable,
-    Subject,
+    Topic,
     describe_device,
     device_for,
-    subject_of,
+    topic_of,
 )
 
 
@@ -166,14 +166,12 @@ def correctness(
     fn: Measurable, *, family: str | None = None, dtype: str | torch.dtype | None = None
 ) -> Panel:
     """Check a stage, or any `fn(a, b)` or `fn(q, k, v, is_causal=False)`, against float64."""
-    subject = subject_of(fn, family, dtype, baseline=None)
-    kind = _FAMILIES[subject.family]
-    controls = {"shape": kind.shapes, "dtype": subject.dtype_control}
+    topic = topic_of(fn, family, dtype, baseline=None)
+    kind = _FAMILIES[topic.family]
+    controls = {"shape": kind.shapes, "dtype": topic.dtype_control}
     controls |= {name: Control(label, [False, True]) for name, label in kind.switches.items()}
-    title = f"{subject.label} against float64"
-    return Panel(
-        title, functools.partial(_draw, subject), controls | {"scale": _SCALES}, height=4.1
-    )
+    title = f"{topic.label} against float64"
+    return Panel(title, functools.partial(_draw, topic), controls | {"scale": _SCALES}, height=4.1)
 
 
 def _has_derived_tolerance(contender: Contender, case: Case) -> bool:
@@ -202,22 +200,22 @@ def _verdict_on(contender: Contender, case: Case, inputs: Inputs) -> Verdict:
 
 
 def _draw(
-    subject: Subject, figure: Figure, shape: Any, dtype: str, scale: float, **switches: bool
+    topic: Topic, figure: Figure, shape: Any, dtype: str, scale: float, **switches: bool
 ) -> Verdict:
-    family = _FAMILIES[subject.family]
+    family = _FAMILIES[topic.family]
     case = family.case(*shape, dtype=dtype, **switches)
-    contender = subject.contender
+    contender = topic.contender
     device = device_for(contender, case)
     inputs = tuple(x.to(device) for x in case.make_inputs("cpu", scale=scale))
     verdict = _verdict_on(contender, case, inputs)
 
-    style.headline(figure, f"{subject.label}: {verdict}")
+    style.headline(figure, f"{topic.label}: {verdict}")
     bars, error_map = figure.subplots(1, 2, width_ratios=(1, 1.15))
     _draw_worst_elements(bars, contender.name, verdict)
     _draw_error_map(error_map, verdict, family)
 
     origin = "random normal inputs"
-    if subject.family in EIGHT_BIT_FAMILIES:
+    if topic.family in EIGHT_BIT_FAMILIES:
         origin = "quantised from random normal values"
     overflow = ""
     if verdict.comparison.overflows:

@@ -19,7 +19,7 @@ from llmspeed_lab.jit.sources import read_source, take_snapshot
 from llmspeed_lab.measure.traffic import global_sectors, shared_wavefronts
 from llmspeed_lab.own.module import Module
 from llmspeed_lab.widgets.page import Page, small_print
-from llmspeed_lab.widgets.subject import StageLike, as_stage
+from llmspeed_lab.widgets.topic import StageLike, as_stage
 
 # JupyterLab's own style sheet colours this class in both themes, also in an untrusted notebook.
 _CSS_CLASS = "highlight"

@@ -26,14 +26,14 @@ from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.cache_memory import cache_memory_panel
 from llmspeed_lab.widgets.panel import Control, Panel
-from llmspeed_lab.widgets.subject import (
+from llmspeed_lab.widgets.topic import (
     Measurable,
     StageLike,
-    Subject,
+    Topic,
     describe_device,
     device_for,
     size_label,
-    subject_of,
+    topic_of,
 )
 
 _TRACED_SIZES = (64, 128, 256)
@@ -64,22 +64,22 @@ def memory(
     baseline: StageLike | None = None,
 ) -> Panel:
     """Peak allocation and traced traffic against size, beside the stage before and the least."""
-    subject = subject_of(fn, family, dtype, baseline)
-    if subject.is_bound_by_bandwidth:
-        return cache_memory_panel(subject)
+    topic = topic_of(fn, family, dtype, baseline)
+    if topic.is_bound_by_bandwidth:
+        return cache_memory_panel(topic)
     controls = {
-        "dtype": subject.dtype_control,
+        "dtype": topic.dtype_control,
         "size": Control("allocate up to", [1024, 4096, 16384, 65536, 262144], 4096, slider=True),
         "counter": Control("count", list(_COUNTERS)),
     }
     # Remembered for this panel only, because the reader may redefine what fn calls.
     peak, count = functools.cache(_measure_peak), functools.cache(count_traffic)
-    title = f"Memory of {subject.label}"
-    return Panel(title, functools.partial(_draw, subject, peak, count), controls, height=4.5)
+    title = f"Memory of {topic.label}"
+    return Panel(title, functools.partial(_draw, topic, peak, count), controls, height=4.5)
 
 
 def _draw(
-    subject: Subject,
+    topic: Topic,
     peak: Callable[[Contender, Case], int | None],
     count: Callable[[Contender, Case], Traffic],
     figure: Figure,
@@ -87,20 +87,20 @@ def _draw(
     size: int,
     counter: str,
 ) -> None:
-    case = to_trace = suites.headline(subject.family, dtype).resized(size)
+    case = to_trace = suites.headline(topic.family, dtype).resized(size)
     shapes = ""
     if isinstance(case, AttentionCase):
         case, to_trace = (replace(case, batch=1, heads=heads) for heads in (8, 1))
         shapes = ", head_dim 64, 8 heads on the left and one on the right"
     if case.kept_bytes:
         shapes += ". The result is the three gradients, and the forward pass counts too"
-    field = subject.field(dtype)
+    field = topic.field(dtype)
     left, right = figure.subplots(1, 2)
     allocation = _draw_allocation(left, field, case, size, peak)
     traffic = _draw_traffic(right, field, to_trace, counter, count)
     figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
 
-    style.headline(figure, f"{subject.label} {allocation}\n{traffic}")
+    style.headline(figure, f"{topic.label} {allocation}\n{traffic}")
     style.footnote(
         figure,
         f"{dtype}{shapes}. Dots are measured on {describe_device(device_for(field[-1], case))}, "

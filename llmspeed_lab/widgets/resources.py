@@ -2,6 +2,7 @@
 
 import html
 
+from llmspeed_lab.core.registry import cuda_stage
 from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.resources import Usage
@@ -9,7 +10,7 @@ from llmspeed_lab.jit.target import HOPPER, default_device, parse_arch, target_f
 from llmspeed_lab.measure.resources import NoCompilerError, report_for
 from llmspeed_lab.own.module import Module
 from llmspeed_lab.widgets.page import Page, small_print, table
-from llmspeed_lab.widgets.subject import StageLike, as_stage
+from llmspeed_lab.widgets.topic import StageLike
 
 _HEADINGS = (
     "Kernel",
@@ -37,14 +38,14 @@ def resources(program: StageLike | Module, arch: str | int | None = None) -> Pag
             f"program is a {type(program).__name__}, but must be a stage, its name, or a result "
             "of lab.compile_kernel (as from `%%cuda NAME`)"
         )
-    subject = program if isinstance(program, Module) else as_stage(program)
+    topic = program if isinstance(program, Module) else cuda_stage(program)
     if arch is None:
-        hopper_only = isinstance(subject, Stage) and subject.hopper_only
+        hopper_only = isinstance(topic, Stage) and topic.hopper_only
         arch = HOPPER if hopper_only else target_for(default_device()).arch
     number = parse_arch(arch)
-    title = f"Resources of {'your kernel' if isinstance(subject, Module) else subject.name}"
+    title = f"Resources of {'your kernel' if isinstance(topic, Module) else topic.name}"
     try:
-        report = report_for(subject, number)
+        report = report_for(topic, number)
     except NoCompilerError as error:
         return Page(title, f"<p>{html.escape(str(error))}</p>")
 

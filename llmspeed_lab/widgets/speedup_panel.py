@@ -26,13 +26,13 @@ from llmspeed_lab.widgets.page import Page, small_print
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.roofline import INTENSITIES, draw_roofs
 from llmspeed_lab.widgets.speed_lines import draw_speed_lines
-from llmspeed_lab.widgets.subject import (
+from llmspeed_lab.widgets.topic import (
     Measurable,
     StageLike,
-    Subject,
+    Topic,
     as_stage,
     size_label,
-    subject_of,
+    topic_of,
 )
 
 
@@ -44,29 +44,29 @@ def speedup(
     baseline: StageLike | None = None,
 ) -> Panel:
     """Time a stage or a callable on the GPU. Without one, show a stage's recorded times."""
-    subject = subject_of(fn, family, dtype, baseline)
-    if subject.contender.stage is None:
+    topic = topic_of(fn, family, dtype, baseline)
+    if topic.contender.stage is None:
         # Times are remembered by contender. A wrapper makes this a new one, since what the
         # reader's function calls may have changed.
-        anew = replace(subject.contender, fn=functools.partial(subject.contender.fn))
-        subject = replace(subject, contender=anew)
-    if subject.is_bound_by_bandwidth:
-        return bandwidth_panel(subject)
+        anew = replace(topic.contender, fn=functools.partial(topic.contender.fn))
+        topic = replace(topic, contender=anew)
+    if topic.is_bound_by_bandwidth:
+        return bandwidth_panel(topic)
     controls = {
-        "dtype": subject.dtype_control,
+        "dtype": topic.dtype_control,
         "size": Control("size", suites.SIZES, suites.SIZES[-1], slider=True),
     }
-    if subject.family in ("attention", "backward"):
+    if topic.family in ("attention", "backward"):
         controls["head_dim"] = Control("head_dim", suites.HEAD_DIMS)
         controls["causal"] = Control("causal", [False, True])
-    title = f"Speed of {subject.label}"
-    return Panel(title, functools.partial(_draw, subject), controls, height=4.8)
+    title = f"Speed of {topic.label}"
+    return Panel(title, functools.partial(_draw, topic), controls, height=4.8)
 
 
 def standing(stage: StageLike, *, dtype: str | None = None) -> Page:
     """One sentence on how fast a stage is, beside the vendor's library."""
-    subject = subject_of(as_stage(stage), None, dtype, None)
-    contender, largest = subject.contender, suites.headline(subject.family, subject.dtype)
+    topic = topic_of(as_stage(stage), None, dtype, None)
+    contender, largest = topic.contender, suites.headline(topic.family, topic.dtype)
     speeds = speeds_for(largest, contender)
     found = [speeds.measure(largest.resized(size), [contender]) for size in suites.SIZES[2:]]
     if not (times := [field[contender] for field in found if field]):
@@ -76,7 +76,7 @@ def standing(stage: StageLike, *, dtype: str | None = None) -> Page:
         untimed = f"<p><b>{name}</b> has no recorded time, and timing it takes a GPU.</p>"
         return Page(f"The speed of {contender.name}", untimed)
     ours = times[-1]
-    is_streaming = subject.is_bound_by_bandwidth
+    is_streaming = topic.is_bound_by_bandwidth
     rate = f"{rounded(ours.tb_per_s)} TB/s" if is_streaming else f"{rounded(ours.tflops)} TFLOP/s"
     sentence = (
         f"<b>{html.escape(contender.name)}</b> takes {rounded(ours.ms)} ms on {ours.case}. That is "
@@ -97,22 +97,22 @@ def against_peers(measurement: Measurement) -> str:
 
 
 def _draw(
-    subject: Subject,
+    topic: Topic,
     figure: Figure,
     dtype: str,
     size: int,
     head_dim: int = 64,
     causal: bool = False,
 ) -> None:
-    case = suites.headline(subject.family, dtype).resized(size)
+    case = suites.headline(topic.family, dtype).resized(size)
     if isinstance(case, AttentionCase):
         case = replace(case, head_dim=head_dim, causal=causal)
-    field = subject.field(dtype)
-    speeds = speeds_for(case, subject.contender)
+    field = topic.field(dtype)
+    speeds = speeds_for(case, topic.contender)
     by_size = {each: speeds.measure(case.resized(each), field) for each in suites.SIZES}
 
     left, right = figure.subplots(1, 2)
-    if subject.family in suites.EIGHT_BIT_FAMILIES:
+    if topic.family in suites.EIGHT_BIT_FAMILIES:
         _draw_sixteen_bits(left, speeds)
     if left.lines or any(by_size.values()):
         _draw_rates(left, field, by_size, size, size_label(case))
@@ -122,7 +122,7 @@ def _draw(
     else:
         style.note_instead(left, "Without a GPU, lab.widgets.memory compares kernels by traffic.")
     _draw_roofline(right, speeds, case, by_size[size])
-    style.headline(figure, _summary(subject, speeds, case, by_size[size]))
+    style.headline(figure, _summary(topic, speeds, case, by_size[size]))
     marks_only = "" if any(by_size.values()) else "What is drawn is there to compare with. "
     style.footnote(
         figure,
@@ -131,15 +131,15 @@ def _draw(
     )
 
 
-def _summary(subject: Subject, speeds: Speeds, case: Case, field: Field) -> str:
-    contender = subject.contender
+def _summary(topic: Topic, speeds: Speeds, case: Case, field: Field) -> str:
+    contender = topic.contender
     if contender not in field:
         if not speeds.is_live:
-            untimed = f"{subject.label} has no recorded time, and timing it takes a GPU."
-            return untimed + _traffic_beside_baseline(subject, speeds, case)
+            untimed = f"{topic.label} has no recorded time, and timing it takes a GPU."
+            return untimed + _traffic_beside_baseline(topic, speeds, case)
         needed = contender.allocation(case, speeds.gpu)
         memory = f" ({format_bytes(needed)})" if needed else ""
-        return f"{subject.label} takes too long, or too much memory{memory}, on {case}."
+        return f"{topic.label} takes too long, or too much memory{memory}, on {case}."
     ours = field[contender]
     gains = [
         f"{rounded(other.ms / ours.ms)}× {baseline.name}"
@@ -147,15 +147,15 @@ def _summary(subject: Subject, speeds: Speeds, case: Case, field: Field) -> str:
         if baseline != contender
     ]
     return (
-        f"{subject.label} on {case}: {rounded(ours.tflops)} TFLOP/s, {rounded(ours.ms)} ms\n"
+        f"{topic.label} on {case}: {rounded(ours.tflops)} TFLOP/s, {rounded(ours.ms)} ms\n"
         + ", ".join([*gains, against_peers(ours)])
     )
 
 
-def _traffic_beside_baseline(subject: Subject, speeds: Speeds, case: Case) -> str:
+def _traffic_beside_baseline(topic: Topic, speeds: Speeds, case: Case) -> str:
     """How an edited stage can be judged without a GPU."""
-    field = subject.field(case.dtype)
-    if len(field) < 2 or subject.contender.stage is None:
+    field = topic.field(case.dtype)
+    if len(field) < 2 or topic.contender.stage is None:
         return ""
     counters = {"sectors": sector_bytes, "wavefronts": shared_wavefronts}
     if any(unseen_in(each, case.sample(64, 1)).uses_tma_or_wgmma for each in field):

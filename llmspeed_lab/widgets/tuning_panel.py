@@ -14,7 +14,7 @@ from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.bandwidth import draw_variants
 from llmspeed_lab.widgets.panel import Panel
-from llmspeed_lab.widgets.subject import StageLike, as_stage, subject_of
+from llmspeed_lab.widgets.topic import StageLike, as_stage, topic_of
 
 
 def tuning(stage: StageLike) -> Panel:
@@ -27,7 +27,7 @@ def tuning(stage: StageLike) -> Panel:
     if name not in suites.VARIANTS:
         raise InputError(f"{name} has no tuning panel; {', '.join(suites.VARIANTS)} have one")
     height = 1.5 + 0.32 * len(suites.VARIANTS[name][1])
-    if subject_of(stage, None, None, None).is_bound_by_bandwidth:
+    if topic_of(stage, None, None, None).is_bound_by_bandwidth:
         return Panel(f"Tuning {name}", functools.partial(draw_variants, name), height=height + 0.6)
     if as_stage(stage).hopper_only:
         return Panel(f"Tuning {name}", functools.partial(_draw_speeds, name), height=height)

@@ -8,7 +8,7 @@ from llmspeed_lab.exercises.verdict import Verdict
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.excerpts import highlighted
 from llmspeed_lab.widgets.page import Page, preformatted
-from llmspeed_lab.widgets.subject import StageLike, as_stage
+from llmspeed_lab.widgets.topic import StageLike, as_stage
 
 _MOST_PRINTED_LINES = 40
 

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
+from llmspeed_lab.families.gemm.eight_bit.accumulator import probe_kernel, unscaled_product
 from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, dequantized, expected_fp8, quantized
 from llmspeed_lab.families.gemm.eight_bit.fp8 import Fp8Problem
 from llmspeed_lab.families.gemm.eight_bit.quantize import quantize_kernel
 from llmspeed_lab.jit.resources import compile_resources
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.measure.accumulator import probe_kernel, unscaled_product
 from llmspeed_lab.measure.accuracy import judge
 from tests.support import (
     LAYOUTS,

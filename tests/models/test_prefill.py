@@ -8,12 +8,12 @@ import torch
 from transformers import masking_utils
 
 import llmspeed_lab as lab
-from llmspeed_lab.bench import recording
+from llmspeed_lab.bench import prefill, recording
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.bench.speeds import RecordedSpeeds
 from llmspeed_lab.jit.target import STANDARD_EMULATOR
+from llmspeed_lab.lessons.a_real_model import layer_time
 from llmspeed_lab.lessons.a_real_model import pictures as real_model
-from llmspeed_lab.measure import layer_time, prefill
 from llmspeed_lab.measure.timing import Timing
 from llmspeed_lab.models.linear import LabLinear
 from tests.models.small import launches

@@ -9,7 +9,7 @@ from llmspeed_lab.families.attention.decode.call import run_decode
 from llmspeed_lab.families.attention.decode.ladder import DECODE
 from llmspeed_lab.families.attention.forward.call import run_attention
 from llmspeed_lab.families.attention.forward.ladder import FLASH_STAGES
-from llmspeed_lab.families.attention.kv_cache.cache import HEAD_DIMS
+from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS
 from llmspeed_lab.jit.target import target_for
 
 

@@ -13,7 +13,7 @@ from llmspeed_lab.core.arguments import as_factor, claim_out
 from llmspeed_lab.core.layout import Layout, LayoutKey, layout_key, with_vector_rows
 from llmspeed_lab.core.observers import Launch, Work, announce, observers
 from llmspeed_lab.core.plan import Plan, cached_plan
-from llmspeed_lab.core.stage import Overrides, Stage
+from llmspeed_lab.core.stage import CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.gemm.problem import (
@@ -32,7 +32,7 @@ _NO_MATRIX = (0, 0, 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GemmStage(Stage[GemmProblem]):
+class GemmStage(CudaStage[GemmProblem]):
     family = "gemm"
 
     tensor_cores: bool = False  # then the result is float32, unless asked otherwise

@@ -8,14 +8,14 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import suites
+from llmspeed_lab.bench import prefill, suites
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.bench.speeds import RecordedSpeeds, speeds_for
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.registry import ladder_of
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.lessons.a_real_model import layer_time
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
-from llmspeed_lab.measure import layer_time, prefill
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.peers import CUBLAS, SDPA_CUDNN
 from llmspeed_lab.models.bands import Band

@@ -10,10 +10,10 @@ from matplotlib.ticker import LogLocator
 from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.families.gemm.eight_bit import accumulator
 from llmspeed_lab.families.gemm.eight_bit.ladder import FP8
 from llmspeed_lab.families.gemm.eight_bit.operands import E4M3, STEP_K
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, label
-from llmspeed_lab.measure import accumulator
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.progress import progress
 from llmspeed_lab.widgets import style

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from llmspeed_lab.core.registry import stages_of
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.jit.occupancy import (
     MAX_REGISTERS,
     PARTITIONS,
@@ -109,7 +109,7 @@ def stage_occupancy() -> Panel:
 
 def _draw_stages(figure: Figure, gpu: str) -> None:
     arch = GPUS[gpu]
-    reports = [report_for(stage, arch) for stage in stages_of(arch)]
+    reports = [report_for(stage, arch) for stage in cuda_stages(arch)]
     usages = {
         report.name: min(report.usages, key=lambda usage: usage.check(arch).occupancy)
         for report in reports

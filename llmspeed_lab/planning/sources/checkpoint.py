@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from llmspeed_lab.checks import label, whole
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import label, whole
 from llmspeed_lab.planning.model import Model, Parameters, Weights, spread
 from llmspeed_lab.planning.sources import parameters, text
 from llmspeed_lab.planning.sources.config import Config

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from llmspeed_lab.checks import brief, label, whole
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import brief, label, whole
 
 MAX_LAYERS = 1024
 _MAX_COUNT = 10**9

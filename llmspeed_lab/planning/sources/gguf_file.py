@@ -4,8 +4,8 @@ import math
 import re
 from pathlib import Path
 
+from llmspeed_lab.checks import label
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import label
 from llmspeed_lab.planning.model import Model, Parameters, Weights
 from llmspeed_lab.planning.sources.fields import Fields
 from llmspeed_lab.planning.sources.gguf_header import MAGIC, Header

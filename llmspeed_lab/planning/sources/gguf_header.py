@@ -9,8 +9,8 @@ import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from llmspeed_lab.checks import label
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import label
 from llmspeed_lab.planning.sources.fields import MAX_LAYERS
 
 MAGIC = b"GGUF"

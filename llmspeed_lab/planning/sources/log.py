@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from llmspeed_lab.checks import label
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import label
 from llmspeed_lab.planning.model import Model, Parameters, Settings, Shape, Weights, spread
 from llmspeed_lab.planning.report import mebibytes
 from llmspeed_lab.planning.settings import MAX_CONTEXT

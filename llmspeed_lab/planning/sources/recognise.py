@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from llmspeed_lab.checks import label
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.hub_names import hub_name
-from llmspeed_lab.planning.checks import label
 from llmspeed_lab.planning.model import Model
 from llmspeed_lab.planning.sources import checkpoint, gguf_file, log, text
 from llmspeed_lab.planning.sources.presets import PRESET_QUANTISATION, PRESETS

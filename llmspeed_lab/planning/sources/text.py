@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from llmspeed_lab.checks import label
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.planning.checks import label
 from llmspeed_lab.saved_text import as_text
 
 MAX_TEXT_BYTES = 32 * 2**20

@@ -17,7 +17,7 @@ from llmspeed_lab.core.layout import (
 )
 from llmspeed_lab.core.observers import Work, announce, observers
 from llmspeed_lab.core.plan import cached_plan
-from llmspeed_lab.core.stage import Overrides, Stage, Tuning
+from llmspeed_lab.core.stage import CudaStage, Overrides, Tuning
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.families.attention.backward.units import (
     HEAD_DIMS,
@@ -55,7 +55,7 @@ Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # of q, k and v
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BackwardStage(Stage[AttentionProblem]):
+class BackwardStage(CudaStage[AttentionProblem]):
     family = "backward"
     tile_sides = ("own_", "step_")
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from llmspeed_lab.core.case import Expected, Inputs, random_normal, summation_error
-from llmspeed_lab.core.stage import Stage, Tuning
+from llmspeed_lab.core.stage import CudaStage, Tuning
 from llmspeed_lab.families.attention.backward.units import Units
 from llmspeed_lab.families.attention.forward.call import run_attention
 from llmspeed_lab.families.attention.forward.case import AttentionCase, masked_softmax, padding_of
@@ -138,7 +138,7 @@ class BackwardCase(AttentionCase):
 
         return forward_and_backward
 
-    def stages_before(self, tuning: Tuning) -> tuple[Stage[Any], ...]:
+    def stages_before(self, tuning: Tuning) -> tuple[CudaStage[Any], ...]:
         return (_FORWARD_STAGES[Units(tuning["units"])],)
 
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:

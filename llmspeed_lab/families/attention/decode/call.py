@@ -12,7 +12,7 @@ from llmspeed_lab.core.arguments import claim_out
 from llmspeed_lab.core.layout import Layout, LayoutKey, layout_key
 from llmspeed_lab.core.observers import announce, observers
 from llmspeed_lab.core.plan import cached_plan
-from llmspeed_lab.core.stage import Overrides, Stage
+from llmspeed_lab.core.stage import CudaStage, Overrides, Tuning
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.params import (
@@ -25,13 +25,9 @@ from llmspeed_lab.families.attention.forward.params import (
 )
 from llmspeed_lab.families.attention.forward.plan import AttentionLaunch, AttentionPlan
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem, check_attention
-from llmspeed_lab.families.attention.kv_cache.cache import (
-    HEAD_DIMS,
-    Fp8Cache,
-    check_head_dim,
-    row_bytes,
-)
+from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import as_pairs
+from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS, check_head_dim, row_bytes
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import ceil_div
@@ -60,7 +56,7 @@ class DecodeProblem:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DecodeStage(Stage[DecodeProblem]):
+class DecodeStage(CudaStage[DecodeProblem]):
     family = "decode"
     arguments = ("splits",)
 
@@ -89,6 +85,11 @@ class DecodeStage(Stage[DecodeProblem]):
         head_dims, kinds = ((128, *HEAD_DIMS), (0, 2, 1)) if every_layout else ((128, 64), (0, 2))
         for head_dim, factors in itertools.product(head_dims, kinds):
             yield DecodeProblem(AttentionProblem(16, 32, 8, 1, 4096, head_dim, dtype), factors)
+
+    def tuning_to_profile(self, problem: DecodeProblem, target: Target) -> Tuning:
+        """With a single split, nothing is merged."""
+        tuning = self.tuning_rule(problem, target)
+        return tuning | {"splits": max(tuning["splits"], 2)}
 
     def workspace_bytes(
         self, problem: DecodeProblem, target: Target, overrides: Overrides = ()

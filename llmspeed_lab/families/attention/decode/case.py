@@ -12,10 +12,11 @@ from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.families.attention.decode.call import Cache, DecodeProblem
 from llmspeed_lab.families.attention.forward.case import expected_attention
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
-from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache, row_bytes
+from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import quantize
 from llmspeed_lab.families.attention.kv_cache.case import exact_contents
 from llmspeed_lab.families.attention.kv_cache.ladder import FP8
+from llmspeed_lab.families.attention.kv_cache.storage import row_bytes
 
 
 def expected_decode(

@@ -12,7 +12,7 @@ from llmspeed_lab.core.arguments import claim_out
 from llmspeed_lab.core.layout import Layout, LayoutKey, layout_key
 from llmspeed_lab.core.observers import announce, observers
 from llmspeed_lab.core.plan import cached_plan
-from llmspeed_lab.core.stage import ON_CUDA_CORES, Overrides, Stage
+from llmspeed_lab.core.stage import ON_CUDA_CORES, CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.params import (
@@ -32,7 +32,7 @@ _PARAMS = struct.Struct(ATTENTION_PARAMS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AttentionStage(Stage[AttentionProblem]):
+class AttentionStage(CudaStage[AttentionProblem]):
     family = "attention"
 
     head_dims: tuple[int, ...] = ()  # those that it is built for; a smaller one is padded

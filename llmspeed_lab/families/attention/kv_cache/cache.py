@@ -6,21 +6,23 @@ import torch
 
 from llmspeed_lab.core.layout import MAX_SIZE, Layout, layout_key
 from llmspeed_lab.errors import InputError
-
-HEAD_DIMS = (64, 128, 256)
+from llmspeed_lab.families.attention.kv_cache.call import write
+from llmspeed_lab.families.attention.kv_cache.ladder import FP8
+from llmspeed_lab.families.attention.kv_cache.storage import (
+    CacheStorage,
+    check_head_dim,
+    factor_count,
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Fp8Cache:
+class Fp8Cache(CacheStorage):
     """Keys or values as `scale * values + shift`, with a scale and a shift per token and head.
 
     Attributes:
         values: float8_e4m3fn [B, H, N, D], with D 64, 128 or 256.
         factors: float32 [B, H, N, 2], the scale and the shift; or [B, H, N, 1], the scale alone.
     """
-
-    values: torch.Tensor
-    factors: torch.Tensor
 
     def __post_init__(self) -> None:
         values, factors = (Layout(*layout_key(name, x)) for name, x in vars(self).items())
@@ -67,49 +69,17 @@ class Fp8Cache:
             torch.zeros(*tokens, factor_count(symmetric), dtype=torch.float32, device=device),
         )
 
-    @property
-    def shape(self) -> torch.Size:
-        return self.values.shape
-
-    @property
-    def device(self) -> torch.device:
-        return self.values.device
-
-    @property
-    def symmetric(self) -> bool:
-        return self.factors.shape[3] == 1
-
-    @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + self.factors.nbytes
-
     def write(self, x: torch.Tensor, positions: torch.Tensor) -> None:
         """Quantise new tokens x [B, H, T, D] into places positions[b] to positions[b] + T - 1.
 
         On the CPU a place outside the cache is an error. On a GPU, where looking would mean waiting
         for it, such a token is dropped.
         """
-        from llmspeed_lab.families.attention.kv_cache import call, ladder
-
-        call.write(ladder.FP8, self, x, positions)
+        write(FP8, self, x, positions)
 
     def __repr__(self) -> str:
         kind = "symmetric" if self.symmetric else "with shifts"
         return f"<Fp8Cache {list(self.shape)} on {self.device}, {kind}>"
-
-
-def factor_count(symmetric: bool) -> int:
-    return 1 if symmetric else 2
-
-
-def row_bytes(head_dim: int, factors: int) -> int:
-    """What one token of one head takes: a byte for each value, and its FP32 factors."""
-    return head_dim + 4 * factors
-
-
-def check_head_dim(name: str, head_dim: int) -> None:
-    if head_dim not in HEAD_DIMS:
-        raise InputError(f"{name} has head_dim {head_dim}, but it must be 64, 128 or 256")
 
 
 def _is_paired(factors: Layout) -> bool:

@@ -18,15 +18,15 @@ from llmspeed_lab.core.layout import (
 )
 from llmspeed_lab.core.observers import Launch, Work, announce, observers
 from llmspeed_lab.core.plan import cached_plan
-from llmspeed_lab.core.stage import Overrides, Stage
+from llmspeed_lab.core.stage import CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.params import TENSOR, addresses, tensor_fields
 from llmspeed_lab.families.attention.forward.problem import MAX_QUERIES, check_per_sequence
-from llmspeed_lab.families.attention.kv_cache.cache import (
+from llmspeed_lab.families.attention.kv_cache.storage import (
     HEAD_DIMS,
-    Fp8Cache,
+    CacheStorage,
     check_head_dim,
     factor_count,
     row_bytes,
@@ -50,7 +50,7 @@ class CacheProblem:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CacheStage(Stage[CacheProblem]):
+class CacheStage(CudaStage[CacheProblem]):
     family = "kv_cache"
 
     def __call__(self, x: torch.Tensor, symmetric: bool = False, **tunables: Any) -> torch.Tensor:
@@ -87,9 +87,9 @@ class _CacheLaunch(Launch):
 
 def quantize(
     stage: CacheStage, x: torch.Tensor, symmetric: bool, overrides: Overrides = ()
-) -> Fp8Cache:
+) -> CacheStorage:
     batch, heads, tokens, head_dim = _checked_tokens(stage, x).shape
-    cache = Fp8Cache(
+    cache = CacheStorage(
         x.new_empty((batch, heads, tokens, head_dim), dtype=torch.float8_e4m3fn),
         x.new_empty((batch, heads, tokens, factor_count(symmetric)), dtype=torch.float32),
     )
@@ -97,7 +97,7 @@ def quantize(
     return cache
 
 
-def write(stage: CacheStage, cache: Fp8Cache, x: torch.Tensor, positions: torch.Tensor) -> None:
+def write(stage: CacheStage, cache: CacheStorage, x: torch.Tensor, positions: torch.Tensor) -> None:
     new, places = _checked_tokens(stage, x), Layout(*layout_key("positions", positions))
     batch, heads, capacity, head_dim = cache.shape
     tokens = new.shape[2]
@@ -121,10 +121,8 @@ def write(stage: CacheStage, cache: Fp8Cache, x: torch.Tensor, positions: torch.
 
 
 def dequantize(
-    stage: CacheStage, cache: Fp8Cache, dtype: torch.dtype, overrides: Overrides = ()
+    stage: CacheStage, cache: CacheStorage, dtype: torch.dtype, overrides: Overrides = ()
 ) -> torch.Tensor:
-    if not isinstance(cache, Fp8Cache):
-        raise InputError(f"cache is a {type(cache).__name__}, but must be an Fp8Cache")
     if not isinstance(dtype, torch.dtype):
         raise InputError(f"dtype is {dtype!r}, but must be a torch.dtype")
     stage.check_dtype("dtype", dtype)
@@ -150,7 +148,7 @@ def _checked_tokens(stage: CacheStage, x: torch.Tensor) -> Layout:
 
 def _launch(
     stage: CacheStage,
-    cache: Fp8Cache,
+    cache: CacheStorage,
     wide: torch.Tensor,
     *,
     quantizes: bool,

@@ -9,8 +9,9 @@ import torch
 
 from llmspeed_lab.core.case import FP32_EPSILON, Case, Expected, Inputs, random_normal
 from llmspeed_lab.dtypes import DTYPES
-from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache, factor_count, row_bytes
+from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import CacheProblem
+from llmspeed_lab.families.attention.kv_cache.storage import factor_count, row_bytes
 
 E4M3_MAX = 448
 

@@ -10,7 +10,7 @@ import torch
 
 from llmspeed_lab.core.observers import Work, announce, observers
 from llmspeed_lab.core.plan import Plan, cached_plan
-from llmspeed_lab.core.stage import Overrides, Stage
+from llmspeed_lab.core.stage import CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES, DTYPES
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.gemm.eight_bit import operands
@@ -34,7 +34,7 @@ class Fp8Problem:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fp8Stage(Stage[Fp8Problem]):
+class Fp8Stage(CudaStage[Fp8Problem]):
     family = "fp8"
 
     def __call__(

@@ -17,7 +17,7 @@ from llmspeed_lab.core.layout import (
 )
 from llmspeed_lab.core.observers import Launch, Work, announce, observers
 from llmspeed_lab.core.plan import cached_plan
-from llmspeed_lab.core.stage import Overrides, Stage
+from llmspeed_lab.core.stage import CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
@@ -80,7 +80,7 @@ class GroupedProblem:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedStage(Stage[GroupedProblem]):
+class GroupedStage(CudaStage[GroupedProblem]):
     family = "grouped"
 
     def __call__(

@@ -10,7 +10,7 @@ import torch
 from llmspeed_lab.core.layout import VECTOR_BYTES, Layout, LayoutKey, layout_key
 from llmspeed_lab.core.observers import Work, announce, observers
 from llmspeed_lab.core.plan import Plan, cached_plan
-from llmspeed_lab.core.stage import Overrides, Stage
+from llmspeed_lab.core.stage import CudaStage, Overrides
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.gemm.eight_bit import operands
 from llmspeed_lab.families.gemm.problem import check_operands, is_k_major
@@ -35,7 +35,7 @@ class Int8Problem:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Int8Stage(Stage[Int8Problem]):
+class Int8Stage(CudaStage[Int8Problem]):
     family = "int8"
 
     def __call__(self, a: torch.Tensor, b: torch.Tensor, **tunables: Any) -> torch.Tensor:

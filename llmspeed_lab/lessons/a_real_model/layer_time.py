@@ -10,11 +10,11 @@ from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 from llmspeed_lab.bench import suites
+from llmspeed_lab.bench.prefill import LLAMA_3_8B, TOKENS, random_llama
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.families.attention.decode.case import DecodeCase
 from llmspeed_lab.measure.peers import CUBLAS, SDPA_CUDNN
-from llmspeed_lab.measure.prefill import LLAMA_3_8B, TOKENS, random_llama
 
 LINEAR, ATTENTION, CACHE = "linear layers", "attention", "growing the cache"
 PROMPT_ATTENTION = suites.small_attention(TOKENS, "bf16", 128, causal=True)

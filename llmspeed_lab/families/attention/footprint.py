@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.checks import amount, brief, whole
 from llmspeed_lab.core import registry
 from llmspeed_lab.core.layout import MAX_SIZE, VECTOR_BYTES
 from llmspeed_lab.core.stage import Stage
@@ -17,7 +18,6 @@ from llmspeed_lab.families.attention.forward.problem import (
 )
 from llmspeed_lab.jit.target import default_device, target_for
 from llmspeed_lab.multiples import round_up
-from llmspeed_lab.planning.checks import amount, brief, whole
 
 _INPUTS = 3  # q, k and v
 _DTYPES_BY_NAME = DTYPES | {str(each).removeprefix("torch."): each for each in DTYPES.values()}

@@ -1,4 +1,4 @@
-"""Checks of the planner's arguments, and other people's text made safe to show."""
+"""Checks of numbers that users give, and other people's text made safe to show."""
 
 import math
 import reprlib

@@ -27,7 +27,7 @@ Measurable = StageLike | Callable[..., torch.Tensor]
 
 
 @dataclass(frozen=True)
-class Subject:
+class Topic:
     contender: Contender
     family: str
     baseline: Contender | None  # the stage before it, unless the reader chose another
@@ -49,16 +49,16 @@ class Subject:
         return CASE_TYPES[self.family].bound_by_bandwidth
 
     def field(self, dtype: str) -> list[Contender]:
-        """The baseline, if it takes this dtype, and then the subject."""
+        """The baseline, if it takes this dtype, and then the topic."""
         baseline = self.baseline
         if baseline and baseline.stage and _is_emulated_in(baseline.stage, dtype):
             return list(dict.fromkeys([baseline, self.contender]))
         return [self.contender]
 
 
-def subject_of(
+def topic_of(
     fn: Measurable, family: str | None, dtype: str | torch.dtype | None, baseline: StageLike | None
-) -> Subject:
+) -> Topic:
     contender = _contender_for(fn)
     stage = contender.stage
     asked = ALL_DTYPE_NAMES.get(dtype, dtype) if isinstance(dtype, torch.dtype) else dtype
@@ -90,7 +90,7 @@ def subject_of(
         raise InputError(f"dtype is {dtype!r}, but must be one of {', '.join(dtypes)}")
     if dtype and not like:  # a reader's kernel may be written for that dtype alone
         dtypes = (name,)
-    return Subject(contender, family, Contender.of(before) if before else None, dtypes, name)
+    return Topic(contender, family, Contender.of(before) if before else None, dtypes, name)
 
 
 def as_stage(stage: StageLike) -> Stage[Any]:
