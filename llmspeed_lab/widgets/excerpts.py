@@ -135,7 +135,9 @@ def _find_definition(main: Path, name: str) -> tuple[Path, list[str], range]:
     for path in take_snapshot(main).stamps:
         _, lines, _ = _whole(path)
         for number, line in enumerate(lines):
-            if opening.search(line):
+            # A kernel's name may be on the line after its __launch_bounds__.
+            below = lines[number + 1 : number + 2] if line.rstrip().endswith(")") else []
+            if opening.search(" ".join([line, *below]) if "__global__" in line else line):
                 return path, lines, range(_lead_in(lines, number), _closing_line(lines, number) + 1)
     raise InputError(f"{main.name} and its headers define no function, struct or class {name!r}")
 
