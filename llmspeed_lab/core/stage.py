@@ -15,6 +15,7 @@ from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.sources import take_snapshot
+from llmspeed_lab.jit.structs import Struct
 from llmspeed_lab.jit.target import HOPPER, Target, usable_target
 from llmspeed_lab.jit.variant import SHIPPED, Origin
 
@@ -160,6 +161,7 @@ class Stage(ABC, Generic[Problem]):
 class CudaStage(Stage[Problem]):
     """A stage that is one file under cuda/, which is named after it and exports `launch`."""
 
+    params: ClassVar[Struct]  # what `launch` takes
     arguments: ClassVar[tuple[str, ...]] = ()  # tunables that a launch is given, and not a build
 
     @property
@@ -199,7 +201,7 @@ class CudaStage(Stage[Problem]):
         }
         defines = {**self.problem_defines(problem), **tuned}
         origin = self.edit.origin if self.edit else SHIPPED
-        return kernel_for(self.name, self.source, defines, target, origin)
+        return kernel_for(self.name, self.source, defines, target, origin, self.params)
 
     def kernels(self, problem: Problem, target: Target, overrides: Overrides = ()) -> list[Kernel]:
         return [self.kernel(problem, target, overrides)]

@@ -61,7 +61,7 @@ def build_and_load(recipe: Recipe, folder: Path, log: Path) -> list[Path]:
         except (RuntimeError, OSError, subprocess.SubprocessError) as error:
             output = f"{error}\n{error.__cause__ or ''}\n"
             log.write_text(output, errors="replace")
-            fault = first_error(output, flags, emulated=recipe.toolkit is None)
+            fault = first_error(output, flags, emulated=recipe.toolkit is None, files=recipe.files)
             kind = SetupError if _MACHINE_FAULT.search(fault.partition("\n")[0]) else BuildError
             failure = kind(f"cannot build {recipe.purpose}: {fault}")
             failure.add_note(f"The whole log is in {log}")

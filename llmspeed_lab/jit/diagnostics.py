@@ -1,14 +1,16 @@
 """Turns a compiler's output into one complaint that a reader can act on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from llmspeed_lab.emulator.symbols import Place
+from llmspeed_lab.jit.structs import CHECKS_HEADER, explain_mismatch
 
 # "file:3:1: error: ...", "file(3): error: ...", "nvcc fatal   : ...", and the linker's complaint.
 _COMPLAINT = re.compile(r"^.*(?:: (?:fatal )?error\b|\b(?:error|fatal) +:|undefined ).*$", re.M)
 _PLACE = re.compile(r"(?P<file>(?:/|\binclude/)[^\n]*?\.(?:cuh?|h))[:(](?P<line>\d+)(?:\)|:\d+)?")
+_FAILED_CHECK = re.compile(rf"(?:.*/)?{re.escape(CHECKS_HEADER)}[:(](\d+)")
 _SHARED_NEEDED = re.compile(r"(?:\bSHARED_BYTES ?= ?|check_shared_bytes<)(\d+)")
 _SHARED_LIMIT = re.compile(r"-DMAX_SHARED_BYTES=(\d+)")
 _UNKNOWN_NAME = re.compile(r"not (?:been )?declared|undeclared|not name|unknown|No such|not found")
@@ -20,14 +22,25 @@ _CUDA_NAME = re.compile(
 )
 
 
-def first_error(output: str, flags: Sequence[str], *, emulated: bool = False) -> str:
-    """The first complaint, at the `.cu` line that led to it, with that line underneath."""
+def first_error(
+    output: str,
+    flags: Sequence[str],
+    *,
+    emulated: bool = False,
+    files: Mapping[str, str] | None = None,
+) -> str:
+    """The first complaint, at the `.cu` line that led to it, with that line underneath.
+
+    `files` are the recipe's, whose checks of the parameter struct say what they ask for.
+    """
     found = _COMPLAINT.search(output)
     if found is None:
         return output.strip().splitlines()[-1].strip()
     complaint = found[0].strip()
     if shortage := _shared_memory_shortage(complaint, output, flags):
         return shortage
+    if files and CHECKS_HEADER in files and (check := _FAILED_CHECK.match(complaint)):
+        return explain_mismatch(files[CHECKS_HEADER], int(check[1]))
 
     named = _PLACE.match(complaint)
     if named is None:

@@ -17,6 +17,7 @@ from llmspeed_lab.jit.libraries import library_for, load, load_emulator
 from llmspeed_lab.jit.recipes import Defines, emulator_recipe, gpu_recipe
 from llmspeed_lab.jit.resources import rehearse, warn_of_slowdown
 from llmspeed_lab.jit.sources import Snapshot, take_snapshot
+from llmspeed_lab.jit.structs import Struct
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.jit.variant import SHIPPED, Origin, Variant
 
@@ -35,10 +36,9 @@ class _Loaded:
     def __init__(self, path: Path, snapshot: Snapshot, origin: Origin) -> None:
         self.snapshot = snapshot
         self.library = load(path)
-        prefix = "lab_" if origin.free_standing else ""
         try:
-            self.launch = self.library[f"{prefix}launch"]
-            self.describe_error = self.library[f"{prefix}describe_error"]
+            self.launch = self.library[f"{origin.prefix}launch"]
+            self.describe_error = self.library[f"{origin.prefix}describe_error"]
         except AttributeError:
             raise BuildError(
                 "a stage's source must include its family's params.cuh, and define "
@@ -93,10 +93,15 @@ class Kernel(Variant, ABC):
 
 
 def kernel_for(
-    name: str, source: Path, defines: Defines, target: Target, origin: Origin = SHIPPED
+    name: str,
+    source: Path,
+    defines: Defines,
+    target: Target,
+    origin: Origin = SHIPPED,
+    params: Struct | None = None,
 ) -> Kernel:
     """The one object for this variant, so that all shapes share its loaded library."""
-    return _kernel_for(name, source, tuple(defines.items()), target, origin)
+    return _kernel_for(name, source, tuple(defines.items()), target, origin, params)
 
 
 @functools.cache
@@ -106,9 +111,10 @@ def _kernel_for(
     defines: tuple[tuple[str, int | str], ...],
     target: Target,
     origin: Origin,
+    params: Struct | None,
 ) -> Kernel:
     kind = EmulatedKernel if target.emulated else GpuKernel
-    return kind(name, source, dict(defines), target, origin)
+    return kind(name, source, dict(defines), target, origin, params)
 
 
 class GpuKernel(Kernel):
@@ -144,9 +150,10 @@ class GpuKernel(Kernel):
     def _build(self, snapshot: Snapshot) -> Path:
         target, wrap = self.target, self.origin.free_standing
         toolkit = target.toolkit()
-        return library_for(
-            gpu_recipe(self.name, snapshot.text, self.defines, target, toolkit, wrap_streams=wrap)
+        recipe = gpu_recipe(
+            self.name, snapshot.text, self.defines, target, toolkit, wrap_streams=wrap
         )
+        return library_for(recipe.checking(self.params, self.origin.prefix))
 
 
 class _Emulated(_Loaded):
@@ -193,6 +200,7 @@ class EmulatedKernel(Kernel):
 
     def _build(self, snapshot: Snapshot, traced: bool) -> Path:
         runtime, watch = load_emulator(), {"traced": traced, "guarded": self.origin.readers}
-        return library_for(
-            emulator_recipe(self.name, snapshot.text, self.defines, self.target, runtime, **watch)
+        recipe = emulator_recipe(
+            self.name, snapshot.text, self.defines, self.target, runtime, **watch
         )
+        return library_for(recipe.checking(self.params, self.origin.prefix))

@@ -3,13 +3,14 @@
 import platform
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from llmspeed_lab import emulator
 from llmspeed_lab.emulator.rewrite import to_cpp
 from llmspeed_lab.jit.cache import entry_for
 from llmspeed_lab.jit.sources import read_source, take_snapshot
+from llmspeed_lab.jit.structs import CHECKS_HEADER, Struct
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.jit.toolchain import HostCompiler, find_host_compiler
 from llmspeed_lab.jit.toolkits import Toolkit
@@ -61,6 +62,14 @@ class Recipe:
     @property
     def entry(self) -> Path:
         return entry_for(self.name, f"{self!r} {sys.platform} {platform.machine()}")
+
+    def checking(self, params: Struct | None, prefix: str) -> "Recipe":
+        """The same, but it fails unless the source's launcher takes `params`."""
+        if params is None:
+            return self
+        main, source = next(iter(self.files.items()))
+        added = {main: params.checked(source), CHECKS_HEADER: params.checks(f"{prefix}launch")}
+        return replace(self, files=self.files | added)
 
 
 def nvcc_flags(defines: Defines, target: Target, toolkit: Toolkit) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ from llmspeed_lab.jit.recipes import Recipe, gpu_recipe
 from llmspeed_lab.jit.sources import read_source, take_snapshot, write_sources
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.jit.toolkits import OLD_PTXAS_COST, Toolkit
-from llmspeed_lab.jit.variant import Variant
+from llmspeed_lab.jit.variant import Origin, Variant
 
 _STAND_IN = Path(__file__).with_name("rehearsal.cpp")
 _REHEARSAL_SECONDS = 10
@@ -176,7 +176,8 @@ def _events(program: Path, params: bytes) -> Iterator[list[str]]:
 def recipe_to_compile(kernel: Variant, toolkit: Toolkit) -> Recipe:
     target = replace(kernel.target, imitated=False)
     text, wrap = take_snapshot(kernel.source).text, kernel.origin.free_standing
-    return gpu_recipe(kernel.name, text, kernel.defines, target, toolkit, wrap_streams=wrap)
+    recipe = gpu_recipe(kernel.name, text, kernel.defines, target, toolkit, wrap_streams=wrap)
+    return recipe.checking(kernel.params, kernel.origin.prefix)
 
 
 def _built_rehearsal(kernel: Variant) -> Path:
@@ -187,7 +188,7 @@ def _built_rehearsal(kernel: Variant) -> Path:
     recipe = replace(recipe, name="rehearsal", files=files)
 
     def build(folder: Path) -> list[Path]:
-        report = _build_rehearsal(recipe, toolkit, folder, kernel.origin.free_standing)
+        report = _build_rehearsal(recipe, toolkit, folder, kernel.origin)
         (folder / "report.txt").write_text(report, encoding="utf-8")
         return [folder / "rehearsal", folder / "report.txt"]
 
@@ -195,17 +196,16 @@ def _built_rehearsal(kernel: Variant) -> Path:
     return recipe.entry
 
 
-def _build_rehearsal(recipe: Recipe, toolkit: Toolkit, folder: Path, free_standing: bool) -> str:
+def _build_rehearsal(recipe: Recipe, toolkit: Toolkit, folder: Path, origin: Origin) -> str:
     """Returns ptxas's report, followed by the launch bounds, which only the PTX has."""
     report = compile_in(folder, recipe, toolkit, "-c", "--keep")
     ptx = "".join(read_source(path) for path in folder.glob("*.ptx"))
     cudart = toolkit.cudart
-    launcher = "lab_launch" if free_standing else "launch"
     _run(
         recipe,
         folder,
         [str(recipe.compiler.path), "kernel.o", _STAND_IN.name, str(cudart), "-o", "rehearsal"],
-        [f"-DLAUNCHER={launcher}", f"-DFREE_STANDING={int(free_standing)}"],
+        [f"-DLAUNCHER={origin.prefix}launch", f"-DFREE_STANDING={int(origin.free_standing)}"],
         [*recipe.link_flags, "-Wl,--wrap=main", "-Xlinker", f"-rpath={cudart.parent}"],
     )
     return "\n".join([report, *(bound[0] for bound in _BOUND.finditer(ptx))])
@@ -229,7 +229,7 @@ def _run(recipe: Recipe, folder: Path, *parts: Iterable[str]) -> str:
         check=False,
     )
     if finished.returncode:
-        reason = first_error(finished.stdout, recipe.flags)
+        reason = first_error(finished.stdout, recipe.flags, files=recipe.files)
         raise BuildError(f"cannot build {recipe.purpose}: {reason}")
     return finished.stdout
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.structs import Struct
 from llmspeed_lab.jit.target import Target
 
 
@@ -14,6 +15,11 @@ class Origin:
     readers: bool = False  # the emulator watches for endless loops
     checked: bool = False  # and checks every access, traced or not
     free_standing: bool = False  # no stage, but launchers wrapped by cuda/common/launchers.cuh
+
+    @property
+    def prefix(self) -> str:
+        """Of the names that the library exports."""
+        return "lab_" if self.free_standing else ""
 
 
 SHIPPED = Origin()
@@ -26,3 +32,4 @@ class Variant:
     defines: Defines
     target: Target
     origin: Origin
+    params: Struct | None = None  # what its launcher takes, which every build then checks

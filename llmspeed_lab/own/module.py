@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import os
 import re
-import struct
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -20,12 +19,16 @@ from llmspeed_lab.errors import InputError, KernelError
 from llmspeed_lab.jit.cache import keep_source
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.libraries import load
+from llmspeed_lab.jit.structs import INT64, POINTER, FieldType, Struct
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.jit.variant import Origin
 from llmspeed_lab.own import graph_op
 from llmspeed_lab.own.arguments import CType, pack_argument
 from llmspeed_lab.own.files import FILE_NAME, save_source
 
+# As many slots as the launcher has parameters, which are packed apart and appended.
+_SLOTS = FieldType("0q", "an array of 8-byte slots", "sizeof(std::remove_extent_t<{0}>) == 8")
+_CALL = Struct("lab::Call", launcher=INT64, result=POINTER, arguments=_SLOTS)
 _EXTERN_C = re.compile(r'\bextern\s*" "\s*(?P<block>\{)?|\bEXPORT\b')
 _DEFINITION = re.compile(
     r"(?P<head>[^;{}()#]*?)\b(?P<name>\w+)\s*\((?P<parameters>[^(){};]*)\)\s*\{"
@@ -76,7 +79,7 @@ class Module:
     def _kernel(self, device: torch.device) -> Kernel:
         defines = {"ELEMENT": "fp16"}  # for a source that includes the lab's headers
         target = self._target if device == self._target.device else target_for(device)
-        return kernel_for("your kernel", self._wrapper, defines, target, self._origin)
+        return kernel_for("your kernel", self._wrapper, defines, target, self._origin, _CALL)
 
     def _launch(self, params: bytes, tensors: dict[str, torch.Tensor]) -> Kernel:
         untraced = current_observation.get() is None
@@ -126,7 +129,7 @@ class Launcher:
                 torch.autograd.graph.increment_version(tensor)
 
         result = ctypes.c_double() if self._result.dtype.startswith("float") else ctypes.c_int64()
-        params = struct.pack("qP", self._number, ctypes.addressof(result)) + b"".join(slots)
+        params = _CALL.pack(self._number, ctypes.addressof(result)) + b"".join(slots)
         kernel = self._module._launch(params, tensors)
         if self._result.kind == "error" and result.value:
             raise KernelError(kernel.explain_failure(int(result.value)))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from llmspeed_lab.core.arguments import as_factor, claim_out
 from llmspeed_lab.core.layout import Layout, LayoutKey, layout_key, with_vector_rows
 from llmspeed_lab.core.observers import Launch, Work, announce, observers
+from llmspeed_lab.core.params import MATRIX
 from llmspeed_lab.core.plan import Plan, cached_plan
 from llmspeed_lab.core.stage import CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
@@ -23,17 +23,29 @@ from llmspeed_lab.families.gemm.problem import (
     is_k_major,
 )
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.structs import FLOAT, INT, Struct
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import round_up
 
-# GemmParams in cuda/gemm/params.cuh: four matrices, the sizes, alpha and beta.
-_PARAMS = struct.Struct("Pqq" * 4 + "iii" + "ff" + "0P")
+_PARAMS = Struct(
+    "GemmParams",
+    a=MATRIX,
+    b=MATRIX,
+    c=MATRIX,
+    out=MATRIX,
+    m=INT,
+    n=INT,
+    k=INT,
+    alpha=FLOAT,
+    beta=FLOAT,
+)
 _NO_MATRIX = (0, 0, 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GemmStage(CudaStage[GemmProblem]):
     family = "gemm"
+    params = _PARAMS
 
     tensor_cores: bool = False  # then the result is float32, unless asked otherwise
     built_per_layout: bool = False  # the source wants A_K_MAJOR and B_K_MAJOR

@@ -1,6 +1,5 @@
 """Calls attention/backward: a plan, made once per set of layouts, and then the launch."""
 
-import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +26,7 @@ from llmspeed_lab.families.attention.backward.units import (
 )
 from llmspeed_lab.families.attention.forward.params import (
     ATTENTION_PARAMS,
-    TENSOR,
+    HEADS,
     addresses,
     as_bounds,
     scale_and_offset,
@@ -37,11 +36,19 @@ from llmspeed_lab.families.attention.forward.plan import AttentionLaunch, Attent
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem, check_attention
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.structs import FLOAT, Struct, pointer_to
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import round_up
 
-# BackwardParams in cuda/attention/backward_pass.cuh: AttentionParams, four tensors, a pointer.
-_PARAMS = struct.Struct(ATTENTION_PARAMS + 4 * TENSOR + "P")
+_PARAMS = Struct(
+    "BackwardParams",
+    forward=ATTENTION_PARAMS,
+    grad_out=HEADS,
+    grad_q=HEADS,
+    grad_k=HEADS,
+    grad_v=HEADS,
+    grad_lse=pointer_to(FLOAT),
+)
 _ROW_TERMS_BYTES = 8
 _OPTIONAL = ("grad_lse", "kv_starts", "kv_lens")
 _NAMES = ("grad_out", "q", "k", "v", "out", "lse", *_OPTIONAL)
@@ -57,6 +64,7 @@ Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # of q, k and v
 @dataclass(frozen=True, eq=False, repr=False)
 class BackwardStage(CudaStage[AttentionProblem]):
     family = "backward"
+    params = _PARAMS
     tile_sides = ("own_", "step_")
 
     tile_rule: Callable[[AttentionProblem, Target, Units], Tuning] = field(kw_only=True)

@@ -1,7 +1,6 @@
 """Calls attention/decode: a plan, made once per set of layouts, and then the launch."""
 
 import itertools
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.params import (
     ATTENTION_PARAMS,
-    TENSOR,
+    HEADS,
     addresses,
     as_bounds,
     scale_and_offset,
@@ -29,11 +28,13 @@ from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import as_pairs
 from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS, check_head_dim, row_bytes
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.structs import INT, Struct
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import ceil_div
 
-# DecodeParams in cuda/attention/42_decode.cu: AttentionParams, two tensors of factors, the splits.
-_PARAMS = struct.Struct(ATTENTION_PARAMS + 2 * TENSOR + "i" + "0P")
+_PARAMS = Struct(
+    "DecodeParams", attention=ATTENTION_PARAMS, k_factors=HEADS, v_factors=HEADS, splits=INT
+)
 _NO_FACTORS = (0,) * 10
 BLOCK_HEADS = 8
 
@@ -58,6 +59,7 @@ class DecodeProblem:
 @dataclass(frozen=True, eq=False, repr=False)
 class DecodeStage(CudaStage[DecodeProblem]):
     family = "decode"
+    params = _PARAMS
     arguments = ("splits",)
 
     def __call__(

@@ -1,7 +1,6 @@
 """Calls an attention stage: a plan, made once per set of layouts, and then the launch."""
 
 import itertools
-import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -28,12 +27,11 @@ from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import round_up
 
-_PARAMS = struct.Struct(ATTENTION_PARAMS)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AttentionStage(CudaStage[AttentionProblem]):
     family = "attention"
+    params = ATTENTION_PARAMS
 
     head_dims: tuple[int, ...] = ()  # those that it is built for; a smaller one is padded
     # The bytes in which it stores its scores. A stage that does not can return the log-sum-exp.
@@ -119,7 +117,7 @@ def run_attention(
     if p.batch and p.heads and p.q_len:
         q, k, v = plan.readable(q, k, v)
         starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
-        params = _PARAMS.pack(
+        params = ATTENTION_PARAMS.pack(
             *tensor_fields(q),
             *tensor_fields(k),
             *tensor_fields(v),

@@ -8,10 +8,30 @@ import torch
 from llmspeed_lab.core.arguments import as_factor
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
+from llmspeed_lab.jit.structs import FLOAT, INT, INT64, POINTER, Struct, pointer_to
 
-TENSOR = "Pqqqq"  # as `struct` spells an address and four strides
-# q, k, v and out; kv_starts, kv_lens, lse and the workspace; the sizes and the offset; the scale.
-ATTENTION_PARAMS = 4 * TENSOR + 4 * "P" + 7 * "i" + "f"
+HEADS = Struct(
+    "Heads", data=POINTER, batch_stride=INT64, head_stride=INT64, row_stride=INT64, col_stride=INT64
+)
+ATTENTION_PARAMS = Struct(
+    "AttentionParams",
+    q=HEADS,
+    k=HEADS,
+    v=HEADS,
+    out=HEADS,
+    kv_starts=pointer_to(INT64),
+    kv_lens=pointer_to(INT64),
+    lse=pointer_to(FLOAT),
+    workspace=POINTER,
+    batch=INT,
+    heads=INT,
+    kv_heads=INT,
+    q_len=INT,
+    kv_len=INT,
+    head_dim=INT,
+    causal_offset=INT,
+    scale=FLOAT,
+)
 
 
 def tensor_fields(tensor: torch.Tensor) -> tuple[int, ...]:

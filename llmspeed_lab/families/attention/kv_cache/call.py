@@ -1,7 +1,6 @@
 """Calls the kernels that fill an FP8 cache and read it back."""
 
 import itertools
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +21,7 @@ from llmspeed_lab.core.stage import CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.forward.params import TENSOR, addresses, tensor_fields
+from llmspeed_lab.families.attention.forward.params import HEADS, addresses, tensor_fields
 from llmspeed_lab.families.attention.forward.problem import MAX_QUERIES, check_per_sequence
 from llmspeed_lab.families.attention.kv_cache.storage import (
     HEAD_DIMS,
@@ -33,10 +32,23 @@ from llmspeed_lab.families.attention.kv_cache.storage import (
 )
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.structs import INT, INT64, Struct, pointer_to
 from llmspeed_lab.jit.target import Target, target_for
 
-# CacheParams in cuda/kv_cache/41_fp8.cu: four tensors, the positions, the sizes and two switches.
-_PARAMS = struct.Struct(4 * TENSOR + "P" + 6 * "i" + "0P")
+_PARAMS = Struct(
+    "CacheParams",
+    **{"in": HEADS},
+    out=HEADS,
+    pairs=HEADS,
+    factors=HEADS,
+    positions=pointer_to(INT64),
+    batch=INT,
+    heads=INT,
+    tokens=INT,
+    capacity=INT,
+    quantizes=INT,
+    dequantizes=INT,
+)
 _NO_TENSOR = (0,) * 5
 _EMULATED_WORK_PER_VALUE = 16  # it takes about as long as so many multiply-adds
 
@@ -52,6 +64,7 @@ class CacheProblem:
 @dataclass(frozen=True, eq=False, repr=False)
 class CacheStage(CudaStage[CacheProblem]):
     family = "kv_cache"
+    params = _PARAMS
 
     def __call__(self, x: torch.Tensor, symmetric: bool = False, **tunables: Any) -> torch.Tensor:
         """What is left of x [B, H, N, D] after a stay in the cache."""

@@ -1,6 +1,5 @@
 """The error of FP8's short accumulator, on a Hopper GPU or by the emulator's model of it."""
 
-import struct
 from dataclasses import replace
 
 import torch
@@ -8,19 +7,21 @@ import torch
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.families.gemm.eight_bit import operands
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
+from llmspeed_lab.jit.structs import INT, Struct
 from llmspeed_lab.jit.target import HOPPER, Target, target_for
 
 SIDE = 64
 DEPTHS = (128, 512, 2048, 8192, 16384)
 MOVES = {"every 128": 128, "never": DEPTHS[-1]}  # after how many values of k sums move to FP32
 
-_PARAMS = struct.Struct(operands.PRODUCT + "i0P")  # ProbeParams
+_PARAMS = Struct("ProbeParams", product=operands.PRODUCT, steps_per_move=INT)
 
 
 def probe_kernel(target: Target) -> Kernel:
     source = CUDA_DIRECTORY / "eight_bit" / "accumulator_probe.cu"
     target = replace(target, arch=HOPPER) if target.emulated else target
-    return kernel_for("accumulator_probe", source, {"ELEMENT": "fp16", "OUTPUT": "fp32"}, target)
+    defines = {"ELEMENT": "fp16", "OUTPUT": "fp32"}
+    return kernel_for("accumulator_probe", source, defines, target, params=_PARAMS)
 
 
 def unscaled_product(a: torch.Tensor, b: torch.Tensor, move_every: int) -> torch.Tensor:

@@ -1,7 +1,6 @@
 """Calls gemm/fp8: a plan, made once per set of layouts, and the launch that follows it."""
 
 import itertools
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -22,8 +21,6 @@ from llmspeed_lab.families.gemm.eight_bit.scaled import (
 )
 from llmspeed_lab.jit.recipes import Defines
 
-_PARAMS = struct.Struct(operands.SCALED_PRODUCT)
-
 
 @dataclass(frozen=True)
 class Fp8Problem:
@@ -36,6 +33,7 @@ class Fp8Problem:
 @dataclass(frozen=True, eq=False, repr=False)
 class Fp8Stage(CudaStage[Fp8Problem]):
     family = "fp8"
+    params = operands.SCALED_PRODUCT
 
     def __call__(
         self,
@@ -63,7 +61,7 @@ class Fp8Stage(CudaStage[Fp8Problem]):
             announce(operands.KnownLaunch(a.device, True, work))
         a = operands.padded(a) if plan.copy_a else a
         b = operands.padded(b) if plan.copy_b else b
-        params = _PARAMS.pack(
+        params = operands.SCALED_PRODUCT.pack(
             *operands.product_fields(a, b, out), *operands.scale_fields(a_scales, b_scales)
         )
         plan.kernel.launch(params, (a, a_scales, b, b_scales, out))

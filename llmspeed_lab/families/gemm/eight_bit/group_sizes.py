@@ -9,10 +9,13 @@ import torch
 
 from llmspeed_lab.core.layout import Layout, layout_key
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.jit.structs import INT, POINTER, Struct, array_of
 
 MAX_GROUPS = 512
+GROUP_SIZES = Struct(
+    "GroupSizes", on_device=POINTER, count=INT, are_64_bit=INT, from_host=array_of(INT, MAX_GROUPS)
+)
 
-_FIELDS = struct.Struct(f"Pii{4 * MAX_GROUPS}s")  # GroupSizes in cuda/eight_bit/groups.cuh
 _INTEGERS = (torch.int32, torch.int64)
 _NOT_SIZES = "group_sizes must be a list of integers, or a 1-D tensor of int32 or int64"
 
@@ -24,10 +27,11 @@ class GroupSizes(NamedTuple):
     from_host: tuple[int, ...] = ()
     on_device: torch.Tensor | None = None  # for the kernel to read, and to clamp
 
-    def pack(self) -> bytes:
+    def fields(self) -> tuple[int, int, int, bytes]:
+        """The values of GROUP_SIZES."""
         if (tensor := self.on_device) is not None:
-            return _FIELDS.pack(tensor.data_ptr(), self.groups, tensor.dtype == torch.int64, b"")
-        return _FIELDS.pack(0, self.groups, 0, struct.pack(f"{self.groups}i", *self.from_host))
+            return tensor.data_ptr(), self.groups, tensor.dtype == torch.int64, b""
+        return 0, self.groups, 0, struct.pack(f"{self.groups}i", *self.from_host)
 
     def snapshot(self) -> "GroupSizes":
         """To be read later, when the caller may have overwritten its tensor."""

@@ -1,6 +1,5 @@
 """Calls gemm/grouped: a plan, made once per set of layouts, and the launch that follows it."""
 
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +22,7 @@ from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.gemm.eight_bit import operands
 from llmspeed_lab.families.gemm.eight_bit.group_sizes import (
+    GROUP_SIZES,
     GivenSizes,
     GroupSizes,
     read_group_sizes,
@@ -37,10 +37,13 @@ from llmspeed_lab.families.gemm.eight_bit.scaled import (
 )
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.structs import FLOAT, Struct, pointer_to
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div
 
-_PARAMS = struct.Struct(operands.SCALED_PRODUCT + "P")  # GroupedParams, up to its sizes
+_PARAMS = Struct(
+    "GroupedParams", scaled=operands.SCALED_PRODUCT, c=pointer_to(FLOAT), sizes=GROUP_SIZES
+)
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class GroupedProblem:
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedStage(CudaStage[GroupedProblem]):
     family = "grouped"
+    params = _PARAMS
 
     def __call__(
         self,
@@ -174,8 +178,9 @@ def run_grouped(
         *operands.product_fields(a, b, out),
         *operands.scale_fields(a_scales, b_scales),
         0 if c is None else c.data_ptr(),
+        *sizes.fields(),
     )
-    kernel.launch(params + sizes.pack(), (a, a_scales, b, b_scales, c, out, sizes.on_device))
+    kernel.launch(params, (a, a_scales, b, b_scales, c, out, sizes.on_device))
     return out
 
 

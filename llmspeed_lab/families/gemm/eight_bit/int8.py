@@ -1,6 +1,5 @@
 """Calls gemm/int8: a plan, made once per pair of layouts, and the launch that follows it."""
 
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,12 +15,13 @@ from llmspeed_lab.families.gemm.eight_bit import operands
 from llmspeed_lab.families.gemm.problem import check_operands, is_k_major
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.structs import Struct
 from llmspeed_lab.jit.target import HOPPER, Target, target_for
 from llmspeed_lab.multiples import round_up
 
 MAX_K = 2**17 - 1  # one more product of -128 and -128 would overflow INT32
 
-_PARAMS = struct.Struct(operands.PRODUCT + operands.BYTE_MATRIX)  # Int8Params in 30_int8.cu
+_PARAMS = Struct("Int8Params", product=operands.PRODUCT, b_by_rows=operands.BYTE_MATRIX)
 _NO_MATRIX = (0, 0, 0, 0)
 
 
@@ -37,6 +37,7 @@ class Int8Problem:
 @dataclass(frozen=True, eq=False, repr=False)
 class Int8Stage(CudaStage[Int8Problem]):
     family = "int8"
+    params = _PARAMS
 
     def __call__(self, a: torch.Tensor, b: torch.Tensor, **tunables: Any) -> torch.Tensor:
         return run_int8(self, a, b, self.check_tunables(tunables))

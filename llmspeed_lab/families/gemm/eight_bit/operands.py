@@ -6,16 +6,18 @@ import torch
 
 from llmspeed_lab.core.layout import with_vector_rows
 from llmspeed_lab.core.observers import Launch, Work
+from llmspeed_lab.core.params import MATRIX
 from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.structs import INT, INT64, POINTER, Struct
 from llmspeed_lab.multiples import round_up
 
 E4M3 = torch.float8_e4m3fn
 STEP_K = 128  # the values of k in a step of the pipeline, and under one scale
 
-# The structs in cuda/eight_bit/params.cuh, as `struct` spells them.
-BYTE_MATRIX = "Pqii"
-PRODUCT = 2 * BYTE_MATRIX + "Pii"
-SCALED_PRODUCT = PRODUCT + 2 * "Pqq"
+# The structs in cuda/eight_bit/params.cuh.
+BYTE_MATRIX = Struct("ByteMatrix", pairs=POINTER, row_stride=INT64, rows=INT, row_pairs=INT)
+PRODUCT = Struct("Product", a=BYTE_MATRIX, b=BYTE_MATRIX, out=POINTER, m=INT, n=INT)
+SCALED_PRODUCT = Struct("ScaledProduct", product=PRODUCT, a_scales=MATRIX, b_scales=MATRIX)
 
 Fields = tuple[int, ...]
 

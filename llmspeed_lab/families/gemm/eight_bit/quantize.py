@@ -1,13 +1,13 @@
 """Calls the kernel that turns a tensor into e4m3 values and their blocks' scales."""
 
 import math
-import struct
 from typing import Any
 
 import torch
 
 from llmspeed_lab.core.layout import MAX_SIZE, Layout, LayoutKey, layout_key
 from llmspeed_lab.core.observers import Work, announce, observers
+from llmspeed_lab.core.params import MATRIX
 from llmspeed_lab.core.plan import cached_plan
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.dtypes import DTYPE_NAMES
@@ -16,6 +16,7 @@ from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.gemm.eight_bit.operands import E4M3, STEP_K, KnownLaunch
 from llmspeed_lab.families.gemm.eight_bit.scaled import ROW_BLOCK, SQUARE_BLOCK, scales_shape
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
+from llmspeed_lab.jit.structs import INT, INT64, Struct
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import round_up
 
@@ -23,7 +24,10 @@ SOURCE = CUDA_DIRECTORY / "eight_bit" / "quantize.cu"
 
 _COLUMN_BLOCK = ROW_BLOCK[::-1]
 _BLOCKS = (ROW_BLOCK, SQUARE_BLOCK, _COLUMN_BLOCK)
-_PARAMS = struct.Struct("Pqqq" * 3 + "iii" + "0P")  # QuantizeParams: three stacks, and the sizes
+_STACK = Struct("Stack", first=MATRIX, stride=INT64)
+_PARAMS = Struct(
+    "QuantizeParams", x=_STACK, values=_STACK, scales=_STACK, count=INT, rows=INT, cols=INT
+)
 _EMULATED_WORK_PER_VALUE = 8  # it takes about as long as so many multiply-adds
 
 
@@ -71,7 +75,7 @@ def plan_quantize(key: LayoutKey, block_rows: int) -> Kernel:
 
 def quantize_kernel(dtype: torch.dtype, block_rows: int, target: Target) -> Kernel:
     defines: dict[str, int | str] = {"ELEMENT": DTYPE_NAMES[dtype], "BLOCK_ROWS": block_rows}
-    return kernel_for("quantize_fp8", SOURCE, defines, target)
+    return kernel_for("quantize_fp8", SOURCE, defines, target, params=_PARAMS)
 
 
 def _empty_scales(stack: torch.Tensor, block: tuple[int, int]) -> torch.Tensor:
