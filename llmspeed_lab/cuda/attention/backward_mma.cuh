@@ -31,8 +31,9 @@ __device__ __forceinline__ void start_copies(Operands<Tile>& tiles,
 }
 
 // sums = own @ step^T
-template <int DIM, int BLOCKS, class OwnTile, class StepTile>
-__device__ __forceinline__ void multiply_rows(Sums (&sums)[BLOCKS], OwnTile& own, StepTile& step) {
+template <int BLOCKS, int OWN, int DIM, class StepTile>
+__device__ __forceinline__ void multiply_rows(Sums (&sums)[BLOCKS], SwizzledTile<OWN, DIM>& own,
+                                              StepTile& step) {
 #pragma unroll
   for (int j = 0; j < BLOCKS; ++j) sums[j] = {};
 #pragma unroll
@@ -122,11 +123,11 @@ __global__ void __launch_bounds__(MMA_THREADS<Pass>, 1)
     __syncthreads();
 
     auto& tiles = shared.steps[number % Pass::SLOTS];
-    multiply_rows<Pass::DIM>(warp_tile.weights, shared.own.qk, tiles.qk);
+    multiply_rows(warp_tile.weights, shared.own.qk, tiles.qk);
     warp_tile.make_weights(step, shared.terms);
     if constexpr (Pass::MAKES_V) accumulate(warp_tile.grad_v, warp_tile.weights, tiles.vo);
     if constexpr (Pass::MAKES_QK) {
-      multiply_rows<Pass::DIM>(warp_tile.grads, shared.own.vo, tiles.vo);
+      multiply_rows(warp_tile.grads, shared.own.vo, tiles.vo);
       warp_tile.make_grads(shared.terms);
       accumulate(warp_tile.grad_qk, warp_tile.grads, tiles.qk);
     }
