@@ -82,9 +82,10 @@ def _grade_notebook(path: Path, timeout: float) -> list[Grade]:
 def _grade_unanswered(path: Path, title: str) -> Grade:
     """Readers rename their files, so a lesson is known by its title too."""
     titles = _lesson_titles()
-    lesson = next((file for file in titles if title == titles[file]), path.name)
-    exercise = {file: name for name, file in lessons_by_exercise().items()}.get(lesson)
-    if lesson in titles and exercise is None:
+    file = next((file for file in titles if title == titles[file]), path.name)
+    lessons = lessons_by_exercise().values() if file in titles else ()
+    exercise = next((lesson.name for lesson in lessons if lesson.goes_with(file)), None)
+    if file in titles and exercise is None:
         return Grade(str(path), None, "no exercise", "this lesson has none")
     return Grade(str(path), exercise, "not attempted", "it has no %%exercise cell")
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +11,9 @@ from llmspeed_lab.core.case import Expected
 from llmspeed_lab.exercises.answer import Answer, bytes_of
 from llmspeed_lab.exercises.runs import Run
 from llmspeed_lab.exercises.verdict import NotYet
-from llmspeed_lab.measure.accuracy import judge
+from llmspeed_lab.measure.accuracy import Comparison, compare, judge
+from llmspeed_lab.measure.calls import Arguments
+from llmspeed_lab.measure.reference import Reference
 
 
 class Attempt:
@@ -27,8 +30,9 @@ class Attempt:
         return torch.randn(shape, generator=self._generator).to(dtype)
 
     def output(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        """Full of NaN, so that an element that is never written shows."""
-        output = torch.full(shape, torch.nan, dtype=dtype)
+        """Full of NaN, or of the largest integer, so that an element never written shows."""
+        blank = torch.nan if dtype.is_floating_point else torch.iinfo(dtype).max
+        output = torch.full(shape, blank, dtype=dtype)
         self._outputs[output] = None
         return output
 
@@ -43,7 +47,7 @@ class Attempt:
 
         intact = all(torch.equal(bytes_of(now), bytes_of(before)) for now, before in inputs)
         self.require(intact, "an input was overwritten")
-        written = sum(int((~x.isnan()).sum()) * x.element_size() for x in outputs)
+        written = sum(int((~_is_blank(x)).sum()) * x.element_size() for x in outputs)
         self.require(run.global_store_bytes >= written, "a kernel has to write the result")
         self.require(
             run.usage.copied_bytes == 0,
@@ -52,14 +56,31 @@ class Attempt:
         return run
 
     def expect(self, result: torch.Tensor, expected: Expected, name: str = "out") -> None:
-        comparison = judge(result, expected)
+        """Each element has to be within its slack of the exact value, and one rounding."""
+        self._accept(judge(result, expected), result, expected.exact, name)
+
+    def compare(
+        self, result: torch.Tensor, reference: Callable[..., Any], *inputs: Any, name: str = "out"
+    ) -> None:
+        """`result` has to be `reference(*inputs)`, within the tolerances of `lab.compare`."""
+        comparison = compare(lambda *_: result, reference, *inputs)
+        (exact,) = Reference(reference, Arguments(inputs, {})).exact.values()
+        self._accept(comparison, result, exact, name)
+
+    def require(self, condition: bool, complaint: str) -> None:
+        if not condition:
+            raise NotYet(complaint)
+
+    def _accept(
+        self, comparison: Comparison, result: torch.Tensor, right: torch.Tensor, name: str
+    ) -> None:
         if comparison:
             return
         wrong = (comparison.ratios > 1).flatten().nonzero()
         offset = int(wrong[0])
         index = [int(each) for each in torch.unravel_index(wrong[0], result.shape)]
-        found, exact = float(result.flatten()[offset]), float(expected.exact.flatten()[offset])
-        if math.isnan(found) and self._is_unwritten(result, offset):
+        found, exact = float(result.flatten()[offset]), float(right.flatten()[offset])
+        if _is_blank(result).flatten()[offset] and self._is_unwritten(result, offset):
             complaint = f"is never written, and should be {exact:.5g}"
         else:
             complaint = _describe_error(
@@ -70,13 +91,13 @@ class Attempt:
             f"which {complaint}"
         )
 
-    def require(self, condition: bool, complaint: str) -> None:
-        if not condition:
-            raise NotYet(complaint)
-
     def _is_unwritten(self, result: torch.Tensor, offset: int) -> bool:
         run = self._outputs.get(result)
         return run is not None and not any(offset in s.elements for s in run.stores_to(result))
+
+
+def _is_blank(output: torch.Tensor) -> torch.Tensor:
+    return output.isnan() if output.is_floating_point() else output == torch.iinfo(output.dtype).max
 
 
 def _describe_error(found: float, exact: float, tolerance: float) -> str:

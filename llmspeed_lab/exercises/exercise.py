@@ -1,10 +1,10 @@
 """An exercise, and how an answer to it is judged."""
 
+import hashlib
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from llmspeed_lab.exercises.answer import Answer
 from llmspeed_lab.exercises.attempt import Attempt
@@ -19,21 +19,21 @@ SECONDS_PER_ANSWER = 60
 
 @dataclass(frozen=True)
 class Exercise:
-    stage: str
+    name: str
     launcher: str  # the extern "C" function that the trials call
     hint: str
-    trials: Callable[[Attempt], str]  # raises NotYet, or says what the answer has achieved
+    trials: Callable[[Attempt], str | None]  # raises NotYet, or says what the answer has achieved
+    starter: str = field(repr=False)
+    solution: str = field(repr=False)
+    # The digests of starters that readers have been given, and may still have in their notebooks.
+    released_starters: frozenset[str] = field(repr=False)
 
     @property
-    def starter(self) -> str:
-        return self._read("starter")
-
-    @property
-    def solution(self) -> str:
-        return self._read("solution")
+    def starter_digest(self) -> str:
+        return _digest(self.starter)
 
     def is_starter(self, answer: str) -> bool:
-        return tidy(answer).split() == self.starter.split()
+        return _digest(answer) in {self.starter_digest, *self.released_starters}
 
     def grade(
         self, answer: str, seed: int | None = None, seconds: float = SECONDS_PER_ANSWER
@@ -49,7 +49,8 @@ class Exercise:
         try:
             with self.build(answer, seconds) as built:
                 attempt = Attempt(built, seed)
-                return Verdict(True, self.trials(attempt), printed=built.printed)
+                praise = self.trials(attempt) or "Right in every trial."
+                return Verdict(True, praise, printed=built.printed)
         except NotYet as error:
             where = f"On {attempt.trial}: " if attempt and attempt.trial else ""
             return Verdict(False, f"{where}{error}", untouched, built.printed if built else "")
@@ -61,5 +62,8 @@ class Exercise:
         with workspace(seconds) as space:
             yield Answer(build_answer(answer, self.launcher, runtime, space), runtime, space)
 
-    def _read(self, part: str) -> str:
-        return Path(self.trials.__code__.co_filename).with_name(f"{part}.cu").read_text("utf-8")
+
+def _digest(cuda: str) -> str:
+    """The same however the text is spaced."""
+    words = " ".join(tidy(cuda).split())
+    return hashlib.sha256(words.encode(errors="replace")).hexdigest()

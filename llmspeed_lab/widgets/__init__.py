@@ -3,7 +3,8 @@
 from llmspeed_lab.widgets.climb_panel import climb
 from llmspeed_lab.widgets.correctness_panel import correctness
 from llmspeed_lab.widgets.debugging import crash, metrics
-from llmspeed_lab.widgets.excerpts import source
+from llmspeed_lab.widgets.excerpts import excerpt
+from llmspeed_lab.widgets.listings import source
 from llmspeed_lab.widgets.memory_panel import memory
 from llmspeed_lab.widgets.pictures import picture
 from llmspeed_lab.widgets.plan_panel import plan
@@ -17,6 +18,7 @@ __all__ = [
     "climb",
     "correctness",
     "crash",
+    "excerpt",
     "machine",
     "memory",
     "metrics",

@@ -1,166 +1,35 @@
-"""Shows parts of a stage's real source, found by name, so that a lesson cannot drift from it."""
+"""A lesson's excerpts of the kernels, by name.
 
-import html
-import re
-import textwrap
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
-from pathlib import Path
+The texts that find them change with the kernels, so they are kept in the lesson's `excerpts.toml`,
+and not in a notebook that a reader has saved. Each table there holds arguments of `source`.
+"""
 
-from pygments import highlight as colorize
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import CudaLexer
+import tomllib
+from typing import Any
 
-from llmspeed_lab.core.stage import CUDA_DIRECTORY
-from llmspeed_lab.emulator.symbols import Place
-from llmspeed_lab.emulator.tracing import Counts, Trace
+from llmspeed_lab.curriculum import lessons_with
+from llmspeed_lab.emulator.tracing import Trace
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.jit.sources import read_source, take_snapshot
-from llmspeed_lab.measure.traffic import global_sectors, shared_wavefronts
-from llmspeed_lab.own.module import Module
-from llmspeed_lab.widgets.page import Page, small_print
+from llmspeed_lab.widgets.listings import source
+from llmspeed_lab.widgets.page import Page
 from llmspeed_lab.widgets.topic import StageLike, as_stage
 
-# JupyterLab's own style sheet colours this class in both themes, also in an untrusted notebook.
-_CSS_CLASS = "highlight"
-_MARKED = "background:rgba(255,200,0,0.16);display:block"
-_MARGIN = "opacity:0.75;border-right:1px solid gray;margin-right:8px;user-select:none"
-_COLUMNS: dict[str, Callable[[Counts], int]] = {
-    "sectors": global_sectors,
-    "wavefronts": shared_wavefronts,
-    "conflicts": lambda counts: counts.bank_conflicts,
-}
-_COMMENT = re.compile(r"//.*")
+EXCERPTS_FILE = "excerpts.toml"
 
 
-def source(
-    stage: StageLike | Module,
-    name: str | None = None,
-    *,
-    start: str | None = None,
-    stop: str | None = None,
-    highlight: str | Sequence[str] = (),
-    trace: Trace | None = None,
-) -> Page:
-    """Show the function, struct or class `name` of a stage or its headers, or else its whole file.
+def excerpt(lesson: StageLike, name: str, *, trace: Trace | None = None) -> Page:
+    """Show one of a lesson's excerpts, as in `excerpt("gemm/persistent", "producer")`.
 
-    `start` and `stop` narrow that to the lines from the first that contains `start` to the next
-    that contains `stop`. Lines that contain a text in `highlight` are marked. With the result of
-    `lab.trace`, each line has its traffic beside it. A kernel that is no stage goes by its file,
-    as in "eight_bit/quantize.cu".
+    With the result of `lab.trace`, each line has its traffic beside it.
     """
-    main = _main_file(stage)
-    path, lines, span = _find_definition(main, name) if name else _whole(main.resolve())
-    first = _line_with(start, lines, span) if start else span.start
-    last = _line_with(stop, lines, range(first, span.stop)) if stop else span.stop - 1
-    span = range(first, last + 1)
-
-    texts = [highlight] if isinstance(highlight, str) else highlight
-    for text in texts:
-        _line_with(text, lines, span)
-    numbers = [
-        number for number in span if not (name and lines[number].startswith("#pragma unroll"))
-    ]
-    shown = [lines[number] for number in numbers]
-    marked = [n for n, line in enumerate(shown, start=1) if any(text in line for text in texts)]
-    margins = (
-        _margins(trace, [Place(path, number + 1) for number in numbers])
-        if trace is not None
-        else []
-    )
-    code = highlighted(textwrap.dedent("\n".join(shown)), marked, margins)
-
-    shipped = path.is_relative_to(CUDA_DIRECTORY)
-    place = path.relative_to(CUDA_DIRECTORY.parent).as_posix() if shipped else path.name
-    caption = small_print(f"{place}, lines {first + 1} to {last + 1}")
-    frame = "border-left:3px solid rgba(128,128,128,0.5);padding-left:10px;overflow-x:auto"
-    return Page(
-        f"{place}: {name}" if name else place,
-        f'<div style="{html.escape(frame)}">{caption}{code}</div>',
-    )
+    lesson = lesson if isinstance(lesson, str) else as_stage(lesson).name
+    known = excerpts_of(lesson)
+    if name not in known:
+        raise InputError(f"{lesson} has no excerpt {name!r}; it has {', '.join(known)}")
+    return source(**{"stage": lesson} | known[name], trace=trace)
 
 
-def highlighted(cuda: str, marked_lines: Sequence[int] = (), margins: Sequence[str] = ()) -> str:
-    """`margins` has a heading, and then one text to stand before each line."""
-    lines = colorize(cuda, CudaLexer(stripnl=False), HtmlFormatter(nowrap=True)).split("\n")[:-1]
-    heading, *beside = [f'<span style="{_MARGIN}">{text} </span>' for text in margins] or [""]
-    rows = [f"<b>{heading}</b>\n"] if heading else []
-    for number, (margin, line) in enumerate(zip_longest(beside, lines, fillvalue=""), start=1):
-        row = f"{margin}{line}\n"
-        rows.append(f'<span style="{_MARKED}">{row}</span>' if number in marked_lines else row)
-    # Beside margins a line cannot wrap, and a full one fits only in smaller type.
-    look = "white-space:pre;font-size:0.8em" if margins else "word-break:normal"
-    return f'<div class="{_CSS_CLASS}"><pre style="{look}">{"".join(rows)}</pre></div>'
-
-
-def _main_file(stage: StageLike | Module) -> Path:
-    if isinstance(stage, Module):
-        return stage.source
-    if not (isinstance(stage, str) and stage.endswith(".cu")):
-        return as_stage(stage).source
-    if not (CUDA_DIRECTORY / stage).is_file():
-        raise InputError(f"there is no file {stage!r} in the package's cuda folder")
-    return CUDA_DIRECTORY / stage
-
-
-def _margins(trace: Trace, places: Sequence[Place]) -> list[str]:
-    if not isinstance(trace, Trace):
-        raise InputError(f"trace is a {type(trace).__name__}, but must be a result of lab.trace")
-    counts = [trace.lines.get(place, Counts()) for place in places]
-    total = sum(counts, Counts())
-    if total == Counts():
-        raise InputError(
-            "trace has no traffic on these lines: it is of another kernel, or they are in a "
-            "header, whose accesses count at the .cu line that calls it"
-        )
-    columns = []
-    for heading, count in _COLUMNS.items():
-        if count(total) or (heading == "conflicts" and shared_wavefronts(total)):
-            cells = [heading, *(f"{count(each):,}" if count(each) else "" for each in counts)]
-            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    return ["  ".join(row) for row in zip(*columns, strict=True)]
-
-
-def _whole(path: Path) -> tuple[Path, list[str], range]:
-    lines = read_source(path).splitlines()
-    return path, lines, range(len(lines))
-
-
-def _find_definition(main: Path, name: str) -> tuple[Path, list[str], range]:
-    word = re.escape(name)
-    opening = re.compile(
-        rf"(?:__global__|__device__|EXPORT|^cudaError_t)\b[^=]*?\b{word}\("
-        rf"|^(?:struct|class|union) (?:alignas\(.*\) )?{word}\b"
-    )
-    for path in take_snapshot(main).stamps:
-        _, lines, _ = _whole(path)
-        for number, line in enumerate(lines):
-            # A kernel's name may be on the line after its __launch_bounds__.
-            below = lines[number + 1 : number + 2] if line.rstrip().endswith(")") else []
-            if opening.search(" ".join([line, *below]) if "__global__" in line else line):
-                return path, lines, range(_lead_in(lines, number), _closing_line(lines, number) + 1)
-    raise InputError(f"{main.name} and its headers define no function, struct or class {name!r}")
-
-
-def _lead_in(lines: list[str], number: int) -> int:
-    """Goes up over the definition's template line and its comment."""
-    while number > 0 and lines[number - 1].lstrip().startswith(("//", "template")):
-        number -= 1
-    return number
-
-
-def _closing_line(lines: list[str], first: int) -> int:
-    depth = 0
-    for number in range(first, len(lines)):
-        code = _COMMENT.sub("", lines[number])
-        depth += code.count("{") - code.count("}")
-        if depth == 0 and "}" in code:
-            return number
-    return len(lines) - 1
-
-
-def _line_with(text: str, lines: list[str], span: range) -> int:
-    for number in span:
-        if text in lines[number]:
-            return number
-    raise InputError(f"no line from {span.start + 1} to {span.stop} contains {text!r}")
+def excerpts_of(lesson: str) -> dict[str, dict[str, Any]]:
+    if lesson not in (known := lessons_with(EXCERPTS_FILE)):
+        raise InputError(f"there are no excerpts for {lesson!r}, only for {', '.join(known)}")
+    return tomllib.loads((known[lesson].folder / EXCERPTS_FILE).read_text(encoding="utf-8"))

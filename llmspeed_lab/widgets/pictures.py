@@ -1,11 +1,11 @@
-"""Finds a picture: a lesson's folder lists its own in PICTURES, in `pictures.py`."""
+"""Finds a picture: a lesson lists its own in PICTURES, in its `pictures.py`."""
 
 import functools
 import importlib
 from collections.abc import Callable
-from pathlib import Path
 
-from llmspeed_lab.errors import InputError
+from llmspeed_lab.curriculum import lessons_with
+from llmspeed_lab.errors import InputError, LabError
 from llmspeed_lab.widgets.panel import Panel
 
 
@@ -19,7 +19,10 @@ def picture(name: str) -> Panel:
 
 @functools.cache
 def all_pictures() -> dict[str, Callable[[], Panel]]:
-    files = sorted(Path(__file__).parents[1].glob("lessons/*/pictures.py"))
-    names = (f"llmspeed_lab.lessons.{file.parent.name}.pictures" for file in files)
-    lists = (importlib.import_module(name).PICTURES for name in names)
-    return {name: make for pictures in lists for name, make in pictures.items()}
+    pictures: dict[str, Callable[[], Panel]] = {}
+    for lesson in lessons_with("pictures.py").values():
+        own = importlib.import_module(f"{lesson.package}.pictures").PICTURES
+        if taken := own.keys() & pictures.keys():
+            raise LabError(f"{lesson.name} and another lesson both have a picture {min(taken)!r}")
+        pictures |= own
+    return pictures

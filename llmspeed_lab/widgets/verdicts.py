@@ -6,7 +6,7 @@ from llmspeed_lab.exercises.catalogue import exercise_for, solutions_are_offered
 from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.verdict import Verdict
 from llmspeed_lab.widgets import style
-from llmspeed_lab.widgets.excerpts import highlighted
+from llmspeed_lab.widgets.listings import highlighted
 from llmspeed_lab.widgets.page import Page, preformatted
 from llmspeed_lab.widgets.topic import StageLike, as_stage
 
@@ -19,7 +19,7 @@ def solution(stage: StageLike) -> Page:
     if not solutions_are_offered():
         refusal = "This is a student's copy, which offers no solutions. Try the exercise's hint."
         return Page(refusal, f"<p>{refusal}</p>")
-    return Page(f"A solution for {exercise.stage}", highlighted(exercise.solution))
+    return Page(f"A solution for {exercise.name}", highlighted(exercise.solution))
 
 
 def verdict_page(exercise: Exercise, verdict: Verdict) -> Page:
@@ -30,8 +30,8 @@ def verdict_page(exercise: Exercise, verdict: Verdict) -> Page:
         lines = verdict.printed.splitlines()[:_MOST_PRINTED_LINES]
         parts += ["In that trial it printed:", preformatted("\n".join(lines))]
     if not verdict.passed:
-        ask = f'For a solution, run <code>lab.widgets.solution("{exercise.stage}")</code>.'
+        ask = f'For a solution, run <code>lab.widgets.solution("{exercise.name}")</code>.'
         hint = html.escape(exercise.hint) + (f" {ask}" if solutions_are_offered() else "")
         parts.append(f"<details><summary>Hint</summary>{hint}</details>")
     frame = f"border-left:4px solid {color};padding:4px 12px"
-    return Page(f"{exercise.stage}: {word.lower()}", f'<div style="{frame}">{"".join(parts)}</div>')
+    return Page(f"{exercise.name}: {word.lower()}", f'<div style="{frame}">{"".join(parts)}</div>')

@@ -1,7 +1,6 @@
 """The prefill benchmark at a size that the emulator takes, and lesson 60's estimate of a layer."""
 
 import sys
-from dataclasses import replace
 
 import pytest
 import torch
@@ -9,11 +8,8 @@ from transformers import masking_utils
 
 import llmspeed_lab as lab
 from llmspeed_lab.bench import prefill, recording
-from llmspeed_lab.bench.results import recorded
-from llmspeed_lab.bench.speeds import RecordedSpeeds
 from llmspeed_lab.jit.target import STANDARD_EMULATOR
 from llmspeed_lab.lessons.a_real_model import layer_time
-from llmspeed_lab.lessons.a_real_model import pictures as real_model
 from llmspeed_lab.measure.timing import Timing
 from llmspeed_lab.models.linear import LabLinear
 from tests.models.small import launches
@@ -92,13 +88,3 @@ def test_counted_bytes_match_a_count_by_hand():
     assert counted["activation"] == (2 + 3) * wide
     # Widen, square, mean, scale, narrow and weigh. Lesson 60 quotes the total.
     assert counted["norms"] == pytest.approx(2 * (3 + 4 + 2 + 4 + 3 + 2) * hidden, rel=0.01)
-
-
-@pytest.mark.parametrize("times", [None, {"stock": 8.0, "a": 4.0, "b": 8.0, "both": 16.0}])
-def test_the_panel_shows_a_record_or_says_that_there_is_none(times, monkeypatch):
-    results = replace(recorded(), experiments={"llama_prefill_ms": times} if times else {})
-    monkeypatch.setattr(real_model, "recorded", lambda: results)
-    monkeypatch.setattr(real_model, "speeds_for", lambda: RecordedSpeeds(results))
-    (axes,) = real_model.measured_prefill()._figure.axes
-    shown = " ".join(text.get_text() for text in axes.texts)
-    assert all(word in shown for word in (["2.00×", "0.50×"] if times else ["no record yet"]))

@@ -1,1 +1,3 @@
-"""60 · A real model"""
+"""Lesson 60. A real model."""
+
+NAME = "model/rms_norm"

@@ -181,6 +181,11 @@ def measured_prefill() -> Panel:
     return Panel("Four layers, timed whole", _draw_measured, height=2.3)
 
 
+def gains_over_stock(times: dict[str, float]) -> dict[str, float]:
+    stock, *_ = times.values()
+    return {name: stock / ms for name, ms in times.items()}
+
+
 def _draw_measured(figure: Figure) -> None:
     axes, speeds, name = figure.subplots(), speeds_for(), prefill.llama_prefill_ms.__name__
     style.headline(figure, f"{prefill.TOKENS:,} tokens through four layers of Llama 3.1 8B's shape")
@@ -192,8 +197,7 @@ def _draw_measured(figure: Figure) -> None:
     except torch.OutOfMemoryError:
         style.note_instead(axes, "This GPU has too little free memory for the layers.")
         return
-    stock, *_ = times.values()
-    labels = [f"{rounded(ms)} ms, {stock / ms:.2f}×" for ms in times.values()]
+    labels = [f"{rounded(times[n])} ms, {gain:.2f}×" for n, gain in gains_over_stock(times).items()]
     style.labelled_bars(axes, times, labels, [style.MUTED, style.GREEN, style.BLUE, style.INK])
     axes.set_xlabel("ms")
     style.footnote(figure, speeds.provenance())

@@ -1,1 +1,3 @@
-"""25 · The backward pass"""
+"""Lesson 25. The backward pass."""
+
+NAME = "attention/backward"

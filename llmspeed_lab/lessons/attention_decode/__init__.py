@@ -1,1 +1,3 @@
-"""42 · Decoding: split the keys"""
+"""Lesson 42. Decoding: split the keys."""
+
+NAME = "attention/decode"

@@ -42,6 +42,10 @@ def idle_multiprocessors() -> Panel:
     return Panel("Blocks for one step of decoding", _draw_gpus, controls, height=3.9)
 
 
+def idle_sms(blocks: int) -> int:
+    return max(SM_ROWS * SM_COLUMNS - blocks, 0)
+
+
 def _draw_gpus(figure: Figure, batch: int, splits: int) -> None:
     axes = canvas(figure, 3 * SM_COLUMNS + 6, SM_ROWS + 4.5)
     ways = [
@@ -53,7 +57,7 @@ def _draw_gpus(figure: Figure, batch: int, splits: int) -> None:
         left = 1 + place * (SM_COLUMNS + 2)
         middle = left + SM_COLUMNS / 2
         _draw_gpu(axes, left, blocks, style.color_of(stage))
-        idle = max(SM_ROWS * SM_COLUMNS - blocks, 0)
+        idle = idle_sms(blocks)
         times = "once" if reads == 1 else f"{reads} times"
         label(axes, (middle, 0.6), title, weight="bold")
         outcome = f"{blocks:,} blocks, {idle} SMs idle\neach key is requested {times}"
@@ -168,16 +172,22 @@ def keys_read(splits: int) -> dict[Reader, list[int]]:
     return {reader: sorted(keys) for reader, keys in sorted(read.items())}
 
 
+def keys_by_block(splits: int) -> dict[tuple[int, int], list[int]]:
+    """By sequence and block."""
+    by_block: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for (sequence, block, _), keys in keys_read(splits).items():
+        by_block[sequence, block] += keys
+    return by_block
+
+
 def who_reads_which_keys() -> Panel:
     splits = Control("splits", (1, 2, 3, 4, 8), 3, slider=True)
     return Panel("Who reads which keys", _draw_readers, {"splits": splits}, height=4.0)
 
 
 def _draw_readers(figure: Figure, splits: int) -> None:
-    axes = figure.subplots()
-    by_block: dict[tuple[int, int], list[int]] = defaultdict(list)
-    for (sequence, block, warp), keys in keys_read(splits).items():
-        by_block[sequence, block] += keys
+    axes, by_block = figure.subplots(), keys_by_block(splits)
+    for (sequence, _, warp), keys in keys_read(splits).items():
         axes.broken_barh(
             _runs(keys), (sequence - 0.2, 0.5), fc=style.COLORS[warp], ec="white", lw=0.5
         )

@@ -1,1 +1,3 @@
-"""22 · Flash attention"""
+"""Lesson 22. Flash attention."""
+
+NAME = "attention/flash"

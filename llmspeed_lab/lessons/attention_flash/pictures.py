@@ -81,6 +81,12 @@ def running_rows(query: int) -> list[RunningRow]:
     return rows
 
 
+def correction_of(query: int, tile: int) -> float:
+    """The factor by which this tile shrinks the earlier weights."""
+    old, new = running_rows(query)[tile : tile + 2]
+    return float(new.weights[: tile * TILE].sum()) / old.sum if old.sum else 0
+
+
 def online_softmax() -> Panel:
     controls = {
         "query": Control("query", range(QUERIES), slider=True),
@@ -114,7 +120,7 @@ def _draw_online(figure: Figure, query: int, tile: int) -> None:
 
     stays = math.isclose(old.max, new.max, rel_tol=1e-4)
     change = "stays at" if stays else f"rises from {old.max:.3g} to"
-    correction = corrected.sum() / old.sum if old.sum else 0
+    correction = correction_of(query, tile)
     style.headline(
         figure,
         f"The maximum {change} {new.max:.3g}, so the correction is {correction:.2f}\n"
@@ -145,6 +151,10 @@ class Walk(NamedTuple):
     queries: list[int]
     steps: list[list[int]]
 
+    def keys_at(self, step: int) -> list[int]:
+        """Empty once the block has ended."""
+        return self.steps[step] if step < len(self.steps) else []
+
 
 @functools.cache
 def walks(mask: str) -> list[Walk]:
@@ -161,6 +171,10 @@ def walks(mask: str) -> list[Walk]:
         return Walk(rows_touched(requests, q), steps)
 
     return [walk(loads[block]) for block in sorted(loads)]
+
+
+def tiles_visited(mask: str) -> int:
+    return sum(len(walk.steps) for walk in walks(mask))
 
 
 def causal_tiles() -> Panel:
@@ -192,7 +206,7 @@ def _draw_causal(figure: Figure, block: int, step: int, mask: str) -> None:
     label(axes, (0, top + LENGTH / 2), "← queries", rotation=90)
     _draw_legend(axes, block)
 
-    visited = sum(len(walk.steps) for walk in walks(mask))
+    visited = tiles_visited(mask)
     style.headline(
         figure,
         f"The kernel visits {visited} of {BLOCKS**2} tiles: {visited / BLOCKS**2:.0%}\n"
@@ -221,8 +235,7 @@ def _draw_legend(axes: Axes, block: int) -> None:
 
 def _describe_step(walk: Walk, step: int) -> str:
     queries = f"has queries {walk.queries[0]} to {walk.queries[-1]}"
-    if step < len(walk.steps):
-        keys = walk.steps[step]
+    if keys := walk.keys_at(step):
         return f"{queries}, and in step {step} loads keys {keys[0]} to {keys[-1]}"
     ending = f"ended with step {len(walk.steps) - 1}" if walk.steps else "loads no key at all"
     return f"{queries}, and {ending}"

@@ -1,1 +1,3 @@
-"""24 · The softmax, hidden behind the products"""
+"""Lesson 24. The softmax, hidden behind the products."""
+
+NAME = "attention/flash_hopper"

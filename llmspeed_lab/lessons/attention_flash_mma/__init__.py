@@ -1,1 +1,3 @@
-"""23 · Flash attention on tensor cores"""
+"""Lesson 23. Flash attention on tensor cores."""
+
+NAME = "attention/flash_mma"

@@ -1,1 +1,3 @@
-"""20 · Attention, as the formula says it"""
+"""Lesson 20. Attention, as the formula says it."""
+
+NAME = "attention/naive"

@@ -1,1 +1,3 @@
-"""21 · Attention in tiles"""
+"""Lesson 21. Attention in tiles."""
+
+NAME = "attention/tiled"

@@ -1,1 +1,3 @@
-"""51 · Debugging and profiling"""
+"""Lesson 51. Debugging and profiling."""
+
+NAME = "debugging"

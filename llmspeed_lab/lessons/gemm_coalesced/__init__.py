@@ -1,1 +1,3 @@
-"""11 · Coalescing: a warp's addresses become sectors"""
+"""Lesson 11. Coalescing: a warp's addresses become sectors."""
+
+NAME = "gemm/coalesced"

@@ -70,6 +70,10 @@ def strided_load(stride: int, offset: int) -> dict[int, list[int]]:
     return readers
 
 
+def sectors_fetched(stride: int, offset: int) -> set[int]:
+    return {element // PER_SECTOR for element in strided_load(stride, offset)}
+
+
 def footprint(stage: str, product: str, warp: int, step: int) -> tuple[Access, Access, Access]:
     """A warp's loads of a and of b in one step, and its store."""
     linear = product != PRODUCTS[0]
@@ -82,8 +86,7 @@ def footprint(stage: str, product: str, warp: int, step: int) -> tuple[Access, A
 
 
 def _draw_sectors(figure: Figure, stride: int, offset: int) -> str:
-    readers = strided_load(stride, offset)
-    fetched = {element // PER_SECTOR for element in readers}
+    readers, fetched = strided_load(stride, offset), sectors_fetched(stride, offset)
 
     width = MARGIN + SECTORS_ACROSS * (PER_SECTOR + SECTOR_GAP)
     axes = canvas(figure, width, SECTORS_DOWN * ROW_PITCH)

@@ -1,1 +1,3 @@
-"""31 · Floats of one byte"""
+"""Lesson 31. Floats of one byte."""
+
+NAME = "gemm/fp8"

@@ -1,1 +1,3 @@
-"""32 · All the experts in one launch"""
+"""Lesson 32. All the experts in one launch."""
+
+NAME = "gemm/grouped"

@@ -1,1 +1,3 @@
-"""30 · Multiply bytes"""
+"""Lesson 30. Multiply bytes."""
+
+NAME = "gemm/int8"

@@ -1,1 +1,3 @@
-"""15 · Never leave the tensor cores waiting"""
+"""Lesson 15. Never leave the tensor cores waiting."""
+
+NAME = "gemm/mma"

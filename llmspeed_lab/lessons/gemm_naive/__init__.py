@@ -1,1 +1,3 @@
-"""10 · The naive kernel: one thread per output"""
+"""Lesson 10. The naive kernel: one thread per output."""
+
+NAME = "gemm/naive"

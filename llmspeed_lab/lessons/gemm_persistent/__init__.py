@@ -1,1 +1,3 @@
-"""17 · One job for each warp"""
+"""Lesson 17. One job for each warp."""
+
+NAME = "gemm/persistent"

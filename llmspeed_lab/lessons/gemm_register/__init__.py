@@ -1,1 +1,3 @@
-"""13 · A thread keeps many outputs in registers"""
+"""Lesson 13. A thread keeps many outputs in registers."""
+
+NAME = "gemm/register"

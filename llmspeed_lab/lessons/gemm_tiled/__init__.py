@@ -1,1 +1,3 @@
-"""12 · A block shares what it reads"""
+"""Lesson 12. A block shares what it reads."""
+
+NAME = "gemm/tiled"

@@ -1,1 +1,3 @@
-"""16 · Let the hardware carry the tiles"""
+"""Lesson 16. Let the hardware carry the tiles."""
+
+NAME = "gemm/wgmma"

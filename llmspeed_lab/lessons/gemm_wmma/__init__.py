@@ -1,1 +1,3 @@
-"""14 · Tensor cores"""
+"""Lesson 14. Tensor cores."""
+
+NAME = "gemm/wmma"

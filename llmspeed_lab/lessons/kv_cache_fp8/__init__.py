@@ -1,1 +1,3 @@
-"""41 · An FP8 cache"""
+"""Lesson 41. An FP8 cache."""
+
+NAME = "kv_cache/fp8"

@@ -1,1 +1,3 @@
-"""50 · Launch limits: too many resources requested"""
+"""Lesson 50. Launch limits: too many resources requested."""
+
+NAME = "launch_limits"

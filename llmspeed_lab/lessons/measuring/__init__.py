@@ -1,1 +1,3 @@
-"""01 · Measuring"""
+"""Lesson 01. Measuring."""
+
+NAME = "measuring"

@@ -1,1 +1,3 @@
-"""00 · Start here"""
+"""Lesson 00. Start here."""
+
+NAME = "start_here"

@@ -1,1 +1,3 @@
-"""52 · Your own kernel"""
+"""Lesson 52. Your own kernel."""
+
+NAME = "your_own_kernel"

@@ -2,10 +2,13 @@
 
 import torch
 
-from llmspeed_lab.core.case import FP32_EPSILON, Expected, summation_error
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.measure.traffic import SECTOR_BYTES
+from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected, summation_error
+
+LAUNCHER = "rms_norm"
+HINT = (
+    "Add up the lanes' sums with __shfl_xor_sync, as lesson 20's softmax did. A lane has at most "
+    "MAX_WIDTH / LANES columns: keep them in a local array between the two loops."
+)
 
 EPS = 1e-5
 MAX_WIDTH = 1024
@@ -47,12 +50,3 @@ def _try(attempt: Attempt, trial: str, x: torch.Tensor) -> None:
         f"the values are right, but it loaded {loaded:,} values of x, which has {x.numel():,}: "
         "keep each in a register",
     )
-
-
-EXERCISE = Exercise(
-    "model/rms_norm",
-    launcher="rms_norm",
-    hint="Add up the lanes' sums with __shfl_xor_sync, as lesson 20's softmax did. A lane has at "
-    "most MAX_WIDTH / LANES columns: keep them in a local array between the two loops.",
-    trials=trials,
-)

@@ -4,12 +4,15 @@ from collections import defaultdict
 
 import torch
 
-from llmspeed_lab.core.case import Expected
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.exercises.runs import Run
-from llmspeed_lab.exercises.verdict import NotYet
+from llmspeed_lab.exercises import Attempt, Expected, NotYet, Run
 from llmspeed_lab.families.attention.backward.case import expected_gradients
+
+LAUNCHER = "backward"
+HINT = (
+    "Launch a second kernel with one warp for each key. It keeps k and v, loops over the queries, "
+    "and makes p and ds just as the first does, with each query's own lse and delta. For the start "
+    "of its loop, solve key <= last_seen for query, and mind that no query is below 0."
+)
 
 HEAD_DIM = 32
 PASSES = 2
@@ -94,13 +97,3 @@ def _expected(
     dout, q, k, v = (x[None, None] for x in (dout, q, k, v))
     gradients = expected_gradients(dout, q, k, v, scale=1, is_causal=True, causal_offset=offset)
     return [gradient.at(0, 0) for gradient in gradients]
-
-
-EXERCISE = Exercise(
-    "attention/backward",
-    launcher="backward",
-    hint="Launch a second kernel with one warp for each key. It keeps k and v, loops over the "
-    "queries, and makes p and ds just as the first does, with each query's own lse and delta. For "
-    "the start of its loop, solve key <= last_seen for query, and mind that no query is below 0.",
-    trials=trials,
-)

@@ -2,10 +2,14 @@
 
 import torch
 
-from llmspeed_lab.core.case import FP32_EPSILON, Expected, summation_error
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.measure.traffic import SECTOR_BYTES
+from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected, summation_error
+
+LAUNCHER = "merge"
+HINT = (
+    "The weights are a softmax of the query's log-sum-exps, so find the largest of them first. "
+    "Skip an empty split before you load its part, and do not divide by a sum of 0. For the "
+    "sectors, let neighbouring lanes take neighbouring columns."
+)
 
 HEAD_DIM = 128
 PART_SECTORS = HEAD_DIM * 4 // SECTOR_BYTES
@@ -65,13 +69,3 @@ def _expected(parts: torch.Tensor, lse: torch.Tensor) -> Expected:
     # An answer may form the log-sum-exp of all the keys, whose rounding goes into every share.
     rounding = 2 * FP32_EPSILON * float(lse.nan_to_num(neginf=0).abs().max())
     return Expected(terms.sum(1), (summation_error(lse.shape[1]) + rounding) * terms.abs().sum(1))
-
-
-EXERCISE = Exercise(
-    "attention/decode",
-    launcher="merge",
-    hint="The weights are a softmax of the query's log-sum-exps, so find the largest of them "
-    "first. Skip an empty split before you load its part, and do not divide by a sum of 0. For the "
-    "sectors, let neighbouring lanes take neighbouring columns.",
-    trials=trials,
-)

@@ -10,6 +10,21 @@ __global__ void attend_kernel(const float* q, const float* k, const float* v, fl
   const int last_seen = keys - queries + query;
   const float my_q = q[query * D + d];
 
+#ifdef STARTER
+  // TODO: one loop, over only the keys that this query sees.
+  float top = -INFINITY;
+  for (int key = 0; key < keys; ++key) {
+    const float score = sum_over_lanes<32>(my_q * k[key * D + d]);
+    if (key <= last_seen) top = fmaxf(top, score);
+  }
+  float sum = 0, total = 0;
+  for (int key = 0; key < keys; ++key) {
+    const float score = sum_over_lanes<32>(my_q * k[key * D + d]);
+    const float weight = key <= last_seen ? expf(score - top) : 0;
+    sum += weight;
+    total += weight * v[key * D + d];
+  }
+#else
   float top = -INFINITY, sum = 0, total = 0;
   for (int key = 0; key <= last_seen; ++key) {
     const float score = sum_over_lanes<32>(my_q * k[key * D + d]);
@@ -19,6 +34,7 @@ __global__ void attend_kernel(const float* q, const float* k, const float* v, fl
     total = total * correction + weight * v[key * D + d];
     top = new_top;
   }
+#endif
   out[query * D + d] = total / sum;
 }
 

@@ -4,11 +4,15 @@ from itertools import accumulate
 
 import torch
 
-from llmspeed_lab.core.case import Expected
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.exercises.runs import Run
+from llmspeed_lab.exercises import Attempt, Expected, Run
 from llmspeed_lab.families.attention.forward.case import expected_attention
+
+LAUNCHER = "attend"
+HINT = (
+    "Treat each key as a tile of one. Find the new maximum, multiply both sum and total by "
+    "expf(old maximum - new maximum), and only then add this key's share. End the loop at "
+    "last_seen."
+)
 
 HEAD_DIM = 32
 MANY_KEYS = 1000
@@ -68,13 +72,3 @@ def _expected(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Expected:
     q, k, v = (x[None, None] for x in (q, k, v))
     offset = k.shape[2] - q.shape[2]
     return expected_attention(q, k, v, scale=1, is_causal=True, causal_offset=offset).at(0, 0)
-
-
-EXERCISE = Exercise(
-    "attention/flash",
-    launcher="attend",
-    hint="Treat each key as a tile of one. Find the new maximum, multiply both sum and total by "
-    "expf(old maximum - new maximum), and only then add this key's share. End the loop at "
-    "last_seen.",
-    trials=trials,
-)

@@ -1,4 +1,3 @@
-#define LAZY_RESCALE 1
 #include "attention/lazy_softmax.cuh"
 #include "hopper/cluster_launch.cuh"
 #include "hopper/tma_tile.cuh"
@@ -19,6 +18,7 @@ struct Params {
   int queries, keys, steps;
 };
 
+#ifndef STARTER
 // Barrier 1 + c is where consumer c meets the one before it.
 __device__ void wait_for_turn(int consumer) {
   ptx::named_barrier_sync(1 + consumer, 2 * WARPGROUP_SIZE);
@@ -28,17 +28,24 @@ __device__ void pass_turn(int consumer) {
   ptx::named_barrier_arrive(1 + (consumer + 1) % CONSUMERS, 2 * WARPGROUP_SIZE);
 }
 
+#endif
 // Each round issues the scores of one step, and weights @ values of the step before. To keep
 // the rounds alike, the first multiplies weights of zero, and the last makes scores for nothing.
 __device__ void consume(const Shared& shared, const Params& p, int consumer, int top) {
   LazySoftmax softmax;
   Sums scores[SIDE / 8] = {}, outputs[SIDE / 8] = {};
   FragmentA weights[SIDE / 16] = {};
+#ifdef STARTER
+  // TODO: in this loop, let the consumers issue in the order 0, 1, 2, 0, 1, 2, ...
+#else
   if (consumer == CONSUMERS - 1) pass_turn(consumer);  // to the first
+#endif
   for (int step = 0; step <= p.steps; ++step) {
     const Tile& keys = shared.k[min(step, p.steps - 1)];
     const Tile& values = shared.v[max(step - 1, 0)];
+#ifndef STARTER
     wait_for_turn(consumer);
+#endif
     ptx::wgmma_fence(scores);
     ptx::wgmma_fence(outputs);
     for (int k = 0; k < SIDE; k += 16) {
@@ -48,7 +55,9 @@ __device__ void consume(const Shared& shared, const Params& p, int consumer, int
       ptx::wgmma<false>(outputs, weights[k / 16], values.descriptor(k, 0));
     }
     ptx::wgmma_commit();
+#ifndef STARTER
     pass_turn(consumer);
+#endif
     ptx::wgmma_wait<0>(scores);
     ptx::wgmma_wait<0>(outputs);
     if (step == p.steps) break;
@@ -61,7 +70,9 @@ __device__ void consume(const Shared& shared, const Params& p, int consumer, int
       scores[2 * j] = scores[2 * j + 1] = {};
     }
   }
+#ifndef STARTER
   if (consumer == 0) wait_for_turn(consumer);  // the one that the last consumer has just passed
+#endif
 
   scale_rows(outputs, 1 / sum_over_lanes<4>(softmax.sum[0]), 1 / sum_over_lanes<4>(softmax.sum[1]));
   const int warp = threadIdx.x / WARP_SIZE, lane = threadIdx.x % WARP_SIZE;

@@ -5,11 +5,16 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from llmspeed_lab.emulator.events import Event
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import Attempt, Event, ceil_div
 from llmspeed_lab.families.attention.forward.case import expected_attention
-from llmspeed_lab.multiples import ceil_div
+
+LAUNCHER = "attend"
+HINT = (
+    "Give consumer c barrier 1 + c. It syncs there before it issues, and arrives at the next "
+    "consumer's straight after its commit. Two warpgroups meet at each barrier, so the count is 2 "
+    "* WARPGROUP_SIZE. Before the loop, the last consumer has to give the first its turn. That "
+    "makes one pass too many, which the first can take up after the loop."
+)
 
 SIDE, CONSUMERS, MOST_STEPS = 64, 3, 4  # as in the starter
 WARPGROUP_WARPS = 4
@@ -93,14 +98,3 @@ def _check_barriers_are_left_empty(attempt: Attempt, events: Sequence[Event]) ->
         "the turns are right, but the block ends with a barrier half full: somebody passes a turn "
         "that nobody takes",
     )
-
-
-EXERCISE = Exercise(
-    "attention/flash_hopper",
-    launcher="attend",
-    hint="Give consumer c barrier 1 + c. It syncs there before it issues, and arrives at the next "
-    "consumer's straight after its commit. Two warpgroups meet at each barrier, so the count is "
-    "2 * WARPGROUP_SIZE. Before the loop, the last consumer has to give the first its turn. That "
-    "makes one pass too many, which the first can take up after the loop.",
-    trials=trials,
-)

@@ -17,6 +17,9 @@ __global__ void attend_kernel(const __half* q, const __half* k, const __half* vt
   Sums scores[2] = {};  // keys 0 to 7, and 8 to 15
   multiply_add(scores[0], scores[1], q_tile, k_tile);
 
+#ifdef STARTER
+  // TODO: hide the padding, and turn each row of scores into its softmax, in place.
+#else
   for (int lower = 0; lower < 2; ++lower) {
     const auto score = [&](int j) -> float& { return scores[j / 2].at[2 * lower + j % 2]; };
     float top = -INFINITY, sum = 0;
@@ -32,6 +35,7 @@ __global__ void attend_kernel(const __half* q, const __half* k, const __half* vt
     sum = sum_over_lanes<4>(sum);
     for (int j = 0; j < 4; ++j) score(j) /= sum;
   }
+#endif
 
   Sums result[2] = {};
   multiply_add(result[0], result[1], as_fragment_a(scores[0], scores[1]), v_tile);

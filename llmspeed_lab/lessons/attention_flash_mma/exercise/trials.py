@@ -2,9 +2,15 @@
 
 import torch
 
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.families.attention.forward.case import expected_attention
+
+LAUNCHER = "attend"
+HINT = (
+    "A lane has four scores in each of two rows. scores[right].at[i] belongs to query row + 8 * (i "
+    "/ 2) and to key 8 * right + col + i % 2. Four neighbouring lanes share a row, so finish each "
+    "maximum and sum with max_over_lanes<4> and sum_over_lanes<4>."
+)
 
 SIDE = 16  # queries, keys and dimensions: one fragment of each matrix
 
@@ -35,13 +41,3 @@ def trials(attempt: Attempt) -> str:
             "and the result need: leave the scores in their registers",
         )
     return "Right for huge scores and any padding, and no score left its registers."
-
-
-EXERCISE = Exercise(
-    "attention/flash_mma",
-    launcher="attend",
-    hint="A lane has four scores in each of two rows. scores[right].at[i] belongs to query "
-    "row + 8 * (i / 2) and to key 8 * right + col + i % 2. Four neighbouring lanes share a row, so "
-    "finish each maximum and sum with max_over_lanes<4> and sum_over_lanes<4>.",
-    trials=trials,
-)

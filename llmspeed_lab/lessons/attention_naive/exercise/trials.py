@@ -2,10 +2,14 @@
 
 import torch
 
-from llmspeed_lab.core.case import FP32_EPSILON, Expected, summation_error
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.measure.traffic import SECTOR_BYTES
+from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected, summation_error
+
+LAUNCHER = "log_softmax"
+HINT = (
+    "The result is score - max - log(sum of exp(score - max)). Let each lane go through the "
+    "columns lane, lane + 32, ..., then combine the lanes with __shfl_xor_sync(~0u, value, bit) "
+    "for bit = 16, 8, 4, 2, 1: once for the maximum, and once for the sum."
+)
 
 PASSES = 3  # for the maximum, for the sum and for the result
 
@@ -47,13 +51,3 @@ def _expected(scores: torch.Tensor) -> Expected:
     rounding = 2 * FP32_EPSILON * scores.double().abs().amax(-1, keepdim=True)
     slack = rounding + summation_error(scores.shape[-1])
     return Expected(scores.double().log_softmax(-1), slack.expand_as(scores))
-
-
-EXERCISE = Exercise(
-    "attention/naive",
-    launcher="log_softmax",
-    hint="The result is score - max - log(sum of exp(score - max)). Let each lane go through the "
-    "columns lane, lane + 32, ..., then combine the lanes with __shfl_xor_sync(~0u, value, bit) "
-    "for bit = 16, 8, 4, 2, 1: once for the maximum, and once for the sum.",
-    trials=trials,
-)

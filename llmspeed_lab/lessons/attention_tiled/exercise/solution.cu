@@ -12,6 +12,14 @@ __global__ void store_weights_kernel(const float* scores, __half* weights, float
   weights += blockIdx.y * cols;
   const int first = blockIdx.x * TILE + threadIdx.x;
 
+#ifdef STARTER
+  float top = 0;  // TODO: the tile's maximum
+  float sum = 0;  // TODO: the sum of the tile's weights, as they are stored
+  for (int i = 0; i < 2; ++i) {
+    const int col = first + 32 * i;
+    if (col < cols) weights[col] = __float2half(expf(scores[col] - top));
+  }
+#else
   float mine[2];
   for (int i = 0; i < 2; ++i) {
     const int col = first + 32 * i;
@@ -28,6 +36,7 @@ __global__ void store_weights_kernel(const float* scores, __half* weights, float
     sum += __half2float(stored);
   }
   sum = sum_over_lanes<32>(sum);
+#endif
 
   if (threadIdx.x == 0) {
     maxima[blockIdx.y * gridDim.x + blockIdx.x] = top;

@@ -3,10 +3,14 @@
 import torch
 from torch.nn.functional import pad
 
-from llmspeed_lab.core.case import Expected, summation_error
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.multiples import ceil_div
+from llmspeed_lab.exercises import Attempt, Expected, ceil_div, summation_error
+
+LAUNCHER = "store_weights"
+HINT = (
+    "Load a lane's two scores into a local array, with -INFINITY past the end of the row, so that "
+    "every lane can take part in the shuffles. Subtract shift_for(top), which is safe when a whole "
+    "tile is masked. Add up __half2float of what you store, not the float before rounding."
+)
 
 TILE = 64
 
@@ -49,13 +53,3 @@ def _try(attempt: Attempt, trial: str, scores: torch.Tensor) -> None:
 def _in_tiles(matrix: torch.Tensor, filler: float) -> torch.Tensor:
     whole = pad(matrix.double(), (0, -matrix.shape[-1] % TILE), value=filler)
     return whole.view(len(matrix), -1, TILE)
-
-
-EXERCISE = Exercise(
-    "attention/tiled",
-    launcher="store_weights",
-    hint="Load a lane's two scores into a local array, with -INFINITY past the end of the row, so "
-    "that every lane can take part in the shuffles. Subtract shift_for(top), which is safe when a "
-    "whole tile is masked. Add up __half2float of what you store, not the float before rounding.",
-    trials=trials,
-)

@@ -1,10 +1,12 @@
 """Lesson 11: an elementwise product whose threads each walk along memory, until it is repaired."""
 
-from llmspeed_lab.core.case import Expected
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.measure.traffic import SECTOR_BYTES, global_sectors
-from llmspeed_lab.multiples import ceil_div
+from llmspeed_lab.exercises import SECTOR_BYTES, Attempt, Expected, ceil_div
+
+LAUNCHER = "gated"
+HINT = (
+    "Stop the clock at one step, and look across the warp: threads whose threadIdx.x differs by 1 "
+    "should have elements that are 1 apart. How far must a thread then move between steps?"
+)
 
 WHOLE_BLOCKS = 2048  # a length with no last elements to excuse
 
@@ -16,7 +18,7 @@ def trials(attempt: Attempt) -> str:
         traced = attempt.run(f"n={n}", gate, up, out, n)
         exact = gate.double() * up.double()
         attempt.expect(out, Expected.exactly(exact))
-        sectors = global_sectors(traced)
+        sectors = traced.global_load_sectors + traced.global_store_sectors
         # A few more, for an answer that moves vectors and does the last elements one by one.
         budget = 3 * (ceil_div(out.nbytes, SECTOR_BYTES) + 4)
         attempt.require(
@@ -31,12 +33,3 @@ def trials(attempt: Attempt) -> str:
             f"have {needed:,}",
         )
     return "Right at every length, and in whole blocks no sector is moved only to be wasted."
-
-
-EXERCISE = Exercise(
-    "gemm/coalesced",
-    launcher="gated",
-    hint="Stop the clock at one step, and look across the warp: threads whose threadIdx.x differs "
-    "by 1 should have elements that are 1 apart. How far must a thread then move between steps?",
-    trials=trials,
-)

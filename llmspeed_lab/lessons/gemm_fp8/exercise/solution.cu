@@ -26,7 +26,11 @@ __global__ void project_kernel(const __grid_constant__ Params p) {
     ptx::fence_for_async();
   }
 
+#ifdef STARTER
+  Sums sums[SIDE / 8] = {};
+#else
   Sums totals[SIDE / 8] = {};
+#endif
   for (int step = 0; step < p.steps; ++step) {
     __syncthreads();
     if (threadIdx.x == 0) {
@@ -36,23 +40,36 @@ __global__ void project_kernel(const __grid_constant__ Params p) {
     }
     ptx::mbarrier_wait(shared.arrived, step);
 
+#ifndef STARTER
     Sums sums[SIDE / 8] = {};
+#endif
     ptx::wgmma_fence(sums);
     for (int pairs = 0; pairs < STEP_PAIRS; pairs += 16) {
       ptx::wgmma_e4m3(sums, shared.a.descriptor(0, pairs), shared.w.descriptor(0, pairs));
     }
     ptx::wgmma_commit();
     ptx::wgmma_wait<0>(sums);
+#ifdef STARTER
+    // TODO: this step has scales of its own, and the sums are growing.
+#else
 
     for (int i = 0; i < 4; ++i) {
       const float scale = p.a_scales[(row + i / 2 * 8) * p.steps + step] * p.w_scales[step];
       for (int j = 0; j < SIDE / 8; ++j) totals[j].at[i] += sums[j].at[i] * scale;
     }
+#endif
   }
 
   for (int i = 0; i < 4; ++i) {
+#ifdef STARTER
+    const float scale = p.a_scales[(row + i / 2 * 8) * p.steps] * p.w_scales[0];
+#endif
     float* first = &p.out[(row + i / 2 * 8) * SIDE + lane % 4 * 2 + i % 2];
+#ifdef STARTER
+    for (int j = 0; j < SIDE / 8; ++j) first[8 * j] = sums[j].at[i] * scale;
+#else
     for (int j = 0; j < SIDE / 8; ++j) first[8 * j] = totals[j].at[i];
+#endif
   }
 }
 

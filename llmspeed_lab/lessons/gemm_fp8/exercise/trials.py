@@ -2,10 +2,16 @@
 
 import torch
 
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.families.gemm.eight_bit.case import expected_fp8
 from llmspeed_lab.families.gemm.eight_bit.operands import E4M3, STEP_K
+
+LAUNCHER = "project"
+HINT = (
+    "Keep a second array, of totals. Start each step's sums from zero, and after the wait add them "
+    "to the totals, times this step's two scales. A lane's sums lie in two rows, eight apart, and "
+    "each row has its own scale."
+)
 
 SIDE = 64  # as in the starter
 LONG_STEPS = 32  # enough for the short accumulator to lose several times the tolerance
@@ -36,13 +42,3 @@ def _project(
     steps = a_scales.shape[1]
     attempt.run(trial, a.view(torch.uint8), a_scales, w.view(torch.uint8), w_scales, out, steps)
     attempt.expect(out, expected_fp8(a, a_scales, w, w_scales))
-
-
-EXERCISE = Exercise(
-    "gemm/fp8",
-    launcher="project",
-    hint="Keep a second array, of totals. Start each step's sums from zero, and after the wait add "
-    "them to the totals, times this step's two scales. A lane's sums lie in two rows, eight apart, "
-    "and each row has its own scale.",
-    trials=trials,
-)

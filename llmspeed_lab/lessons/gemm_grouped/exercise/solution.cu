@@ -26,6 +26,12 @@ struct Task {
 // Fills in the task of tile number `tile`, or returns false if there are not that many.
 __device__ bool find_task(const Params& p, int tile, Task& task) {
   const int across = ceil_div(p.n, SIDE);
+#ifdef STARTER
+  // TODO: this gives every row to expert 0.
+  const int row = tile / across * SIDE, col = tile % across * SIDE;
+  task = {.row = row, .col = col, .w_row = col, .end_row = p.m};
+  return row < p.m;
+#else
   for (int expert = 0, start = 0; expert < p.experts; ++expert) {
     const int size = min(max(p.sizes[expert], 0), p.m - start);
     const int tiles = ceil_div(size, SIDE) * across;
@@ -38,6 +44,7 @@ __device__ bool find_task(const Params& p, int tile, Task& task) {
     start += size;
   }
   return false;
+#endif
 }
 
 __global__ void experts_kernel(const __grid_constant__ Params p) {

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 
 import torch
 
-from llmspeed_lab.core.case import Expected
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import Attempt, Expected, ceil_div
 from llmspeed_lab.families.gemm.case import expected_gemm
-from llmspeed_lab.lessons.gemm_wgmma.exercise.trials import CHUNK, SIDE
-from llmspeed_lab.multiples import ceil_div
+
+LAUNCHER = "apply_experts"
+HINT = (
+    "Walk through the experts, and keep the row at which the present one starts. Cut its size to "
+    "between 0 and the rows that are left. It then has ceil_div(size, SIDE) * across tiles. If "
+    "`tile` is less than that, it is one of them; if not, subtract them and go on. Expert e's "
+    "weights begin at row e * n of w."
+)
+
+SIDE = 64  # as in the starter
+CHUNK = 8  # TMA wants rows of whole chunks
 
 
 def apply_experts(
@@ -55,14 +62,3 @@ def trials(attempt: Attempt) -> str:
     tiles = apply_experts(attempt, [0, 5, 0, 0, 2 * SIDE, 3, 0], SIDE, CHUNK)
     apply_experts(attempt, [few, 0, some, 0], CHUNK, CHUNK, claimed=[few, -7, 2**31 - 1, 9])
     return f"Right on every shape, wild sizes included, and seven experts take just {tiles} tiles."
-
-
-EXERCISE = Exercise(
-    "gemm/grouped",
-    launcher="apply_experts",
-    hint="Walk through the experts, and keep the row at which the present one starts. Cut its size "
-    "to between 0 and the rows that are left. It then has ceil_div(size, SIDE) * across tiles. If "
-    "`tile` is less than that, it is one of them; if not, subtract them and go on. Expert e's "
-    "weights begin at row e * n of w.",
-    trials=trials,
-)

@@ -3,10 +3,15 @@
 import torch
 from torch import Tensor
 
-from llmspeed_lab.core.case import FP32_EPSILON, Expected
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.exercises.runs import Run
+from llmspeed_lab.exercises import FP32_EPSILON, Attempt, Expected, Run
+
+LAUNCHER = "linear"
+HINT = (
+    "A sum belongs to one row of x and one of w, and takes the scale of each. For the loads, let a "
+    "row's four lanes take 16 neighbouring bytes each, and multiply word 0 by word 0, word 1 by "
+    "word 1, and so on. No lane has the k that the instruction expects, but both operands are out "
+    "of order in the same way."
+)
 
 SIDE, STEP = 8, 64  # a warp's tile, and the values of k that its widest load covers
 WIDEST_LOAD = 16
@@ -46,14 +51,3 @@ def _linear(attempt: Attempt, m: int, n: int, k: int) -> tuple[Run, Tensor, Tens
     exact = (x.double() @ w.double().t()) * x_scales[:, None] * w_scales
     attempt.expect(out, Expected(exact, 4 * FP32_EPSILON * exact.abs()))
     return traced, x, w, out
-
-
-EXERCISE = Exercise(
-    "gemm/int8",
-    launcher="linear",
-    hint="A sum belongs to one row of x and one of w, and takes the scale of each. For the loads, "
-    "let a row's four lanes take 16 neighbouring bytes each, and multiply word 0 by word 0, word 1 "
-    "by word 1, and so on. No lane has the k that the instruction expects, but both operands are "
-    "out of order in the same way.",
-    trials=trials,
-)

@@ -9,7 +9,11 @@ struct alignas(128) Tile {
   // Where the chunk that starts at (row + down, col + right) is kept.
   __device__ half* chunk(int row, int col, int down = 0, int right = 0) {
     const int r = row + down, c = (col + right) / CHUNK;
+#ifdef STARTER
+    return &data[r * DEPTH + c * CHUNK];  // TODO, third: no bank conflicts
+#else
     return &data[r * DEPTH + (c ^ r % 8) * CHUNK];
+#endif
   }
 };
 
@@ -22,9 +26,13 @@ __global__ void project_kernel(const half* a, const half* w, float* out, int m, 
     start_copy(a_tile.chunk(row, k), a + top * DEPTH + e, top + row < m);
     start_copy(w_tile.chunk(row, k), w + left * DEPTH + e, left + row < n);
   }
+#ifdef STARTER
+  // TODO, first: the copies have only been started.
+#else
   commit_copies();
   wait_for_copies<0>();
   __syncthreads();
+#endif
 
   Sums sums[2] = {};  // the left and the right 16x8
   for (int k = 0; k < DEPTH; k += 16) {
@@ -35,7 +43,11 @@ __global__ void project_kernel(const half* a, const half* w, float* out, int m, 
 
   for (int side = 0; side < 2; ++side) {
     for (int i = 0; i < 4; ++i) {
+#ifdef STARTER
+      const int row = top, col = left + 8 * side;  // TODO, second: where does this sum belong?
+#else
       const int row = top + i / 2 * 8 + lane / 4, col = left + 8 * side + lane % 4 * 2 + i % 2;
+#endif
       if (row < m && col < n) out[row * n + col] = sums[side].at[i];
     }
   }

@@ -1,8 +1,13 @@
 """Lesson 10: a linear layer, with one thread per output."""
 
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.families.gemm.case import expected_gemm
+
+LAUNCHER = "linear"
+HINT = (
+    "A thread's row is blockIdx.y * blockDim.y + threadIdx.y. Round the number of blocks up, and "
+    "send home the threads that fall outside. Row `col` of w starts at w + col * k."
+)
 
 
 def trials(attempt: Attempt) -> str:
@@ -24,12 +29,3 @@ def trials(attempt: Attempt) -> str:
         "the values are right, but too few threads did the work: give each output its own",
     )
     return "Right on every shape, ragged ones too, with one thread per output."
-
-
-EXERCISE = Exercise(
-    "gemm/naive",
-    launcher="linear",
-    hint="A thread's row is blockIdx.y * blockDim.y + threadIdx.y. Round the number of blocks up, "
-    "and send home the threads that fall outside. Row `col` of w starts at w + col * k.",
-    trials=trials,
-)

@@ -24,11 +24,21 @@ __device__ void produce(Shared& shared, const Params& p, int top, int left) {
   for (int turn = 0; turn * SIDE < p.k; ++turn) {
     Slot& slot = shared.slots[turn % SLOTS];
     Mbarrier& full = shared.full[turn % SLOTS];
+#ifdef STARTER
+    // TODO, first: the slot may still be in use.
+#else
     ptx::mbarrier_wait(shared.empty[turn % SLOTS], turn / SLOTS - 1);
+#endif
     ptx::mbarrier_arrive_expecting(full, sizeof(Slot));
     ptx::tma_load(&slot.a, p.a, top, turn * SIDE, full);
+#ifdef STARTER
+    for (int row = 0; row < SIDE; row += PART_ROWS) {  // TODO, second: the other block does too
+      ptx::tma_load(slot.w.at(row, 0), p.w, left + row, turn * SIDE, full);
+    }
+#else
     const int row = ptx::cluster_rank() * PART_ROWS;
     ptx::tma_multicast(slot.w.at(row, 0), p.w, left + row, turn * SIDE, full, 0b11);
+#endif
   }
 }
 
@@ -44,7 +54,11 @@ __device__ void consume(Shared& shared, const Params& p, int top, int left) {
     }
     ptx::wgmma_commit();
     ptx::wgmma_wait<0>(sums);
+#ifdef STARTER
+    // TODO, first: tell the producer that this warp has finished with the slot.
+#else
     if (lane < PAIR) ptx::mbarrier_arrive_in_block(lane, shared.empty[turn % SLOTS]);
+#endif
   }
   for (int i = 0; i < SIDE / 2; ++i) {
     const int row = top + 16 * warp + i % 4 / 2 * 8 + lane / 4;
@@ -61,7 +75,11 @@ __global__ void project_kernel(const __grid_constant__ Params p) {
   const int left = cluster % across * SIDE;
   if (threadIdx.x == 0) {
     for (Mbarrier& full : shared.full) ptx::mbarrier_init(full, 1);
+#ifdef STARTER
+    for (Mbarrier& empty : shared.empty) ptx::mbarrier_init(empty, CONSUMER_WARPS);
+#else
     for (Mbarrier& empty : shared.empty) ptx::mbarrier_init(empty, PAIR * CONSUMER_WARPS);
+#endif
     ptx::fence_for_async();
   }
   ptx::cluster_sync();  // both blocks' barriers exist

@@ -1,9 +1,15 @@
 """Lesson 17: a ring between a producer and its consumers, and then a pair of blocks sharing w."""
 
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import SECTOR_BYTES, Attempt
 from llmspeed_lab.lessons.gemm_wgmma.exercise.trials import CHUNK, SIDE, project, ragged_shape
-from llmspeed_lab.measure.traffic import SECTOR_BYTES
+
+LAUNCHER = "project"
+HINT = (
+    "Turn t may fill its slot once phase t / SLOTS - 1 of `empty` is complete, and one lane of "
+    "each consumer warp arrives there. Then let the block of rank r multicast part r of w to the "
+    "blocks 0b11. Now both producers write to each slot, so a warp has to arrive in both blocks, "
+    "with mbarrier_arrive_in_block, and `empty` has to expect twice as many."
+)
 
 SLOTS, PAIR = 3, 2  # as in the starter
 VALUES_PER_SECTOR = SECTOR_BYTES // 2
@@ -27,14 +33,3 @@ def trials(attempt: Attempt) -> str:
         f"{SIDE} rows to multiply",
     )
     return f"Right on every shape, and a pair loads {sectors:,} sectors: each operand just once."
-
-
-EXERCISE = Exercise(
-    "gemm/persistent",
-    launcher="project",
-    hint="Turn t may fill its slot once phase t / SLOTS - 1 of `empty` is complete, and one lane "
-    "of each consumer warp arrives there. Then let the block of rank r multicast part r of w to "
-    "the blocks 0b11. Now both producers write to each slot, so a warp has to arrive in both "
-    "blocks, with mbarrier_arrive_in_block, and `empty` has to expect twice as many.",
-    trials=trials,
-)

@@ -14,6 +14,16 @@ __global__ void low_rank_kernel(const float* a, const float* b, float* out, int 
 
   // sums[i][j] belongs to row y + SIDE * i and column x + SIDE * j of the block's tile.
   float sums[PATCH][PATCH] = {};
+#ifdef STARTER
+  // TODO: the same sums, from a quarter of the reads.
+  for (int i = 0; i < PATCH; ++i) {
+    for (int j = 0; j < PATCH; ++j) {
+      for (int k = 0; k < RANK; ++k) {
+        sums[i][j] += a_tile[y + SIDE * i][k] * b_tile[k][x + SIDE * j];
+      }
+    }
+  }
+#else
   for (int k = 0; k < RANK; ++k) {
     float a_held[PATCH], b_held[PATCH];
     for (int i = 0; i < PATCH; ++i) a_held[i] = a_tile[y + SIDE * i][k];
@@ -22,6 +32,7 @@ __global__ void low_rank_kernel(const float* a, const float* b, float* out, int 
       for (int j = 0; j < PATCH; ++j) sums[i][j] += a_held[i] * b_held[j];
     }
   }
+#endif
 
   for (int i = 0; i < PATCH; ++i) {
     for (int j = 0; j < PATCH; ++j) {

@@ -1,8 +1,13 @@
 """Lesson 13: a thread's patch of a low-rank product, as a sum of outer products."""
 
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.families.gemm.case import expected_gemm
+
+LAUNCHER = "low_rank"
+HINT = (
+    "Move the loop over k to the outside. Inside it, read PATCH values of each tile into two local "
+    "arrays, and only then multiply every pair."
+)
 
 RANK, PATCH, TILE = 16, 4, 64  # as in the starter
 LANES = 32
@@ -26,12 +31,3 @@ def trials(attempt: Attempt) -> str:
         f"budget is {budget:,}",
     )
     return f"Right on every shape, with {wavefronts:,} wavefronts for a whole tile."
-
-
-EXERCISE = Exercise(
-    "gemm/register",
-    launcher="low_rank",
-    hint="Move the loop over k to the outside. Inside it, read PATCH values of each tile into two "
-    "local arrays, and only then multiply every pair.",
-    trials=trials,
-)

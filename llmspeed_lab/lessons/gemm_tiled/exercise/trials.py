@@ -2,9 +2,13 @@
 
 import torch
 
-from llmspeed_lab.core.case import Expected, summation_error
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import Attempt, Expected, summation_error
+
+LAUNCHER = "window_sums"
+HINT = (
+    "The block needs THREADS + WINDOW - 1 elements, so some threads fetch two. Write zeros past "
+    "the end of x, and let no thread leave before the barrier."
+)
 
 WINDOW = 16  # as in the starter
 MOST_LOADS_PER_ELEMENT = 1.5
@@ -25,12 +29,3 @@ def trials(attempt: Attempt) -> str:
             f"memory on average, and the budget is {MOST_LOADS_PER_ELEMENT}",
         )
     return f"Right at every length, with no race, and {loads:.2f} loads for each element of x."
-
-
-EXERCISE = Exercise(
-    "gemm/tiled",
-    launcher="window_sums",
-    hint="The block needs THREADS + WINDOW - 1 elements, so some threads fetch two. Write zeros "
-    "past the end of x, and let no thread leave before the barrier.",
-    trials=trials,
-)

@@ -30,18 +30,33 @@ __global__ void project_kernel(const __grid_constant__ Params p) {
   for (int step = 0; step * SIDE < p.k; ++step) {
     __syncthreads();  // the barrier exists, and every warp has come this far
     if (threadIdx.x == 0) {
+#ifdef STARTER
+      // TODO, first: arrive at the barrier, and fetch the tile of w too.
+#else
       ptx::mbarrier_arrive_expecting(shared.arrived, 2 * sizeof(Tile));
+#endif
       ptx::tma_load(&shared.a, p.a, top, step * SIDE, shared.arrived);
+#ifndef STARTER
       ptx::tma_load(&shared.w, p.w, left, step * SIDE, shared.arrived);
+#endif
     }
+#ifdef STARTER
+    ptx::mbarrier_wait(shared.arrived, 0);  // TODO, third: is it always this phase?
+#else
     ptx::mbarrier_wait(shared.arrived, step);
+#endif
 
     ptx::wgmma_fence(sums);
+#ifdef STARTER
+    // TODO, second: this takes only 16 of the tiles' 64 values of k, and has only been started.
+    ptx::wgmma<true, true>(sums, shared.a.descriptor(0, 0), shared.w.descriptor(0, 0));
+#else
     for (int k = 0; k < SIDE; k += 16) {
       ptx::wgmma<true, true>(sums, shared.a.descriptor(0, k), shared.w.descriptor(0, k));
     }
     ptx::wgmma_commit();
     ptx::wgmma_wait<0>(sums);
+#endif
   }
 
   const int warp = threadIdx.x / WARP_SIZE, lane = threadIdx.x % WARP_SIZE;

@@ -2,10 +2,15 @@
 
 import torch
 
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.exercises.runs import Run
+from llmspeed_lab.exercises import Attempt, Run
 from llmspeed_lab.families.gemm.case import expected_gemm
+
+LAUNCHER = "project"
+HINT = (
+    "The barrier needs one arrival, which announces the bytes of both tiles. Issue a wgmma for k = "
+    "0, 16, 32 and 48, then commit them and wait for the group. There is only one slot, so every "
+    "step completes another phase of the same barrier."
+)
 
 SIDE = 64  # as in the starter
 CHUNK = 8  # TMA wants rows of whole chunks
@@ -43,13 +48,3 @@ def trials(attempt: Attempt) -> str:
         "the values are right, but threads read shared memory: leave the tiles to wgmma",
     )
     return "Right on every shape, with at most two requests per step and no operand in a register."
-
-
-EXERCISE = Exercise(
-    "gemm/wgmma",
-    launcher="project",
-    hint="The barrier needs one arrival, which announces the bytes of both tiles. Issue a wgmma "
-    "for k = 0, 16, 32 and 48, then commit them and wait for the group. There is only one slot, "
-    "so every step completes another phase of the same barrier.",
-    trials=trials,
-)

@@ -3,7 +3,11 @@
 namespace wmma = nvcuda::wmma;
 
 constexpr int DEPTH = 64, PATCH_STRIDE = 24;
+#ifdef STARTER
+constexpr int STRIDE = DEPTH;  // TODO, second: no bank conflicts
+#else
 constexpr int STRIDE = DEPTH + 8;  // nine chunks: an odd number
+#endif
 
 // out (m x n) = a (m x DEPTH) @ w.t(), where w is n x DEPTH. A block is one warp, and does 16x16.
 __global__ void project_kernel(const half* a, const half* w, float* out, int m, int n) {
@@ -20,6 +24,9 @@ __global__ void project_kernel(const half* a, const half* w, float* out, int m, 
 
   wmma::fragment<wmma::accumulator, 16, 16, 16, float> sums;
   wmma::fill_fragment(sums, 0.0f);
+#ifdef STARTER
+  // TODO, first: add a_tile @ w_tile.t() to sums, on the tensor cores.
+#else
   for (int k = 0; k < DEPTH; k += 16) {
     wmma::fragment<wmma::matrix_a, 16, 16, 16, half, wmma::row_major> a_slice;
     wmma::fragment<wmma::matrix_b, 16, 16, 16, half, wmma::col_major> w_slice;
@@ -27,6 +34,7 @@ __global__ void project_kernel(const half* a, const half* w, float* out, int m, 
     wmma::load_matrix_sync(w_slice, &w_tile[0][k], STRIDE);
     wmma::mma_sync(sums, a_slice, w_slice, sums);
   }
+#endif
   wmma::store_matrix_sync(&patch[0][0], sums, PATCH_STRIDE, wmma::mem_row_major);
   __syncthreads();
 

@@ -2,10 +2,15 @@
 
 import torch
 
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
-from llmspeed_lab.exercises.runs import Run
+from llmspeed_lab.exercises import Attempt, Run
 from llmspeed_lab.families.gemm.case import expected_gemm
+
+LAUNCHER = "project"
+HINT = (
+    "Take k in slices of 16, as multiply_tiles does. A row of w is a column of w.t(), so its "
+    "fragment is a wmma::matrix_b that is wmma::col_major. Make a row an odd number of chunks "
+    "long."
+)
 
 DEPTH, FRAGMENT = 64, 16  # as in the starter
 WAVEFRONTS_PER_FRAGMENT = 4
@@ -48,13 +53,3 @@ def project(attempt: Attempt) -> Run:
     )
     attempt.require(conflicts == 0, "this shape has no bank conflicts, but an earlier one had")
     return traced
-
-
-EXERCISE = Exercise(
-    "gemm/wmma",
-    launcher="project",
-    hint="Take k in slices of 16, as multiply_tiles does. A row of w is a column of w.t(), so its "
-    "fragment is a wmma::matrix_b that is wmma::col_major. Make a row an odd number of "
-    "chunks long.",
-    trials=trials,
-)

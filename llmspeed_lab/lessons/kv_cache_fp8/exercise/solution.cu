@@ -9,6 +9,16 @@ constexpr int D = 128;
 // new tokens go to the places from `position` on. One warp takes one token.
 __global__ void append_kernel(const __half* x, uint16_t* pairs, float* scales, int position) {
   const int token = blockIdx.x, lane = threadIdx.x, place = position + token;
+#ifdef STARTER
+
+  // TODO: a scale that suits this token, from one load per lane.
+  const float scale = 1;
+  for (int pair = lane; pair < D / 2; pair += 32) {
+    const float low = to_float(x[token * D + 2 * pair]);
+    const float high = to_float(x[token * D + 2 * pair + 1]);
+    pairs[place * D / 2 + pair] = to_e4m3_pair(low / scale, high / scale);
+  }
+#else
   const Vector<float, 4> mine = to_float(vector_at<4>(x + token * D + 4 * lane));
 
   float top = 0;
@@ -21,6 +31,7 @@ __global__ void append_kernel(const __half* x, uint16_t* pairs, float* scales, i
     narrow.at[i] = to_e4m3_pair(mine.at[2 * i] / scale, mine.at[2 * i + 1] / scale);
   }
   vector_at<2>(pairs + place * D / 2 + 2 * lane) = narrow;
+#endif
   if (lane == 0) scales[place] = scale;
 }
 

@@ -2,10 +2,15 @@
 
 import torch
 
-from llmspeed_lab.core.case import FP32_EPSILON, Expected
-from llmspeed_lab.exercises.attempt import Attempt
-from llmspeed_lab.exercises.exercise import Exercise
+from llmspeed_lab.exercises import FP32_EPSILON, Attempt, Expected
 from llmspeed_lab.families.attention.kv_cache.case import E4M3_MAX, expected_round_trip
+
+LAUNCHER = "append"
+HINT = (
+    "Give each lane four neighbours: to_float(vector_at<4>(address)) is a Vector<float, 4>, with "
+    "its values in .at. Take the largest magnitude of those four, and then of the warp. Divided by "
+    "the scale, it should be E4M3_MAX. Keep the scale at FLT_MIN or more."
+)
 
 HEAD_DIM, CAPACITY = 128, 48
 
@@ -61,13 +66,3 @@ def _append(attempt: Attempt, trial: str, x: torch.Tensor, position: int) -> Non
         f"the values are right, but a warp loads {traced.global_load_requests / len(x):g} times "
         "for its token, where 8 bytes per lane would fetch it at once",
     )
-
-
-EXERCISE = Exercise(
-    "kv_cache/fp8",
-    launcher="append",
-    hint="Give each lane four neighbours: to_float(vector_at<4>(address)) is a Vector<float, 4>, "
-    "with its values in .at. Take the largest magnitude of those four, and then of the warp. "
-    "Divided by the scale, it should be E4M3_MAX. Keep the scale at FLT_MIN or more.",
-    trials=trials,
-)

@@ -1,0 +1,1 @@
+"""One file for each lesson, with its pictures and the answers to its exercise."""

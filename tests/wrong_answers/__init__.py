@@ -1,1 +1,0 @@
-"""Typical mistakes, one module per exercise. WRONG maps the complaint to edits of the solution."""
