@@ -13,6 +13,7 @@ from torch._C import (
     _is_any_autocast_enabled,
     _len_torch_dispatch_stack,
 )
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from llmspeed_lab.core.layout import check_is_tensor, refuse_gradient, refuse_tangent
@@ -73,7 +74,8 @@ def check_tensors(required: dict[str, Any], optional: dict[str, Any], *, gradien
     given = {name: tensor for name, tensor in optional.items() if tensor is not None}
     for name, tensor in {**required, **given}.items():
         check_is_tensor(name, tensor)
-        refuse_tangent(name, tensor)
+        if forward_ad._current_level >= 0:
+            refuse_tangent(name, tensor)
         if not gradients:
             refuse_gradient(name, tensor)
 

@@ -56,8 +56,8 @@ class Kernel(Variant, ABC):
         """The library for the source as it is now."""
 
     @abstractmethod
-    def launch(self, params: bytes, tensors: Iterable[torch.Tensor | None]) -> None:
-        """Run on the packed parameter struct, whose pointers lead into `tensors`."""
+    def launch(self, params: bytes, used: Iterable[object]) -> None:
+        """Run on the packed parameter struct, whose pointers lead into the tensors in `used`."""
 
     @abstractmethod
     def _load(self) -> _Loaded: ...
@@ -124,12 +124,12 @@ class GpuKernel(Kernel):
     def build(self) -> Path:
         return self._build(take_snapshot(self.source))
 
-    def launch(self, params: bytes, tensors: Iterable[torch.Tensor | None]) -> None:
+    def launch(self, params: bytes, used: Iterable[object]) -> None:
         index = self.target.device.index
         # The public forms of these two calls take several microseconds each.
         if torch._C._cuda_getDevice() != index:
             with torch.cuda.device(index):
-                return self.launch(params, tensors)
+                return self.launch(params, used)
         loaded = self._loaded
         if loaded is None or monotonic() > self._next_look:
             loaded = self._load()
@@ -175,14 +175,14 @@ class EmulatedKernel(Kernel):
     def build(self) -> Path:
         return self._build(take_snapshot(self.source), self._traced)
 
-    def launch(self, params: bytes, tensors: Iterable[torch.Tensor | None]) -> None:
+    def launch(self, params: bytes, used: Iterable[object]) -> None:
         loaded = self._load()
         if self.origin.free_standing:
             self._remember(params)
         error = loaded.runtime.run(
             loaded.launch,
             params,
-            [tensor for tensor in tensors if tensor is not None],
+            [each for each in used if isinstance(each, torch.Tensor)],
             loaded.symbols,
             max_shared_bytes=self.target.max_shared_bytes,
             checked=self.origin.checked,

@@ -9,16 +9,23 @@ from llmspeed_lab.families.attention.decode.call import run_decode
 from llmspeed_lab.families.attention.decode.ladder import DECODE
 from llmspeed_lab.families.attention.forward.call import run_attention
 from llmspeed_lab.families.attention.forward.ladder import FLASH_STAGES
+from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS
 from llmspeed_lab.jit.target import target_for
 
 
-def run_flash(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, rest: tuple[Any, ...]) -> Any:
-    """`rest` holds the other arguments of `run_attention`."""
-    is_one_query = isinstance(q, torch.Tensor) and q.ndim == 4 and q.size(2) == 1
-    if is_one_query and can_decode(q.size(3), q.dtype, q.device):
-        return run_decode(DECODE, q, k, v, *rest)
-    return run_attention(FLASH_STAGES, q, k, v, *rest)
+def run_flash(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    options: AttentionOptions,
+    out: torch.Tensor | None,
+    return_lse: bool,
+) -> Any:
+    is_one_query = isinstance(q, torch.Tensor) and q.ndim == 4 and q.shape[2] == 1
+    if is_one_query and can_decode(q.shape[3], q.dtype, q.device):
+        return run_decode(DECODE, q, k, v, options, out, return_lse)
+    return run_attention(FLASH_STAGES, q, k, v, options, out, return_lse)
 
 
 @cached_plan

@@ -6,16 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from llmspeed_lab.core.arguments import as_factor
 from llmspeed_lab.core.dispatch import call, check_tensors, define, lowered
-from llmspeed_lab.families.attention.backward.call import Gradients, empty_gradients
+from llmspeed_lab.families.attention.backward.call import Gradients, empty_gradients, run_backward
 from llmspeed_lab.families.attention.backward.ladder import BACKWARD
-from llmspeed_lab.families.attention.decode.call import Cache, unpack_caches
+from llmspeed_lab.families.attention.decode.call import Cache, run_decode, unpack_caches
 from llmspeed_lab.families.attention.decode.ladder import DECODE
 from llmspeed_lab.families.attention.flash import run_flash
 from llmspeed_lab.families.attention.forward.call import AttentionStage, run_attention
 from llmspeed_lab.families.attention.forward.ladder import NAIVE, TILED
-from llmspeed_lab.families.attention.forward.params import as_offset
+from llmspeed_lab.families.attention.forward.options import DECODE_SCHEMA, SCHEMA, AttentionOptions
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 
 
@@ -24,82 +23,46 @@ def dispatch_attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    scale: float | None,
-    is_causal: bool,
-    causal_offset: int,
-    kv_starts: Tensor | None,
-    kv_lens: Tensor | None,
+    options: AttentionOptions,
     out: Tensor | None,
-    return_lse: bool,
+    return_lse: bool = False,
 ) -> Any:
     """`run_attention`, by way of the dispatcher."""
-    optional = {"kv_starts": kv_starts, "kv_lens": kv_lens, "out": out}
     gradients = op is FLASH_ATTENTION and out is None
-    check_tensors({"q": q, "k": k, "v": v}, optional, gradients=gradients)
-    scale = None if scale is None else as_factor("scale", scale)
-    mask = (True, as_offset(causal_offset)) if is_causal else (False, 0)
-    results = call(op, out, q, k, v, kv_starts, kv_lens, scale, *mask)
+    check_tensors({"q": q, "k": k, "v": v}, {**options.tensors(), "out": out}, gradients=gradients)
+    results = call(op, out, q, k, v, *options.for_dispatcher())
     return tuple(results) if return_lse else results[0]
 
 
-def dispatch_decode(
-    q: Tensor,
-    k_cache: Cache,
-    v_cache: Cache,
-    scale: float | None,
-    kv_starts: Tensor | None,
-    kv_lens: Tensor | None,
-) -> Tensor:
+def dispatch_decode(q: Tensor, k_cache: Cache, v_cache: Cache, options: AttentionOptions) -> Tensor:
     k, v, factors = unpack_caches(k_cache, v_cache)
     k_factors, v_factors = factors or (None, None)
-    optional = dict(kv_starts=kv_starts, kv_lens=kv_lens, k_factors=k_factors, v_factors=v_factors)
+    optional = {**options.tensors(), "k_factors": k_factors, "v_factors": v_factors}
     check_tensors({"q": q, "k": k, "v": v}, optional, gradients=False)
-    scale = None if scale is None else as_factor("scale", scale)
-    return call(DECODE_ATTENTION, None, q, k, v, kv_starts, kv_lens, scale, k_factors, v_factors)[0]
+    *declared, _is_causal, _causal_offset = options.for_dispatcher()
+    return call(DECODE_ATTENTION, None, q, k, v, *declared, k_factors, v_factors)[0]
 
 
-def _flash(
-    q: Tensor, k: Tensor, v: Tensor, kv_starts: Tensor | None, kv_lens: Tensor | None, *rule: Any
-) -> Any:
-    scale, is_causal, causal_offset = rule
-    return run_flash(q, k, v, (scale, is_causal, causal_offset, kv_starts, kv_lens, None, True))
+def _flash(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Any:
+    return run_flash(q, k, v, AttentionOptions(*options), None, return_lse=True)
 
 
-def _with_scores(
-    stage: AttentionStage,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    kv_starts: Tensor | None,
-    kv_lens: Tensor | None,
-    *rule: Any,
-) -> Any:
-    scale, is_causal, causal_offset = rule
-    masks = (is_causal, causal_offset, kv_starts, kv_lens)
-    return run_attention((stage,), q, k, v, scale, *masks, None, False)
+def _with_scores(stage: AttentionStage, q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Any:
+    return run_attention((stage,), q, k, v, AttentionOptions(*options))
 
 
-def _decode(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    kv_starts: Tensor | None,
-    kv_lens: Tensor | None,
-    scale: float | None,
-    k_factors: Tensor | None,
-    v_factors: Tensor | None,
-) -> Tensor:
+def _decode(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
+    *options, k_factors, v_factors = rest
     k_cache = k if k_factors is None else Fp8Cache(k, k_factors)
     v_cache = v if v_factors is None else Fp8Cache(v, v_factors)
-    return DECODE(q, k_cache, v_cache, kv_lens, scale, kv_starts=kv_starts)
+    return run_decode(DECODE, q, k_cache, v_cache, AttentionOptions(*options))
 
 
 def _gradients(
     grad_out: Tensor, grad_lse: Tensor | None, out: Tensor, lse: Tensor, *forward: Any
 ) -> Gradients:
-    q, k, v, kv_starts, kv_lens, scale, is_causal, causal_offset = forward
-    mask = dict(causal_offset=causal_offset, kv_starts=kv_starts, kv_lens=kv_lens)
-    return BACKWARD(grad_out, q, k, v, out, lse, scale, is_causal, grad_lse=grad_lse, **mask)
+    q, k, v, *options = forward
+    return run_backward(BACKWARD, grad_out, grad_lse, out, lse, q, k, v, AttentionOptions(*options))
 
 
 def _fake_out(q: Tensor, *rest: Any) -> Tensor:
@@ -113,7 +76,8 @@ def _fake_out_and_lse(q: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
 def _fake_gradients(
     grad_out: Tensor, grad_lse: Tensor | None, out: Tensor, lse: Tensor, *forward: Any
 ) -> Gradients:
-    return empty_gradients(*forward[:3])
+    q, k, v, *_ = forward
+    return empty_gradients(q, k, v)
 
 
 def _cast(dtype: torch.dtype, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Any, ...]:
@@ -121,20 +85,25 @@ def _cast(dtype: torch.dtype, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tu
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:5])
-    ctx.rule = inputs[5:]
+    q, k, v, *options = inputs
+    tensors = AttentionOptions(*options).tensors()  # saved, so that a later change is noticed
+    ctx.save_for_backward(*output, q, k, v, *tensors.values())
+    ctx.options, ctx.tensor_names = options, tuple(tensors)
     ctx.set_materialize_grads(False)  # lse is seldom used
 
 
 def _backward(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None) -> tuple[Any, ...]:
-    out, *saved = ctx.saved_tensors
+    out, lse, q, k, v, *tensors = ctx.saved_tensors
+    saved = dict(zip(ctx.tensor_names, tensors, strict=True))
+    options = AttentionOptions(*ctx.options)._replace(**saved)
     grad_out = torch.zeros_like(out) if grad_out is None else grad_out
     check_tensors({"grad_out": grad_out}, {"grad_lse": grad_lse}, gradients=True)
-    return *FLASH_BACKWARD(grad_out, grad_lse, out, *saved, *ctx.rule), *[None] * 5
+    gradients = FLASH_BACKWARD(grad_out, grad_lse, out, lse, q, k, v, *options)
+    return *gradients, *(None for _ in options)
 
 
-_INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? kv_starts, Tensor? kv_lens, float? scale"
-_FORWARD = f"{_INPUTS}, bool is_causal, SymInt causal_offset"
+_QKV = "Tensor q, Tensor k, Tensor v"
+_FORWARD = f"{_QKV}, {SCHEMA}"
 
 FLASH_ATTENTION = define(
     f"flash_attention({_FORWARD}) -> (Tensor, Tensor)",
@@ -163,7 +132,7 @@ TILED_ATTENTION = define(
     cast=_cast,
 )
 DECODE_ATTENTION = define(
-    f"decode_attention({_INPUTS}, Tensor? k_factors, Tensor? v_factors) -> Tensor",
+    f"decode_attention({_QKV}, {DECODE_SCHEMA}, Tensor? k_factors, Tensor? v_factors) -> Tensor",
     _decode,
     _fake_out,
     cast=_cast,

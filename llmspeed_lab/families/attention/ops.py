@@ -10,6 +10,7 @@ from llmspeed_lab.families.attention.decode.ladder import DECODE
 from llmspeed_lab.families.attention.flash import run_flash
 from llmspeed_lab.families.attention.forward.call import run_attention
 from llmspeed_lab.families.attention.forward.ladder import NAIVE, TILED
+from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.library import (
     FLASH_ATTENTION,
@@ -52,10 +53,10 @@ def flash_attention(
         return_lse: Also return each query's natural log-sum-exp of scores: float32 [B, Hq, Nq],
             and -inf where no key is seen.
     """
-    rest = (scale, is_causal, causal_offset, kv_starts, kv_lens, out, return_lse)
+    options = AttentionOptions(kv_starts, kv_lens, scale, is_causal, causal_offset)
     if needs_dispatcher(out, q, k, v):
-        return dispatch_attention(FLASH_ATTENTION, q, k, v, *rest)
-    return run_flash(q, k, v, rest)
+        return dispatch_attention(FLASH_ATTENTION, q, k, v, options, out, return_lse)
+    return run_flash(q, k, v, options, out, return_lse)
 
 
 def decode_attention(
@@ -77,11 +78,10 @@ def decode_attention(
         v_cache: Of the same shape and kind.
         kv_lens: Integers [B]: how many of the N places each sequence has filled.
     """
+    options = AttentionOptions(kv_starts, kv_lens, scale)
     if needs_dispatcher(None, q, k_cache, v_cache):
-        return dispatch_decode(q, k_cache, v_cache, scale, kv_starts, kv_lens)
-    result: torch.Tensor = run_decode(
-        DECODE, q, k_cache, v_cache, scale, False, 0, kv_starts, kv_lens, None, False
-    )
+        return dispatch_decode(q, k_cache, v_cache, options)
+    result: torch.Tensor = run_decode(DECODE, q, k_cache, v_cache, options)
     return result
 
 
@@ -98,11 +98,11 @@ def naive_attention(
     out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """The result of `flash_attention`, by way of a float32 [B, Hq, Nq, Nkv] matrix of scores."""
-    args = (q, k, v, scale, is_causal, causal_offset, kv_starts, kv_lens, out, False)
+    options = AttentionOptions(kv_starts, kv_lens, scale, is_causal, causal_offset)
     result: torch.Tensor = (
-        dispatch_attention(NAIVE_ATTENTION, *args)
+        dispatch_attention(NAIVE_ATTENTION, q, k, v, options, out)
         if needs_dispatcher(out, q, k, v)
-        else run_attention((NAIVE,), *args)
+        else run_attention((NAIVE,), q, k, v, options, out)
     )
     return result
 
@@ -120,10 +120,10 @@ def tiled_attention(
     out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """The result of `flash_attention`, by way of an Nq x Nkv matrix in the inputs' dtype."""
-    args = (q, k, v, scale, is_causal, causal_offset, kv_starts, kv_lens, out, False)
+    options = AttentionOptions(kv_starts, kv_lens, scale, is_causal, causal_offset)
     result: torch.Tensor = (
-        dispatch_attention(TILED_ATTENTION, *args)
+        dispatch_attention(TILED_ATTENTION, q, k, v, options, out)
         if needs_dispatcher(out, q, k, v)
-        else run_attention((TILED,), *args)
+        else run_attention((TILED,), q, k, v, options, out)
     )
     return result

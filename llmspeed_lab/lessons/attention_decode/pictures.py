@@ -17,6 +17,7 @@ from llmspeed_lab.emulator.requests import rows_touched
 from llmspeed_lab.emulator.tracing import log_requests, trace
 from llmspeed_lab.families.attention.decode.call import run_decode
 from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style
@@ -108,8 +109,9 @@ def attend_by_split(peak: int, length: int) -> Splits:
     starts = torch.arange(0, keys, SPLIT_KEYS)
     ends = (starts + SPLIT_KEYS).clamp(max=length)
     tuning = DECODE.check_tunables(dict(warps=WARPS, step=STEP, splits=1))
+    options = AttentionOptions(kv_starts=starts, kv_lens=ends, scale=1)
     # Traced only so as to share a build with the next picture.
-    traced = trace(run_decode, DECODE, q, k, v, 1, False, 0, starts, ends, None, True, tuning)
+    traced = trace(run_decode, DECODE, q, k, v, options, None, True, tuning)
     out, lse = traced.result
     return Splits(out[:, 0, 0, :keys].float(), lse.flatten())
 

@@ -24,16 +24,19 @@ from llmspeed_lab.families.attention.backward.units import (
     choose_units,
     padded_head_dim,
 )
+from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.families.attention.forward.params import (
     ATTENTION_PARAMS,
     HEADS,
-    addresses,
-    as_bounds,
-    scale_and_offset,
+    fields_after_out,
     tensor_fields,
 )
 from llmspeed_lab.families.attention.forward.plan import AttentionLaunch, AttentionPlan
-from llmspeed_lab.families.attention.forward.problem import AttentionProblem, check_attention
+from llmspeed_lab.families.attention.forward.problem import (
+    AttentionProblem,
+    OptionsKey,
+    check_attention,
+)
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.structs import FLOAT, Struct, pointer_to
@@ -50,8 +53,7 @@ _PARAMS = Struct(
     grad_lse=pointer_to(FLOAT),
 )
 _ROW_TERMS_BYTES = 8
-_OPTIONAL = ("grad_lse", "kv_starts", "kv_lens")
-_NAMES = ("grad_out", "q", "k", "v", "out", "lse", *_OPTIONAL)
+_NAMES = ("grad_out", "q", "k", "v", "out", "lse", "grad_lse")
 _PASS_KERNELS = {
     Units.CUDA_CORES: "attention_backward_cores",
     Units.MMA: "attention_backward_mma",
@@ -87,38 +89,9 @@ class BackwardStage(CudaStage[AttentionProblem]):
         **tunables: Any,
     ) -> Gradients:
         """`out` and `lse` are what `flash_attention` returned for the same arguments."""
-        tensors = (grad_out, q, k, v, out, lse, grad_lse, kv_starts, kv_lens)
-        keys = tuple(
-            None if tensor is None and name in _OPTIONAL else layout_key(name, tensor)
-            for name, tensor in zip(_NAMES, tensors, strict=True)
-        )
-        plan = plan_backward(self, keys, bool(is_causal), self.check_tunables(tunables))
-        plan.check_work()
-        p = plan.problem
-        scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
-        gradients = empty_gradients(q, k, v)
-        if q.numel() == 0 or k.numel() == 0:
-            for gradient in gradients:
-                gradient.zero_()
-            return gradients
-
-        grad_out, q, k, v = plan.readable(grad_out, q, k, v)
-        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
-        lse, grad_lse = lse.contiguous(), None if grad_lse is None else grad_lse.contiguous()
-        params = _PARAMS.pack(
-            *(number for each in (q, k, v, out) for number in tensor_fields(each)),
-            *addresses(starts, lens, lse, workspace),
-            *p.sizes,
-            offset,
-            scale,
-            *(number for each in (grad_out, *gradients) for number in tensor_fields(each)),
-            *addresses(grad_lse),
-        )
-        if observers.get():
-            announce(_BackwardLaunch.of(plan, offset, starts, lens, has_lse=True))
-        used = (grad_out, q, k, v, out, lse, grad_lse, starts, lens, workspace, *gradients)
-        plan.kernel.launch(params, used)
-        return gradients
+        options = AttentionOptions(kv_starts, kv_lens, scale, is_causal, causal_offset)
+        overrides = self.check_tunables(tunables)
+        return run_backward(self, grad_out, grad_lse, out, lse, q, k, v, options, overrides)
 
     def tuning(
         self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
@@ -169,6 +142,52 @@ class _BackwardLaunch(AttentionLaunch):
         return Work(forward.flops * 5 // 2, forward.least_bytes + more_bytes)
 
 
+def run_backward(
+    stage: BackwardStage,
+    grad_out: torch.Tensor,
+    grad_lse: torch.Tensor | None,
+    out: torch.Tensor,
+    lse: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    options: AttentionOptions,
+    overrides: Overrides = (),
+) -> Gradients:
+    tensors = (grad_out, q, k, v, out, lse, grad_lse)
+    keys = tuple(
+        None if tensor is None and name == "grad_lse" else layout_key(name, tensor)
+        for name, tensor in zip(_NAMES, tensors, strict=True)
+    )
+    plan = plan_backward(stage, keys, options.key(), overrides)
+    plan.check_work()
+    p = plan.problem
+    ready = options.for_kernel(p)
+    gradients = empty_gradients(q, k, v)
+    if q.numel() == 0 or k.numel() == 0:
+        for gradient in gradients:
+            gradient.zero_()
+        return gradients
+
+    grad_out, q, k, v = plan.readable(grad_out, q, k, v)
+    workspace = plan.new_workspace(q)
+    lse, grad_lse = lse.contiguous(), None if grad_lse is None else grad_lse.contiguous()
+    params = _PARAMS.pack(
+        *tensor_fields(q),
+        *tensor_fields(k),
+        *tensor_fields(v),
+        *tensor_fields(out),
+        *fields_after_out(p, ready, lse, workspace),
+        *(number for each in (grad_out, *gradients) for number in tensor_fields(each)),
+        0 if grad_lse is None else grad_lse.data_ptr(),
+    )
+    if observers.get():
+        announce(_BackwardLaunch.of(plan, ready, has_lse=True))
+    used = (grad_out, q, k, v, out, lse, grad_lse, workspace, *gradients, *ready)
+    plan.kernel.launch(params, used)
+    return gradients
+
+
 def empty_gradients(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Gradients:
     """Laid out like the inputs, so that undoing a model's `transpose(1, 2)` copies nothing."""
     grad_q, grad_k, grad_v = (
@@ -179,11 +198,14 @@ def empty_gradients(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Gradie
 
 @cached_plan
 def plan_backward(
-    stage: BackwardStage, keys: tuple[LayoutKey | None, ...], causal: bool, overrides: Overrides
+    stage: BackwardStage,
+    keys: tuple[LayoutKey | None, ...],
+    options: OptionsKey,
+    overrides: Overrides,
 ) -> AttentionPlan:
     given = {name: Layout(*key) for name, key in zip(_NAMES, keys, strict=True) if key}
     q, k, v = given["q"], given["k"], given["v"]
-    p = check_attention(q, k, v, given.get("kv_starts"), given.get("kv_lens"), None, causal)
+    p = check_attention(q, k, v, None, options)
     check_one_device(**{"q": q} | given)
     for name in ("grad_out", "out"):
         check_shape(name, given[name], q.shape)

@@ -17,6 +17,7 @@ from llmspeed_lab.families.attention.forward.ladder import (
     FLASH_MMA,
     FLASH_STAGES,
 )
+from llmspeed_lab.families.attention.forward.options import AttentionOptions
 
 _SCORES_AT_ONCE = 2**24  # a dozen such matrices are alive together, in float64
 # Up to D = 128, the forward stage that goes with each of the backward's kernels.
@@ -132,8 +133,8 @@ class BackwardCase(AttentionCase):
     def bind_unjoined(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         def forward_and_backward(*inputs: torch.Tensor, **tunables: Any) -> Any:
             q, k, v, grad_out = inputs
-            masks = (self.causal, 0, None, None)
-            out, lse = run_attention(FLASH_STAGES, q, k, v, None, *masks, None, True)
+            options = AttentionOptions(is_causal=self.causal)
+            out, lse = run_attention(FLASH_STAGES, q, k, v, options, return_lse=True)
             return fn(grad_out, q, k, v, out, lse, None, self.causal, **tunables)
 
         return forward_and_backward

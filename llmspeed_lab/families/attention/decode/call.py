@@ -14,16 +14,19 @@ from llmspeed_lab.core.plan import cached_plan
 from llmspeed_lab.core.stage import CudaStage, Overrides, Tuning
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.families.attention.forward.params import (
     ATTENTION_PARAMS,
     HEADS,
-    addresses,
-    as_bounds,
-    scale_and_offset,
+    fields_after_out,
     tensor_fields,
 )
 from llmspeed_lab.families.attention.forward.plan import AttentionLaunch, AttentionPlan
-from llmspeed_lab.families.attention.forward.problem import AttentionProblem, check_attention
+from llmspeed_lab.families.attention.forward.problem import (
+    AttentionProblem,
+    OptionsKey,
+    check_attention,
+)
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import as_pairs
 from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS, check_head_dim, row_bytes
@@ -74,8 +77,9 @@ class DecodeStage(CudaStage[DecodeProblem]):
         **tunables: Any,
     ) -> torch.Tensor:
         overrides = self.check_tunables(tunables)
+        options = AttentionOptions(kv_starts, kv_lens, scale)
         result: torch.Tensor = run_decode(
-            self, q, k_cache, v_cache, scale, False, 0, kv_starts, kv_lens, None, False, overrides
+            self, q, k_cache, v_cache, options, None, False, overrides
         )
         return result
 
@@ -111,13 +115,9 @@ def run_decode(
     q: torch.Tensor,
     k_cache: Cache,
     v_cache: Cache,
-    scale: float | None,
-    is_causal: bool,
-    causal_offset: int,
-    kv_starts: torch.Tensor | None,
-    kv_lens: torch.Tensor | None,
-    out: torch.Tensor | None,
-    return_lse: bool,
+    options: AttentionOptions,
+    out: torch.Tensor | None = None,
+    return_lse: bool = False,
     overrides: Overrides = (),
 ) -> Any:
     k, v, factors = unpack_caches(k_cache, v_cache)
@@ -127,39 +127,43 @@ def run_decode(
         layout_key("k", k),
         layout_key("v", v),
         factors[0].shape[3] if factors else 0,
-        None if kv_starts is None else layout_key("kv_starts", kv_starts),
-        None if kv_lens is None else layout_key("kv_lens", kv_lens),
+        options.key(),
         None if out is None else layout_key("out", out),
         overrides,
     )
     plan.check_work()
     p = plan.problem
-    scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
+    ready = options.for_kernel(p)
     if out is None:
         out = q.new_empty(p.batch, p.heads, 1, p.head_dim)
     else:
-        claim_out(out, q=q, k=k, v=v, kv_starts=kv_starts, kv_lens=kv_lens)
+        claim_out(out, q=q, k=k, v=v, **options.tensors())
     lse = q.new_empty(p.batch, p.heads, 1, dtype=torch.float32) if return_lse else None
     if p.batch and p.heads:
         q, k, v = plan.readable(q, k, v)
-        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
-        cache_fields = as_pairs if factors else tensor_fields
+        workspace = plan.new_workspace(q)
+        if factors:
+            caches = (*as_pairs(k), *as_pairs(v))
+            factor_fields = (*tensor_fields(factors[0]), *tensor_fields(factors[1]))
+        else:
+            caches, factor_fields = (
+                (k.data_ptr(), *k.stride(), v.data_ptr(), *v.stride()),
+                _NO_FACTORS,
+            )
         params = _PARAMS.pack(
-            *tensor_fields(q),
-            *cache_fields(k),
-            *cache_fields(v),
-            *tensor_fields(out),
-            *addresses(starts, lens, lse, workspace),
-            *p.sizes,
-            offset,
-            scale,
-            *((*tensor_fields(factors[0]), *tensor_fields(factors[1])) if factors else _NO_FACTORS),
+            q.data_ptr(),
+            *q.stride(),
+            *caches,
+            out.data_ptr(),
+            *out.stride(),
+            *fields_after_out(p, ready, lse, workspace),
+            *factor_fields,
             plan.splits,
         )
         if observers.get():
             cached = row_bytes(p.head_dim, factors[0].shape[3]) if factors else None
-            announce(AttentionLaunch.of(plan, offset, starts, lens, lse is not None, cached))
-        plan.kernel.launch(params, (q, k, v, out, starts, lens, lse, workspace, *factors))
+            announce(AttentionLaunch.of(plan, ready, lse is not None, cached))
+        plan.kernel.launch(params, (q, k, v, out, lse, workspace, *ready, *factors))
     return (out, lse) if return_lse else out
 
 
@@ -170,17 +174,13 @@ def plan_decode(
     k_key: LayoutKey,
     v_key: LayoutKey,
     factors: int,
-    kv_starts_key: LayoutKey | None,
-    kv_lens_key: LayoutKey | None,
+    options: OptionsKey,
     out_key: LayoutKey | None,
     overrides: Overrides,
 ) -> _Plan:
     q, k, v = Layout(*q_key), Layout(*k_key), Layout(*v_key)
-    kv_starts, kv_lens, out = (
-        key and Layout(*key) for key in (kv_starts_key, kv_lens_key, out_key)
-    )
     as_k, as_v = (each._replace(dtype=q.dtype) if factors else each for each in (k, v))
-    p = check_attention(q, as_k, as_v, kv_starts, kv_lens, out, causal=False)
+    p = check_attention(q, as_k, as_v, out_key and Layout(*out_key), options)
     if p.q_len != 1:
         raise InputError(
             f"q has shape {list(q.shape)}, but must hold one query per head: for more, use "

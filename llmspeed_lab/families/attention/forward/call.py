@@ -14,15 +14,17 @@ from llmspeed_lab.core.plan import cached_plan
 from llmspeed_lab.core.stage import ON_CUDA_CORES, CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.families.attention.forward.params import (
     ATTENTION_PARAMS,
-    addresses,
-    as_bounds,
-    scale_and_offset,
-    tensor_fields,
+    fields_after_out,
 )
 from llmspeed_lab.families.attention.forward.plan import AttentionLaunch, AttentionPlan
-from llmspeed_lab.families.attention.forward.problem import AttentionProblem, check_attention
+from llmspeed_lab.families.attention.forward.problem import (
+    AttentionProblem,
+    OptionsKey,
+    check_attention,
+)
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import round_up
@@ -56,8 +58,8 @@ class AttentionStage(CudaStage[AttentionProblem]):
         if return_lse and self.workspace_rule:
             raise InputError(f"{self.name} has no return_lse: only the flash stages do")
         overrides = self.check_tunables(tunables)
-        masks = (is_causal, causal_offset, kv_starts, kv_lens)
-        return run_attention((self,), q, k, v, scale, *masks, out, return_lse, overrides)
+        options = AttentionOptions(kv_starts, kv_lens, scale, is_causal, causal_offset)
+        return run_attention((self,), q, k, v, options, out, return_lse, overrides)
 
     def problem_defines(self, problem: AttentionProblem) -> Defines:
         defines: dict[str, int | str] = {"ELEMENT": DTYPE_NAMES[problem.dtype]}
@@ -84,13 +86,9 @@ def run_attention(
     q: torch.Tensor,
     k: torch.Tensor,
     v: torch.Tensor,
-    scale: float | None,
-    is_causal: bool,
-    causal_offset: int,
-    kv_starts: torch.Tensor | None,
-    kv_lens: torch.Tensor | None,
-    out: torch.Tensor | None,
-    return_lse: bool,
+    options: AttentionOptions,
+    out: torch.Tensor | None = None,
+    return_lse: bool = False,
     overrides: Overrides = (),
 ) -> Any:
     """Run the first of `stages` that can take these tensors."""
@@ -99,37 +97,36 @@ def run_attention(
         layout_key("q", q),
         layout_key("k", k),
         layout_key("v", v),
-        None if kv_starts is None else layout_key("kv_starts", kv_starts),
-        None if kv_lens is None else layout_key("kv_lens", kv_lens),
+        options.key(),
         None if out is None else layout_key("out", out),
-        bool(is_causal),
         overrides,
     )
     plan.check_work()
     p = plan.problem
-    scale, offset = scale_and_offset(p, scale, is_causal, causal_offset)
+    ready = options.for_kernel(p)
     if out is None:
         out = q.new_empty(p.batch, p.heads, p.q_len, p.head_dim)  # a tuple takes longer to parse
     else:
-        claim_out(out, q=q, k=k, v=v, kv_starts=kv_starts, kv_lens=kv_lens)
+        claim_out(out, q=q, k=k, v=v, **options.tensors())
     lse = q.new_empty(p.batch, p.heads, p.q_len, dtype=torch.float32) if return_lse else None
 
     if p.batch and p.heads and p.q_len:
         q, k, v = plan.readable(q, k, v)
-        starts, lens, workspace = as_bounds(kv_starts), as_bounds(kv_lens), plan.new_workspace(q)
+        workspace = plan.new_workspace(q)
         params = ATTENTION_PARAMS.pack(
-            *tensor_fields(q),
-            *tensor_fields(k),
-            *tensor_fields(v),
-            *tensor_fields(out),
-            *addresses(starts, lens, lse, workspace),
-            *p.sizes,
-            offset,
-            scale,
+            q.data_ptr(),
+            *q.stride(),
+            k.data_ptr(),
+            *k.stride(),
+            v.data_ptr(),
+            *v.stride(),
+            out.data_ptr(),
+            *out.stride(),
+            *fields_after_out(p, ready, lse, workspace),
         )
         if observers.get():
-            announce(AttentionLaunch.of(plan, offset, starts, lens, lse is not None))
-        plan.kernel.launch(params, (q, k, v, out, starts, lens, lse, workspace))
+            announce(AttentionLaunch.of(plan, ready, lse is not None))
+        plan.kernel.launch(params, (q, k, v, out, lse, workspace, *ready))
     return (out, lse) if return_lse else out
 
 
@@ -139,17 +136,12 @@ def plan_attention(
     q_key: LayoutKey,
     k_key: LayoutKey,
     v_key: LayoutKey,
-    kv_starts_key: LayoutKey | None,
-    kv_lens_key: LayoutKey | None,
+    options: OptionsKey,
     out_key: LayoutKey | None,
-    causal: bool,
     overrides: Overrides,
 ) -> AttentionPlan:
     q, k, v = Layout(*q_key), Layout(*k_key), Layout(*v_key)
-    kv_starts, kv_lens, out = (
-        key and Layout(*key) for key in (kv_starts_key, kv_lens_key, out_key)
-    )
-    p = check_attention(q, k, v, kv_starts, kv_lens, out, causal)
+    p = check_attention(q, k, v, out_key and Layout(*out_key), options)
     target = target_for(q.device)
     stage = _first_that_suits(stages, target, q.dtype)
     stage.check_runs_on(target, "q", q.dtype)

@@ -1,12 +1,14 @@
 """What the forward, backward and decode stages all plan, and tell an observer of."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from llmspeed_lab.core.layout import with_vector_rows
 from llmspeed_lab.core.observers import Launch, Work
 from llmspeed_lab.core.plan import Plan
+from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
 
 
@@ -31,9 +33,7 @@ class AttentionPlan(Plan):
 @dataclass(frozen=True)
 class AttentionLaunch(Launch):
     problem: AttentionProblem
-    causal_offset: int
-    kv_starts: torch.Tensor | None
-    kv_lens: torch.Tensor | None
+    options: AttentionOptions  # as the kernel reads them
     has_lse: bool
     cached_row_bytes: int | None  # of a key or a value, where that differs from a query's
 
@@ -41,23 +41,23 @@ class AttentionLaunch(Launch):
     def of(
         cls,
         plan: AttentionPlan,
-        causal_offset: int,
-        kv_starts: torch.Tensor | None,
-        kv_lens: torch.Tensor | None,
+        options: AttentionOptions,
         has_lse: bool,
         cached_row_bytes: int | None = None,
     ) -> "AttentionLaunch":
         """Copies the bounds: to read them now would wait for the GPU, and later they may differ."""
-        starts, lens = (None if each is None else each.clone() for each in (kv_starts, kv_lens))
+        copies: dict[str, Any] = {
+            name: each.clone() for name, each in options.tensors().items() if each is not None
+        }
         where = plan.kernel.target.device, plan.tensor_cores
-        return cls(*where, plan.problem, causal_offset, starts, lens, has_lse, cached_row_bytes)
+        return cls(*where, plan.problem, options._replace(**copies), has_lse, cached_row_bytes)
 
     def work(self) -> Work:
         """Counts only the pairs that no mask hides, and the keys that some query sees."""
-        p = self.problem
-        starts = [0] * p.batch if self.kv_starts is None else self.kv_starts.tolist()
-        ends = [p.kv_len] * p.batch if self.kv_lens is None else self.kv_lens.tolist()
-        causal_ends = torch.arange(p.q_len, device="cpu") + self.causal_offset + 1
+        p, options = self.problem, self.options
+        starts = [0] * p.batch if options.kv_starts is None else options.kv_starts.tolist()
+        ends = [p.kv_len] * p.batch if options.kv_lens is None else options.kv_lens.tolist()
+        causal_ends = torch.arange(p.q_len, device="cpu") + options.causal_offset + 1
         pairs = keys = 0
         for start, end in zip(starts, ends, strict=True):
             first, last = (min(max(bound, 0), p.kv_len) for bound in (start, end))

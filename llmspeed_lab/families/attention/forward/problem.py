@@ -7,6 +7,7 @@ import torch
 
 from llmspeed_lab.core.layout import (
     Layout,
+    LayoutKey,
     check_dtype,
     check_one_device,
     check_out,
@@ -17,6 +18,8 @@ from llmspeed_lab.errors import InputError
 MAX_HEAD_DIM = 256
 MAX_QUERIES = 2**31 - 1  # over all sequences and heads
 _INTEGER_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
+OptionsKey = tuple[LayoutKey | None, LayoutKey | None, bool]  # from AttentionOptions.key
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,10 @@ class AttentionProblem:
 
 
 def check_attention(
-    q: Layout,
-    k: Layout,
-    v: Layout,
-    kv_starts: Layout | None,
-    kv_lens: Layout | None,
-    out: Layout | None,
-    causal: bool,
+    q: Layout, k: Layout, v: Layout, out: Layout | None, options: OptionsKey
 ) -> AttentionProblem:
+    starts_key, lens_key, causal = options
+    kv_starts, kv_lens = (key and Layout(*key) for key in (starts_key, lens_key))
     for name, layout in {"q": q, "k": k, "v": v}.items():
         check_rank(name, layout, ("batch", "heads", "length", "head_dim"))
         check_dtype(name, layout, q.dtype, like="q")

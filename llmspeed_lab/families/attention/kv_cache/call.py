@@ -21,7 +21,7 @@ from llmspeed_lab.core.stage import CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.forward.params import HEADS, addresses, tensor_fields
+from llmspeed_lab.families.attention.forward.params import HEADS, tensor_fields
 from llmspeed_lab.families.attention.forward.problem import MAX_QUERIES, check_per_sequence
 from llmspeed_lab.families.attention.kv_cache.storage import (
     HEAD_DIMS,
@@ -183,7 +183,7 @@ def _launch(
         *((*described, *_NO_TENSOR) if quantizes else (*_NO_TENSOR, *described)),
         *as_pairs(cache.values),
         *tensor_fields(cache.factors),
-        *addresses(positions),
+        0 if positions is None else positions.data_ptr(),
         *(batch, heads, tokens, cache.shape[2], quantizes, not quantizes),
     )
     if observers.get():
