@@ -29,9 +29,12 @@ from llmspeed_lab.own.files import FILE_NAME, save_source
 # As many slots as the launcher has parameters, which are packed apart and appended.
 _SLOTS = FieldType("0q", "an array of 8-byte slots", "sizeof(std::remove_extent_t<{0}>) == 8")
 _CALL = Struct("lab::Call", launcher=INT64, result=POINTER, arguments=_SLOTS)
-_EXTERN_C = re.compile(r'\bextern\s*" "\s*(?P<block>\{)?|\bEXPORT\b')
+_EXTERN_C = re.compile(r'\bextern\s*+" "|\bEXPORT\b')
+_MARK = re.compile(r'(?P<extern_block>\bextern\s*+" "\s*+\{)|[{};]|#.*')
+# It gives up at the next extern "C", which has its own turn. Else a long text could take minutes.
 _DEFINITION = re.compile(
-    r"(?P<head>[^;{}()#]*?)\b(?P<name>\w+)\s*\((?P<parameters>[^(){};]*)\)\s*\{"
+    rf"(?P<head>(?:(?!{_EXTERN_C.pattern})[^;{{}}()#])*?)"
+    r"\b(?P<name>\w++)\s*+\((?P<parameters>[^(){};]*+)\)\s*+\{"
 )
 
 
@@ -143,26 +146,23 @@ _CPU = torch.device("cpu")
 
 def _find_launchers(code: str) -> Iterator[tuple[str, list[str]]]:
     """The name and the parameters' names of each host function with C linkage."""
-    for extern in _EXTERN_C.finditer(code):
-        starts = _statements_in_block(code, extern.end()) if extern["block"] else [extern.end()]
-        for start in starts:
-            found = _DEFINITION.match(code, start)
-            if found and not re.search(r"__global__|__device__", found["head"]):
-                declared = (
-                    re.sub(r"\[.*|=.*", "", each) for each in found["parameters"].split(",")
-                )
-                names = [words[-1] for each in declared if (words := re.findall(r"\w+", each))]
-                yield found["name"], list(dict.fromkeys(names))
+    after_extern = (extern.end() for extern in _EXTERN_C.finditer(code))
+    for start in sorted([*after_extern, *_statements_in_extern_blocks(code)]):
+        found = _DEFINITION.match(code, start)
+        if found and not re.search(r"__global__|__device__", found["head"]):
+            declared = (re.sub(r"\[.*|=.*", "", each) for each in found["parameters"].split(","))
+            names = [words[-1] for each in declared if (words := re.findall(r"\w+", each))]
+            yield found["name"], list(dict.fromkeys(names))
 
 
-def _statements_in_block(code: str, start: int) -> Iterator[int]:
-    yield start
-    depth = 0
-    for mark in re.compile(r"[{};]|#.*").finditer(code, start):
-        depth += {"{": 1, "}": -1}.get(mark[0], 0)
-        if depth < 0:
-            return
-        if depth == 0:
+def _statements_in_extern_blocks(code: str) -> Iterator[int]:
+    are_extern: list[bool] = []  # for each open brace
+    for mark in _MARK.finditer(code):
+        if mark["extern_block"] or mark[0] == "{":
+            are_extern.append(bool(mark["extern_block"]))
+        elif mark[0] == "}" and are_extern:
+            are_extern.pop()
+        if are_extern and are_extern[-1]:
             yield mark.end()
 
 
