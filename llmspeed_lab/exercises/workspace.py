@@ -1,23 +1,21 @@
 """A folder for one answer, and the limits on the programs that work there."""
 
-import os
-import signal
-import subprocess
 import sys
-import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
 
 from llmspeed_lab.errors import SetupError
 from llmspeed_lab.exercises.verdict import NotYet
-from llmspeed_lab.jit.cache import cache_directory
+from llmspeed_lab.jit.cache import cache_directory, scratch_folder
+from llmspeed_lab.processes import run_within
 
 BARE_PYTHON = (sys.executable, "-I", "-S")  # the standard library alone, and a quick start
 # 4 GiB of memory, files of 256 MiB, and no core dump. A Mac refuses the first.
 _LIMITS = "ulimit -v 4194304; ulimit -f 524288; ulimit -c 0"
-_MOST_OUTPUT_BYTES = 2**20
+_MOST_OUTPUT_CHARACTERS = 2**20
 
 
 class Workspace:
@@ -31,38 +29,26 @@ class Workspace:
         """The command's exit status, and what it has printed."""
         # The limit on processor time ends a command even if the grader has been killed.
         script = f'{{ {_LIMITS}; ulimit -t {int(self._seconds) + 5}; }} 2>/dev/null; exec "$@"'
-        output = self.folder / "output.txt"
-        with output.open("wb") as sink:
-            process = subprocess.Popen(
-                ["/bin/sh", "-c", script, "sh", *command],
-                cwd=self.folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=sink,
-                start_new_session=True,  # so that a compiler's own children stop with it
-            )
-        try:
-            status = process.wait(self._deadline - monotonic())
-        except subprocess.TimeoutExpired:
-            raise NotYet(f"it did not finish within {self._seconds:g} s") from None
-        finally:
-            if process.poll() is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+        status, output = run_within(
+            self._deadline - monotonic(),
+            ["/bin/sh", "-c", script, "sh", *command],
+            environment=environment,
+            folder=self.folder,
+            most_characters=_MOST_OUTPUT_CHARACTERS,
+        )
+        if status is None:
+            raise NotYet(f"it did not finish within {self._seconds:g} s")
         if status:  # this raises if a full disk is the cause
             (self.folder / "room").write_bytes(bytes(2**20))
-        with output.open(encoding="utf-8", errors="replace") as printed:
-            return status, printed.read(_MOST_OUTPUT_BYTES)
+        return status, output
 
 
 @contextmanager
 def workspace(seconds: float) -> Iterator[Workspace]:
     """It lies in the cache, because the temporary folder may be one that forbids running code."""
     try:
-        with tempfile.TemporaryDirectory(prefix="answer-", dir=cache_directory()) as folder:
-            yield Workspace(Path(folder).resolve(), seconds)
+        with scratch_folder(cache_directory() / f"answer-{uuid.uuid4().hex}") as folder:
+            yield Workspace(folder.resolve(), seconds)
     except OSError as error:
         raise SetupError(
             f"cannot grade in {cache_directory()} ({error.strerror or error}): "

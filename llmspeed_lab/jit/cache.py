@@ -64,6 +64,18 @@ def fill(entry: Path, make: Callable[[Path], Iterable[Path]], message: str) -> N
                 shutil.move(file, entry / file.name)
 
 
+@contextmanager
+def scratch_folder(entry: Path) -> Iterator[Path]:
+    """An empty folder in a new entry. If the process is killed, `clear_cache` knows it for ours."""
+    entry.mkdir(parents=True)
+    with forks_wait(), FileLock(entry / _LOCK_NAME):
+        try:
+            _write_manifest(entry, {})
+            yield Path(tempfile.mkdtemp("", _ATTEMPT_PREFIX, entry))
+        finally:
+            _remove(entry)
+
+
 def keep_source(path: Path, text: str) -> Path:
     """Put a source into its entry. An identical file is left alone, so its kernels stay loaded."""
     entry = path.parent.resolve()

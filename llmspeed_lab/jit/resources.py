@@ -24,6 +24,7 @@ from llmspeed_lab.jit.sources import read_source, take_snapshot, write_sources
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.jit.toolkits import OLD_PTXAS_COST, Toolkit
 from llmspeed_lab.jit.variant import Origin, Variant
+from llmspeed_lab.processes import run_within
 
 _STAND_IN = Path(__file__).with_name("rehearsal.cpp")
 _REHEARSAL_SECONDS = 10
@@ -156,20 +157,12 @@ def _short(signature: str) -> str:
 
 def _events(program: Path, params: bytes) -> Iterator[list[str]]:
     """A launcher that crashes or hangs for want of real results has told us what came before."""
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # for calls that have no stand-in
     try:
-        printed = subprocess.run(
-            [program],
-            input=params,
-            capture_output=True,
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},  # for calls that have no stand-in
-            timeout=_REHEARSAL_SECONDS,
-            check=False,
-        ).stdout
-    except subprocess.TimeoutExpired as expired:
-        printed = expired.stdout or b""
+        _, printed = run_within(_REHEARSAL_SECONDS, [program], environment=no_gpu, stdin=params)
     except OSError as error:
         raise BuildError(f"cannot run {program}: {error.strerror}") from None
-    lines = re.findall(r"^@((?:function|allow|launch) 0x.*)\n", printed.decode("latin-1"), re.M)
+    lines = re.findall(r"^@((?:function|allow|launch) 0x.*)\n", printed, re.M)
     return (line.split() for line in lines)
 
 

@@ -2,14 +2,12 @@
 
 import os
 import shutil
-import signal
-import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from llmspeed_lab.errors import LabError
 from llmspeed_lab.jit.toolkits import installed_toolkits
+from llmspeed_lab.processes import run_within
 
 _PACKAGE_PARENT = Path(__file__).parents[2]
 
@@ -38,26 +36,11 @@ def run_child(
 ) -> tuple[int, str]:
     """Its exit status, and all that it printed. A Python in it finds this very package first."""
     search = filter(None, [str(_PACKAGE_PARENT), os.environ.get("PYTHONPATH")])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(search), **settings}
     try:
-        child = subprocess.Popen(
-            command,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(search), **settings},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
+        status, output = run_within(seconds, command, environment=environment)
     except OSError as error:
         raise LabError(f"cannot run {command[0]}: {error.strerror}") from None
-    with child:
-        try:
-            output, _ = child.communicate(timeout=seconds)
-        except subprocess.TimeoutExpired:
-            raise LabError(f"{Path(command[0]).name} did not end within {seconds} s") from None
-        finally:
-            if child.poll() is None:  # the whole group, or a tool's own child would keep the GPU
-                with suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
-    return child.returncode, output
+    if status is None:
+        raise LabError(f"{Path(command[0]).name} did not end within {seconds} s")
+    return status, output
