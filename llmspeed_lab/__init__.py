@@ -9,23 +9,26 @@ from llmspeed_lab import profiler
 from llmspeed_lab.core.registry import stage, stages
 from llmspeed_lab.emulator.tracing import trace
 from llmspeed_lab.errors import BuildError, InputError, KernelError, LabError
-from llmspeed_lab.families.attention.footprint import estimate_attention_memory, max_batch_size
-from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
-from llmspeed_lab.families.attention.kv_cache.ops import dequantize_kv_fp8, quantize_kv_fp8
-from llmspeed_lab.families.attention.ops import (
+from llmspeed_lab.families.attention import (
+    Fp8Cache,
     decode_attention,
+    dequantize_kv_fp8,
+    estimate_attention_memory,
     flash_attention,
+    max_batch_size,
     naive_attention,
+    quantize_kv_fp8,
     tiled_attention,
 )
-from llmspeed_lab.families.gemm.eight_bit.ops import (
+from llmspeed_lab.families.gemm import (
     fp8_gemm,
+    gemm,
     k_grouped_fp8_gemm,
     m_grouped_fp8_gemm,
     quantize_fp8,
+    tensor_core_gemm,
     tensor_core_gemm_int8,
 )
-from llmspeed_lab.families.gemm.ops import gemm, tensor_core_gemm
 from llmspeed_lab.jit.occupancy import check_launch
 from llmspeed_lab.measure.accuracy import compare
 from llmspeed_lab.measure.memory import peak_memory

@@ -12,14 +12,10 @@ import torch
 
 from llmspeed_lab import __version__
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.registry import stages
+from llmspeed_lab.core.registry import families, stages
 from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES
 from llmspeed_lab.errors import KernelError, LabError
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.attention.ops import flash_attention
-from llmspeed_lab.families.gemm.case import GemmCase
-from llmspeed_lab.families.gemm.ops import tensor_core_gemm
 from llmspeed_lab.jit import toolchain
 from llmspeed_lab.jit.driver import driver_version
 from llmspeed_lab.jit.target import OLDEST_ARCH, default_device, target_for
@@ -59,16 +55,11 @@ def examine() -> Iterator[Finding]:
     yield _attempt("ninja", _ninja)
     for stage in stages():
         yield _attempt(stage.name, functools.partial(_where_it_runs, stage))
+    calls = [family.quick_call for family in families() if family.quick_call]
     for place in dict.fromkeys([torch.device("cpu"), device]):
         where = "GPU" if place.type == "cuda" else "emulator"
-        for name, op, case in _QUICK_CALLS:
+        for name, op, case in sorted(calls, key=lambda call: call.name.lower()):
             yield _attempt(f"{name}, {where}", functools.partial(_try_out, op, case, place))
-
-
-_QUICK_CALLS: tuple[tuple[str, Callable[..., torch.Tensor], Case], ...] = (
-    ("attention", flash_attention, AttentionCase(1, 2, 100, 64, causal=True)),
-    ("GEMM", tensor_core_gemm, GemmCase(100, 72, 56)),
-)
 
 
 def _attempt(topic: str, describe: Callable[[], str]) -> Finding:

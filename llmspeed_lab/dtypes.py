@@ -8,3 +8,5 @@ DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 # With the operands of the 8-bit stages.
 ALL_DTYPES = DTYPES | {"int8": torch.int8, "e4m3": torch.float8_e4m3fn}
 ALL_DTYPE_NAMES = {dtype: name for name, dtype in ALL_DTYPES.items()}
+
+E4M3_MAX = 448

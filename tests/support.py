@@ -5,7 +5,6 @@ import os
 import struct
 import subprocess
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -13,11 +12,8 @@ import torch
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
+from llmspeed_lab.core import registry
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES
-from llmspeed_lab.families.attention.backward.case import BackwardCase
-from llmspeed_lab.families.attention.decode.case import DecodeCase
-from llmspeed_lab.families.attention.kv_cache.case import CacheCase
-from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.families.gemm.eight_bit.scaled import scales_shape
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.target import target_for
@@ -29,7 +25,7 @@ LAYOUTS = st.sampled_from(["plain", "transposed", "padded", "offset", "stepped"]
 
 
 def stages_of(family):
-    return [stage for stage in lab.stages() if stage.family == family]
+    return list(registry.family(family).stages)
 
 
 def each_stage(family):
@@ -57,19 +53,9 @@ def each_stage_dtype_and_device(family, devices=("cpu", "cuda")):
     return pytest.mark.parametrize(("stage", "dtype", "device"), cases)
 
 
-def case_for(stage, gemm, attention):
-    """One of these, or a case like them of the stage's own family."""
-    m, n, k = gemm.m, gemm.n, gemm.k
-    return {
-        "int8": Int8Case(m, n, 2 * k, row_major_b=True),
-        "fp8": Fp8Case(m, n, 2 * k),
-        "grouped": GroupedCase((m // 5, 0, m - m // 5), n, 2 * k),
-        "gemm": gemm,
-        "attention": attention,
-        "backward": BackwardCase(**asdict(attention)),
-        "kv_cache": CacheCase(2, 3, 77, 64, "fp16"),
-        "decode": DecodeCase(2, 301, 64, "fp16", heads=6, kv_heads=2),
-    }[stage.family]
+def case_for(stage, kind):
+    """One of its family's `Samples`."""
+    return registry.family(stage.family).sample(kind)
 
 
 def usual_dtype(stage):

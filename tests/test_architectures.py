@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.bench import suites
-from llmspeed_lab.core.registry import cuda_stages
+from llmspeed_lab.core.registry import cuda_stages, family
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.families.attention.forward.case import AttentionCase
@@ -48,7 +47,7 @@ def each_stage_and_its_gpus(*archs):
 
 
 def ragged_case(stage):
-    return case_for(stage, GemmCase(136, 264, 200), AttentionCase(1, 2, 140, 64, causal=True))
+    return case_for(stage, "ragged")
 
 
 def check(fn, case, device):
@@ -63,14 +62,15 @@ def test_older_architectures_on_the_emulator(stage, arch, imitate):
     check(stage, ragged_case(stage), "cpu")
 
 
-@pytest.mark.parametrize("stage", [s for s in lab.stages() if s.tunables], ids=lambda s: s.name)
+@pytest.mark.parametrize("stage", [s for s in cuda_stages() if s.tunables], ids=lambda s: s.name)
 def test_the_tiles_of_every_size_and_lesson(stage, device):
     problems = stage.sample_problems(usual_dtype(stage), every_layout=False)
     problems = [each for each in problems if getattr(each, "head_dim", 64) == 64]
     tunings = [
         stage.tuning_rule(problem, gpu(90 if stage.hopper_only else 86)) for problem in problems
     ]
-    tunings += suites.VARIANTS.get(stage.name, ("", []))[1]
+    if variants := family(stage.family).variants.get(stage.name):
+        tunings += variants.tunings
     for tuning in {tuple(tuning.items()) for tuning in tunings}:
         check(functools.partial(stage, **dict(tuning)), ragged_case(stage), device)
 
@@ -146,6 +146,6 @@ def test_the_compile_check_sees_what_ptxas_only_mentions(nvcc, tmp_path):
 @STAGES
 def test_registry_entry(stage):
     assert lab.stage(stage.name) is stage
-    assert stage.source.read_text().startswith(f"// {stage.name}: ")
+    assert stage.source.read_text().startswith((f"// {stage.name}: ", f'"""{stage.name}: '))
     assert (ROOT / "notebooks" / stage.notebook).is_file()
     assert set(stage.dtypes) <= set(ALL_DTYPES.values())

@@ -1,21 +1,23 @@
 """The chart of the whole climb, drawn from a record in which every time is known."""
 
-import functools
 from dataclasses import replace
 
+import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.bench import speeds, suites
+from llmspeed_lab.bench import speeds
 from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.core.registry import families, family
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.measure import peers
-from llmspeed_lab.units import rounded
-from llmspeed_lab.widgets.climb_panel import HEIGHT_INCHES, draw_climb, headline_case
-from llmspeed_lab.widgets.panel import Panel
-from tests.test_widgets import words_of
+from llmspeed_lab.widgets.climb_panel import climb_panel
 
-PEER_MS = {"a library": 4.0, peers.DENSE_FP8: 1.0}
+PEER_MS = {"a library": 4.0, "gemm/fp8": 1.0}
+
+
+@pytest.fixture(autouse=True)
+def _leave_controls_alone(monkeypatch):
+    monkeypatch.delenv("LLMSPEED_LAB_DRIVE_CONTROLS")
 
 
 def timed(stage, case):
@@ -23,41 +25,37 @@ def timed(stage, case):
     return replace(model, stage=stage.name, tunables={}, case=case, ms=2.0, peer_ms=PEER_MS)
 
 
-def chart_from(source):
-    draw = functools.partial(draw_climb, size=suites.SIZES[-1], speeds=source)
-    return Panel("The climb", draw, height=HEIGHT_INCHES)
-
-
 def chart_of(stages):
-    rows = [timed(stage, headline_case(stage.family)) for stage in stages]
-    return chart_from(speeds.RecordedSpeeds(replace(recorded(), measurements=rows)))
+    rows = [timed(stage, family(stage.family).headline) for stage in stages]
+    return climb_panel(speeds.RecordedSpeeds(replace(recorded(), measurements=rows)))
 
 
-def bars_of(chart):
-    return [
-        (label.get_text(), bar.get_width())
-        for axes in chart._figure.axes
-        if axes.patches
-        for label, bar in zip(axes.get_yticklabels(), axes.patches, strict=True)
-    ]
-
-
-def stages_in(chart):
-    return sorted(name for name, _ in bars_of(chart) if "/" in name)
+def rates_in(race):
+    return [(bar.name, bar.rate) for bar in race.bars]
 
 
 def test_every_stage_has_one_bar_under_its_case():
     chart = chart_of(lab.stages())
-    assert stages_in(chart) == sorted(stage.name for stage in lab.stages())
-    assert all(str(headline_case(stage.family)) in words_of(chart) for stage in lab.stages())
+    for each in families():
+        race = chart.verdict.races[each.name]
+        assert race.heading.endswith(str(each.headline))
+        assert [bar.name for bar in race.bars] == [*(s.name for s in each.stages), "a library"]
+    drawn = sorted(bar.get_width() for axes in chart._figure.axes for bar in axes.patches)
+    assert drawn == sorted(bar.rate for race in chart.verdict.races.values() for bar in race.bars)
 
 
 def test_a_stream_and_its_library_are_in_bytes_per_second():
-    chart = chart_of([lab.stage("attention/decode")])
-    rate = headline_case("decode").least_bytes / 2e9
-    assert bars_of(chart) == [("attention/decode", rate), ("a library", rate / 2)]
-    assert rounded(rate) in words_of(chart)
-    assert "None of these has a time here" in words_of(chart)
+    races = chart_of([lab.stage("attention/decode")]).verdict.races
+    rate = family("decode").headline.least_bytes / 2e9
+    assert rates_in(races["decode"]) == [("attention/decode", rate), ("a library", rate / 2)]
+    assert rates_in(races["int8"]) == [("gemm/int8", None)]
+
+
+def test_a_stage_with_no_library_stands_beside_the_bandwidth():
+    race = climb_panel(speeds.RecordedSpeeds(recorded())).verdict.races["kv_cache"]
+    assert rates_in(race)[1:] == [
+        ("a large copy", recorded().experiments["ceilings"]["memory TB/s"])
+    ]
 
 
 def test_a_t4_times_only_what_it_runs(monkeypatch):
@@ -66,7 +64,8 @@ def test_a_t4_times_only_what_it_runs(monkeypatch):
     monkeypatch.setattr(
         speeds, "measure_case", lambda case, field, gpu: [timed(c.stage, case) for c in field]
     )
-    chart = chart_from(speeds.LiveSpeeds(t4))
-    assert {"gemm/mma", "attention/backward", "attention/decode"} <= set(stages_in(chart))
-    assert not any(lab.stage(name).hopper_only for name in stages_in(chart))
-    assert "e4m3" not in words_of(chart)
+    races = climb_panel(speeds.LiveSpeeds(t4)).verdict.races
+    shown = {bar.name for race in races.values() for bar in race.bars} - {"a library"}
+    assert {"gemm/mma", "attention/backward", "attention/decode"} <= shown
+    assert not any(lab.stage(name).hopper_only for name in shown)
+    assert "fp8" not in races

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.emulator.rewrite import code_only
 from llmspeed_lab.jit.target import Target
@@ -36,7 +37,7 @@ def test_the_opening_comments_line_compiles_the_file(source, nvcc, tmp_path):
 
 
 def test_no_header_reads_a_stages_settings():
-    settings = {name for stage in lab.stages() for name in stage.variants(HOPPER)[0].defines}
+    settings = {name for stage in cuda_stages() for name in stage.variants(HOPPER)[0].defines}
     assert {"BLOCK_M", "HEAD_DIM", "STAGES"} <= settings
     for header in HEADERS:
         code = code_only(header.read_text())

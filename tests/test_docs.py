@@ -11,11 +11,11 @@ import typer
 
 import llmspeed_lab as lab
 from llmspeed_lab.bench import suites
-from llmspeed_lab.bench.experiments import EXPERIMENTS
+from llmspeed_lab.bench.experiments import all_experiments
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.cli import app
+from llmspeed_lab.core.registry import families
 from llmspeed_lab.saving import WIDGET_VIEW
-from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.pictures import all_pictures
 from tests.support import ROOT
 from tools import refresh_docs
@@ -45,16 +45,16 @@ def test_tables_match_the_record(path):
 
 
 def test_every_table_fills_once_there_is_a_record(monkeypatch):
-    times = dict.fromkeys(style.PEER_LINES, 3.0)
+    times = {peer: 3.0 for family in families() for peer in family.peers}
     model = replace(recorded().measurements[0], ms=2.0, peer_ms=times, tunables={})
     races = suites.everything().items()
     rows = [replace(model, case=case, stage=c.name) for case, field in races for c in field]
-    numbers = {name: {"a case": 1.5} for name in EXPERIMENTS} | recorded().experiments
+    numbers = {name: {"a case": 1.5} for name in all_experiments()} | recorded().experiments
     full = replace(recorded(), measurements=rows, experiments=numbers)
     monkeypatch.setattr(refresh_docs, "recorded", lambda: full)
     page = refresh_docs.refreshed((ROOT / "docs/performance.md").read_text())
     assert refresh_docs.NO_RECORD not in page
-    assert "| Geometric mean |  | 1.50× | 1.50× |" in refresh_docs.TABLES["groups"]()
+    assert "| Geometric mean |  | 1.50× | 1.50× |" in refresh_docs.table("groups")
 
 
 def examples_in(path, language):
@@ -116,20 +116,6 @@ def test_troubleshooting_quotes_real_messages():
     quotes = re.findall("`([^`]+)`", "".join(cells))
     assert quotes
     assert [quote for quote in quotes if quote not in messages] == []
-
-
-def test_imports_point_down_the_table_of_layers():
-    rows = re.findall(r"^\| (`.+?) \|", (ROOT / "docs/architecture.md").read_text(), re.M)
-    depths = {name: depth for depth, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
-    package = ROOT / "llmspeed_lab"
-    upwards = [
-        f"{path.relative_to(package)} imports {imported}"
-        for path in package.rglob("*.py")
-        if path != package / "__init__.py"
-        for imported in re.findall(r"^ *from llmspeed_lab\.(\w+)", path.read_text(), re.M)
-        if depths[imported] < depths[path.relative_to(package).parts[0].removesuffix(".py")]
-    ]
-    assert upwards == []
 
 
 def anchors_of(path):

@@ -8,7 +8,6 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.rewrite import to_cpp
-from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case
 from tests import instructions
@@ -100,7 +99,7 @@ def test_a_trace_keeps_strides_and_alignment():
 @pytest.mark.parametrize("arch", [86, 90])
 def test_no_stage_has_bank_conflicts_or_an_access_without_a_line(stage, arch, imitate):
     imitate(arch)
-    case = case_for(stage, GemmCase(128, 256, 64), AttentionCase(1, 1, 128, 64))
+    case = case_for(stage, "whole_tiles")
     trace = lab.trace(case.bind(stage), *case.make_inputs("cpu"))
     assert trace.bank_conflicts == 0
     assert all(place.code for place in trace.lines)
@@ -180,12 +179,10 @@ def test_rewriting_keeps_lines_comments_and_strings():
 def test_clang_gives_the_same_results_and_counts():
     code = """
 import llmspeed_lab as lab
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.measure.accuracy import judge
 from tests.support import case_for
 for stage in lab.stages():
-    case = case_for(stage, GemmCase(72, 40, 64), AttentionCase(1, 1, 70, 64))
+    case = case_for(stage, "small")
     inputs, call = case.make_inputs("cpu"), case.bind(stage)
     assert judge(call(*inputs), case.expected(*inputs))
     trace = lab.trace(call, *inputs)

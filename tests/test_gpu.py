@@ -21,8 +21,7 @@ STAGES = pytest.mark.parametrize("stage", lab.stages(), ids=lambda stage: stage.
 
 
 def ragged_case(stage):
-    attention = AttentionCase(3, 16, 700, 64, causal=True, group=2, token_major=True)
-    return case_for(stage, GemmCase(1500, 1608, 200), attention)
+    return case_for(stage, "large")
 
 
 def check(stage, case, device="cuda"):
@@ -80,7 +79,7 @@ def test_runs_in_order_on_a_side_stream(stage):
 @STAGES
 def test_a_graph_replays_on_new_data(stage):
     """Capture also proves that nothing synchronises. These sizes make the top stages copy."""
-    case = case_for(stage, GemmCase(33, 45, 51), AttentionCase(2, 2, 70, 36))
+    case = case_for(stage, "unaligned")
     lens = torch.tensor([70, 70], dtype=torch.int32, device="cuda")
     options = {"kv_lens": lens} if stage.family in ("attention", "decode") else {}
     inputs, call = case.make_inputs("cuda"), case.bind(stage)

@@ -13,9 +13,9 @@ from llmspeed_lab.bench import speeds
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.doctor import examine
 from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.peers import SDPA_CUDNN, SDPA_FLASH, SDPA_MATH
 from llmspeed_lab.jit import driver
 from llmspeed_lab.jit.target import Target, architecture, ask_the_driver, default_device, target_for
-from llmspeed_lab.measure.peers import SDPA_CUDNN, SDPA_FLASH, SDPA_MATH, peers_for
 from tests.support import start_python
 from tests.test_widgets import words_of
 
@@ -42,7 +42,7 @@ def test_a_gpu_that_is_too_old_gets_a_message_and_the_emulator(monkeypatch):
     assert "run on the emulator" in findings["GPU"].text
     assert findings["GEMM, emulator"].status == "ok"
     assert not any(finding.status == "fault" for finding in findings.values())
-    assert "run on the CPU" in words_of(lab.widgets.correctness("gemm/naive"))
+    assert lab.widgets.correctness("gemm/naive").verdict.result.is_cpu
     assert "GPU is not an NVIDIA sm_75 or later" in words_of(lab.widgets.climb())
 
 
@@ -98,22 +98,17 @@ def test_a_cuda_build_of_torch_with_no_gpu_builds_in_silence(tmp_path):
 def test_sdpas_unfused_backend_stands_in_when_no_other_runs():
     case = AttentionCase(1, 1, 16, 64)
     inputs = case.make_inputs(torch.device("cpu"))
-    assert SDPA_MATH not in peers_for(case, inputs)
+    assert SDPA_MATH not in case.peers(inputs)
     with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-        assert list(peers_for(case, inputs)) == [SDPA_MATH]
+        assert list(case.peers(inputs)) == [SDPA_MATH]
 
 
 def assert_compared_with_the_efficient_backend():
-    panel = words_of(lab.widgets.speedup("attention/flash_mma"))
-    assert "% of SDPA efficient" in panel
-    for words in (
-        panel,
-        words_of(lab.widgets.climb()),
-        lab.widgets.standing("attention/flash").markup,
-    ):
-        assert "SDPA efficient" in words
-        assert "SDPA flash" not in words
-        assert "SDPA cuDNN" not in words
+    timed = lab.widgets.speedup("attention/flash_mma").verdict.times["attention/flash_mma"]
+    assert list(timed.peer_ms) == ["SDPA efficient"]
+    bars = lab.widgets.climb().verdict.races["attention"].bars
+    assert [bar.name for bar in bars if bar.name.startswith("SDPA")] == ["SDPA efficient"]
+    assert "% of SDPA efficient</b>" in lab.widgets.standing("attention/flash").markup
 
 
 def test_panels_draw_speeds_that_lack_flash_and_cudnn(monkeypatch):

@@ -7,12 +7,10 @@ import torch
 from IPython.core.interactiveshell import InteractiveShell
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.exercises.catalogue import exercise_for
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.gemm.case import GemmCase
 from tests.support import case_for, normal
 from tests.test_own_kernels import FILL
-from tests.test_widgets import words_of
 
 
 @pytest.fixture
@@ -43,12 +41,12 @@ def test_a_bad_magic_line(shell, line):
         shell.run_cell_magic("cuda", line, FILL)
 
 
-@pytest.mark.parametrize("stage", lab.stages(), ids=lambda stage: stage.name)
+@pytest.mark.parametrize("stage", cuda_stages(), ids=lambda stage: stage.name)
 def test_any_stage_can_be_copied_and_runs_clean_under_every_check(shell, stage):
     shell.run_line_magic("cuda_copy", stage.name)
     magic, source = shell.rl_next_input.split("\n", 1)
     shell.run_cell_magic("cuda", magic.removeprefix("%%cuda "), source)
-    case = case_for(stage, GemmCase(40, 40, 40), AttentionCase(1, 1, 70, 64))
+    case = case_for(stage, "small")
     inputs = case.make_inputs("cpu")
     assert torch.equal(case.bind(shell.user_ns["mine"])(*inputs), case.bind(stage)(*inputs))
 
@@ -57,9 +55,10 @@ def test_an_edited_stage_stands_beside_the_original(shell, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     text = lab.stage("gemm/coalesced").source.read_text()
     mine = lab.compile_kernel(text, like="gemm/naive")
-    assert "within its tolerance" in repr(lab.widgets.correctness(mine))
-    assert "(gemm/naive: 530 MiB)" in words_of(lab.widgets.memory(mine))
-    assert "0.152× the sectors of gemm/naive" in words_of(lab.widgets.speedup(mine))  # 5 for 33
+    assert lab.widgets.correctness(mine).verdict.passed
+    assert round(lab.widgets.memory(mine).verdict.traffic.counts["gemm/naive"] / 2**20) == 530
+    shares = lab.widgets.speedup(mine).verdict.traffic_shares
+    assert shares == {"sectors": pytest.approx(5 / 33, abs=1e-3)}
 
 
 def test_a_verdict_is_shown_and_never_raised(shell):

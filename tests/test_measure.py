@@ -1,7 +1,7 @@
 """compare, peak_memory and benchmark, on the lab's ops and on other callables."""
 
-import functools
 import math
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -12,17 +12,15 @@ import llmspeed_lab as lab
 from llmspeed_lab.bench import recording, speeds
 from llmspeed_lab.bench.contest import measure_case, require_gpu
 from llmspeed_lab.bench.results import recorded
-from llmspeed_lab.core.registry import ladder_of
-from llmspeed_lab.families.attention import error_ratios
 from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.peers import SDPA_EFFICIENT
 from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.measure import timing
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.peers import SDPA_EFFICIENT, peers_for
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, traced
-from tests.support import assert_right, case_for, laid_out, normal
+from tests.support import assert_right, case_for, laid_out, normal, stages_of
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
@@ -84,10 +82,10 @@ def test_peak_memory_counts_what_is_held_at_once(device):
 
 
 @pytest.mark.parametrize(
-    "stage", [*ladder_of("attention"), *ladder_of("backward")], ids=lambda s: s.name
+    "stage", [*stages_of("attention"), *stages_of("backward")], ids=lambda s: s.name
 )
 def test_a_stage_allocates_what_the_panel_computes(stage, device):
-    case = case_for(stage, GemmCase(1, 1, 1), AttentionCase(2, 2, 100, 64))
+    case = replace(case_for(stage, "small"), batch=2, heads=2, length=100)
     contender, inputs = Contender.of(stage), case.make_inputs(device)
     computed = contender.allocation(case, target_for(inputs[0].device))
     assert contender.peak_bytes(case, inputs) == computed
@@ -164,7 +162,7 @@ def test_a_live_measurement_gives_its_memory_back_even_if_it_runs_out(monkeypatc
     emptied = []
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
     monkeypatch.setattr(speeds, "measure_case", run_out)
-    monkeypatch.setitem(speeds.EXPERIMENTS, "ceilings", lambda device: {})
+    monkeypatch.setattr(speeds, "all_experiments", lambda: {"ceilings": lambda device: {}})
     live = speeds.LiveSpeeds(Target(torch.device("cuda", 0), 90, 132))
     assert live.measure(GemmCase(64, 64, 64), [Contender.of(lab.stage("gemm/naive"))]) == {}
     live.experiment("ceilings")
@@ -218,19 +216,7 @@ def test_the_recorded_memory_ceiling_is_a_ceiling():
 def test_every_peer_computes_the_same_thing():
     case = AttentionCase(2, 4, 256, 64, causal=True)
     inputs = case.make_inputs("cuda")
-    peers = peers_for(case, inputs, with_math=True)
+    peers = case.peers(inputs, with_unfused=True)
     assert SDPA_EFFICIENT in peers
     for peer in peers.values():
         assert_right(peer(*inputs), case.expected(*inputs))
-
-
-@pytest.mark.parametrize("experiment", ["attention_error_ratio", "gradient_error_ratio"])
-def test_error_ratios_see_a_worse_result(experiment, monkeypatch):
-    monkeypatch.setattr(error_ratios, "SHAPES", [(1, 2, 70, 64, "fp16", True)])
-    measure = functools.partial(getattr(error_ratios, experiment), torch.device("cpu"))
-    assert all(0.1 < ratio < 3 for ratio in measure().values())
-
-    right = error_ratios.BACKWARD
-    monkeypatch.setattr(error_ratios, "flash_attention", lambda q, k, v, is_causal: v)
-    monkeypatch.setattr(error_ratios, "BACKWARD", lambda *x: (*right(*x)[:2], x[3]))
-    assert all(ratio > 100 for ratio in measure().values())

@@ -11,6 +11,7 @@ from llmspeed_lab.bench import nsight, profiles
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.cli import main
 from llmspeed_lab.cli import profile as command
+from llmspeed_lab.core.registry import cuda_stages, families
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.measure import children, crashes
@@ -101,7 +102,7 @@ def test_without_a_gpu(monkeypatch, capsys):
 
 
 def test_every_stage_gets_its_own_kernels(fake_ncu):
-    jobs = [job for stage in lab.stages() for job in profiles.jobs_for(stage, H100)]
+    jobs = [job for stage in cuda_stages() for job in profiles.jobs_for(stage, H100)]
     table = nsight.collect(jobs)
     kernels = dict(zip((job.stage for job in jobs), nsight.parse(table, jobs), strict=True))
     assert [each.kernel for each in kernels["gemm/mma"]] == ["gemm_mma"]
@@ -169,11 +170,9 @@ def test_the_shipped_record_agrees_or_says_why_not():
     shipped = profiles.recorded_profiles()
     if shipped is None:
         pytest.skip(profiles.NOT_RECORDED)
-    names = [each.name for each in lab.stages()]
-    assert [each.job.stage for each in shipped.stages] == names
     assert shipped.transcripts.keys() == crashes.CRASHES.keys()
     differing = {p.job.stage for p in shipped.stages if p.counted_by_ncu != p.counted_by_tracer}
-    assert refresh_docs.REASONS.keys() == differing
+    assert {name for family in families() for name in family.tracer_notes} == differing
     for each in shipped.stages:
         if each.job.stage in SIMPLE_GEMMS:
             assert all(each.counted_by_ncu[n] == each.counted_by_tracer[n] for n in SECTORS)

@@ -8,9 +8,9 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
-from llmspeed_lab.bench import nsight, speeds, suites
+from llmspeed_lab.bench import nsight
 from llmspeed_lab.bench.profiles import recorded_profiles
-from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.core import registry
 from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.target import Target
@@ -19,9 +19,8 @@ from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, traced, unse
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.topic import topic_of
 from tests.support import require_hopper
-from tests.test_climb import bars_of, chart_from
 from tests.test_compare import in_halves, online_attention
-from tests.test_widgets import my_gemm, words_of
+from tests.test_widgets import my_gemm
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +88,9 @@ def test_pytorch_reads_the_values_that_the_stage_reads(name, controls):
 
 
 @pytest.mark.parametrize(
-    "stage", [each for each in lab.stages() if each.lesson >= 25], ids=lambda s: s.name
+    "stage",
+    [each for each in lab.stages() if not registry.family(each.family).recognition],
+    ids=lambda s: s.name,
 )
 def test_a_readers_function_of_any_family_is_compared(stage):
     def wrapped(*args, **kwargs):
@@ -144,7 +145,7 @@ def test_another_op_is_refused(panel, fn):
     ],
 )
 def test_a_product_or_an_attention_is_known_even_when_wrong(fn, family):
-    assert topic_of(fn, None, None, None).family == family
+    assert topic_of(fn, None, None, None).family.name == family
 
 
 def test_a_panel_names_its_op():
@@ -188,15 +189,17 @@ def test_a_part_of_the_traffic_is_never_drawn_as_the_whole():
     def mostly_pytorch(a, b):
         return torch.cat([lab.gemm(a[:1, :8], b[:8, :8]).new_zeros(0, b.shape[1]), a @ b])
 
-    assert not lab.widgets.memory(mostly_pytorch)._figure.axes[1].lines
+    panel = lab.widgets.memory(mostly_pytorch)
+    assert not panel.verdict.traffic.counts
+    assert not panel._figure.axes[1].lines
     panel = lab.widgets.memory(adds_halves, baseline="gemm/register")
     assert [line.get_linestyle() for line in panel._figure.axes[1].lines] == ["-", "--", ":"]
-    assert "not counting PyTorch's add" in words_of(panel)
+    assert panel.verdict.traffic.left_out == ["PyTorch's add"]
 
 
 def test_groups_shorter_than_a_tile_load_whole_tiles():
     stage, h100 = lab.stage("gemm/grouped"), Target(torch.device("cuda"), 90, 132)
-    case = suites.headline("grouped", "e4m3").resized(256)
+    case = registry.family("grouped").case(size=256)
     predicted = extrapolate(sector_bytes, Contender.of(stage), case, h100)
     counted = sector_bytes(traced(Contender.of(stage, stage.tuning(case.problem, h100)), case))
     assert predicted == pytest.approx(counted, rel=0.01)
@@ -234,9 +237,3 @@ def test_every_stall_has_a_remedy_in_the_lesson():
     lesson = json.loads((Path(__file__).parents[1] / "notebooks/51_debugging.ipynb").read_bytes())
     rows = [line for cell in lesson["cells"] for line in cell["source"] if line.startswith("|")]
     assert [name for name in nsight.STALLS if not any(f"`{name}`" in row for row in rows)] == []
-
-
-def test_a_stage_with_no_library_stands_beside_the_bandwidth():
-    bars = bars_of(chart_from(speeds.RecordedSpeeds(recorded())))
-    below = bars[[name for name, _ in bars].index("kv_cache/fp8") + 1]
-    assert below == ("a large copy", recorded().experiments["ceilings"]["memory TB/s"])

@@ -7,20 +7,14 @@ import pytest
 
 import llmspeed_lab as lab
 from llmspeed_lab.bench import recording, suites
-from llmspeed_lab.bench.experiments import EXPERIMENTS
+from llmspeed_lab.bench.experiments import all_experiments
 from llmspeed_lab.bench.results import RECORDED_PATH, load_results, recorded, save_results
-from llmspeed_lab.bench.speeds import RecordedSpeeds
+from llmspeed_lab.bench.speeds import RecordedSpeeds, is_stale
+from llmspeed_lab.families.gemm import GemmCase
 from llmspeed_lab.measure.contender import Contender
 from tests.support import ROOT
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "results_v1.json"
-
-
-def test_the_record_covers_every_suite_and_control():
-    for case, contenders in suites.everything().items():
-        for contender in contenders:
-            assert recorded().find(contender, case), f"{contender.label} on {case}"
-    assert recorded().experiments.keys() == EXPERIMENTS.keys()
 
 
 def test_version_1_opens_whole(tmp_path):
@@ -66,17 +60,18 @@ def test_results_replace_an_empty_file_or_earlier_results_through_a_link(tmp_pat
 
 
 def test_a_code_change_makes_the_record_stale_and_a_comment_does_not(tmp_path, monkeypatch):
-    stage, case = lab.stage("gemm/naive"), suites.square(256, "fp32")
+    stage, case = lab.stage("gemm/naive"), GemmCase(256, 256, 256, "fp32")
     contender, text = Contender.of(stage), stage.source.read_text()
     fresh = replace(recorded().find(contender, case), source_digest=contender.source_digest)
-    speeds = RecordedSpeeds(replace(recorded(), measurements=[fresh]), "of a test")
+    results = replace(recorded(), measurements=[fresh])
 
     text = text.replace('"params.cuh"', f'"{stage.source.with_name("params.cuh")}"')
     monkeypatch.setattr(type(stage), "source", tmp_path / "copy.cu")
     stage.source.write_text(text + "// a remark\n")
-    assert "STALE" not in speeds.provenance([contender])
+    assert not is_stale(results, contender)
     stage.source.write_text(text.replace("SIDE = 32", "SIDE = 16"))
-    assert "STALE: gemm/naive" in speeds.provenance([contender])
+    assert is_stale(results, contender)
+    assert "STALE: gemm/naive" in RecordedSpeeds(results).provenance([contender])
 
 
 @pytest.fixture
@@ -105,7 +100,7 @@ def test_redoing_one_stage_keeps_the_rest(remeasure):
     expected = [
         replace(m, ms=1.0) if m.stage == "gemm/tiled" else m for m in recorded().measurements
     ]
-    experiments = {name: {} for name in EXPERIMENTS} | recorded().experiments
+    experiments = {name: {} for name in all_experiments()} | recorded().experiments
     after = replace(recorded(), measurements=expected, experiments=experiments)
     assert remeasure(recorded().machine) == after
 

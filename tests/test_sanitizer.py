@@ -16,7 +16,7 @@ from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.children import under_sanitizer
-from tests.support import ROOT, usual_dtype
+from tests.support import ROOT, case_for, usual_dtype
 
 pytestmark = [pytest.mark.gpu, pytest.mark.full]
 TOOLS = {
@@ -25,7 +25,9 @@ TOOLS = {
     "synccheck": ("LANE_OUTSIDE_MASK", "Barrier error"),
 }
 FOUND_ERRORS = 99
-PLAIN_CASES = {
+CASES = {
+    "gemm": [GemmCase(133, 70, 201), GemmCase(137, 264, 72), GemmCase(65, 67, 328, linear=True)],
+    "attention": [AttentionCase(2, 2, 133, d, causal=d == 40, group=2) for d in (40, 100, 256)],
     "backward": [
         BackwardCase(2, 2, 133, d, dtype, causal=d == 40, group=2)
         for d, dtype in ((40, "fp16"), (100, "fp16"), (256, "fp16"), (40, "fp32"))
@@ -37,6 +39,12 @@ PLAIN_CASES = {
         GroupedCase((0, 5, 0, 0, 70, 0), 264, 600),  # so few tiles that they are halved
         GroupedCase((128, 0, 640), 264, 137, along_k=True),
     ],
+    "kv_cache": [CacheCase(2, 3, 77, 64), CacheCase(1, 2, 5, 256, symmetric=True)],
+    "decode": [DecodeCase(2, 333, d, fp8=d < 256, heads=20, kv_heads=2) for d in (64, 128, 256)],
+}
+KEY_BOUNDS = {
+    "attention": {"kv_starts": [0, 5], "kv_lens": [200, 101]},
+    "decode": {"kv_starts": [0, 5], "kv_lens": [400, 101]},
 }
 
 
@@ -49,27 +57,9 @@ def launch_every_stage_on_ragged_shapes():
     """With each tile that the tuning rules choose, from the largest problem's to the smallest's."""
     gpu = target_for(torch.device("cuda", 0))
     for stage in stages_of_this_gpu():
-        if stage.family == "gemm":
-            cases = [
-                GemmCase(133, 70, 201),
-                GemmCase(137, 264, 72),
-                GemmCase(65, 67, 328, linear=True),
-            ]
-            options = {}
-        elif stage.family in PLAIN_CASES:
-            cases, options = PLAIN_CASES[stage.family], {}
-        elif stage.family == "kv_cache":
-            cases, options = [CacheCase(2, 3, 77, 64), CacheCase(1, 2, 5, 256, symmetric=True)], {}
-        elif stage.family == "decode":
-            cases = [
-                DecodeCase(2, 333, d, fp8=d < 256, heads=20, kv_heads=2) for d in (64, 128, 256)
-            ]
-            starts, lens = torch.tensor([[0, 5], [400, 101]], device="cuda")
-            options = {"kv_starts": starts, "kv_lens": lens}
-        else:
-            cases = [AttentionCase(2, 2, 133, d, causal=d == 40, group=2) for d in (40, 100, 256)]
-            starts, lens = torch.tensor([[0, 5], [200, 101]], device="cuda")
-            options = {"kv_starts": starts, "kv_lens": lens}
+        cases = CASES.get(stage.family) or [case_for(stage, "unaligned"), case_for(stage, "ragged")]
+        bounds = KEY_BOUNDS.get(stage.family, {})
+        options = {name: torch.tensor(keys, device="cuda") for name, keys in bounds.items()}
         for case in cases:
             problems = [case.resized(n).problem for n in (16384, 4096, 1024, 64)]
             if case == cases[-1] and stage.family == "gemm":
@@ -81,7 +71,7 @@ def launch_every_stage_on_ragged_shapes():
         print("launched", stage.name)
     for block in ((1, 128), (128, 128)):
         lab.quantize_fp8(torch.randn(2, 133, 201, device="cuda"), block)
-    lab.stage("gemm/int8")(*PLAIN_CASES["int8"][0].make_inputs("cuda"), wgmma=0)
+    lab.stage("gemm/int8")(*CASES["int8"][0].make_inputs("cuda"), wgmma=0)
     if gpu.is_hopper:  # results trickle out only in a block that has a second tile
         tall = Fp8Case(128 * gpu.multiprocessors + 133, 64, 256).make_inputs("cuda")
         lab.stage("gemm/fp8")(*tall, block_m=128, block_n=256, stages=3, multicast=2, trickle=1)

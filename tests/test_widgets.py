@@ -73,7 +73,7 @@ def test_a_saved_notebook_keeps_the_picture_and_drops_the_widget():
 
 @pytest.mark.parametrize("fn", [my_gemm, my_attention, lab.tensor_core_gemm, lab.flash_attention])
 def test_correctness_of_a_callable(fn):
-    assert repr(lab.widgets.correctness(fn)).endswith("every element is within its tolerance")
+    assert lab.widgets.correctness(fn).verdict.passed
 
 
 def test_correctness_rejects_wrong_callables():
@@ -85,36 +85,37 @@ def test_correctness_rejects_wrong_callables():
     def forgets_the_mask(q, k, v, is_causal=False):
         return my_attention(q, k, v)
 
-    assert "100 of 13,000 elements are WRONG" in repr(
-        lab.widgets.correctness(forgets_the_last_column)
-    )
-    assert "WRONG" in repr(lab.widgets.correctness(forgets_the_mask).set(causal=True))
+    assert lab.widgets.correctness(forgets_the_last_column).verdict.wrong == 100
+    assert not lab.widgets.correctness(forgets_the_mask).set(causal=True).verdict.passed
 
 
 def test_an_imitated_t4_extrapolates_an_h100s_tiles(imitate, monkeypatch):
     imitate(75)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert "gemm/mma" in words_of(lab.widgets.speedup("gemm/mma"))
-    assert "gemm/mma" not in words_of(lab.widgets.memory("gemm/wgmma", dtype="bf16"))
+    assert "gemm/mma" in lab.widgets.speedup("gemm/mma").verdict.times
+    traffic = lab.widgets.memory("gemm/wgmma", dtype="bf16").verdict.traffic
+    assert list(traffic.counts) == ["gemm/wgmma"]
 
 
 def test_memory_of_a_callable():
-    assert "can be traced" in words_of(lab.widgets.memory(my_attention))
-    wrapped = lab.widgets.memory(lambda a, b: lab.gemm(a, b), baseline="gemm/register")
-    assert "just its result" in words_of(wrapped)
-    assert "× the least" in words_of(wrapped)
+    assert lab.widgets.memory(my_attention).verdict.traffic is None
+    wrapped = lab.widgets.memory(lambda a, b: lab.gemm(a, b), baseline="gemm/register").verdict
+    assert wrapped.allocation.needed == wrapped.allocation.result
+    counts = wrapped.traffic.counts
+    assert counts["your function"] == counts["gemm/register"] > wrapped.traffic.least
 
 
 def test_a_size_that_cannot_fit_is_shown_and_not_tried():
-    assert "would need 2.00 TiB" in words_of(lab.widgets.memory("attention/naive").set(size=262144))
+    allocation = lab.widgets.memory("attention/naive").set(size=262144).verdict.allocation
+    assert (allocation.needed - allocation.result, allocation.fits) == (2 * 2**40, False)
 
 
 def test_without_a_gpu_only_recorded_speeds_are_shown(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert "timing it takes a GPU" in words_of(lab.widgets.speedup(my_gemm))
+    assert lab.widgets.speedup(my_gemm).verdict.untimed is speeds.Untimed.NEEDS_A_GPU
     tuned = lab.widgets.speedup(functools.partial(lab.stage("gemm/tiled"), tile=16))
-    assert "Recorded on an NVIDIA H100" in words_of(tuned)
-    assert "% of cuBLAS" in words_of(tuned)
+    assert not tuned.verdict.is_live
+    assert tuned.verdict.times["gemm/tiled tile=16"] in recorded().measurements
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -134,17 +135,18 @@ def test_a_chart_says_when_the_gpu_is_full(show, name, monkeypatch):
     monkeypatch.setattr(speeds, "_live_speeds", speeds.LiveSpeeds)
     monkeypatch.setattr(speeds, "describe_machine", lambda gpu: "full GPU")
     monkeypatch.setattr(speeds, "measure_case", run_out)
-    monkeypatch.setitem(
-        speeds.EXPERIMENTS, "ceilings", lambda _: recorded().experiments["ceilings"]
-    )
-    assert "If the GPU's memory is full" in words_of(getattr(lab.widgets, show)(name))
+    ceilings = {"ceilings": lambda _: recorded().experiments["ceilings"]}
+    monkeypatch.setattr(speeds, "all_experiments", lambda: ceilings)
+    panel = getattr(lab.widgets, show)(name)
+    assert speeds.LiveSpeeds.why_untimed in words_of(panel)
+    assert show == "picture" or panel.verdict.untimed is speeds.Untimed.DID_NOT_FIT
 
 
 @pytest.mark.gpu
 def test_with_a_gpu_a_callable_is_timed():
-    words = words_of(lab.widgets.speedup(my_gemm, baseline="gemm/register"))
-    assert "Measured just now" in words
-    assert "× gemm/register" in words
+    verdict = lab.widgets.speedup(my_gemm, baseline="gemm/register").verdict
+    assert verdict.is_live
+    assert list(verdict.times) == ["gemm/register", "my_gemm"]
 
 
 def test_a_name_stays_text():
@@ -194,7 +196,9 @@ def test_no_name_is_lost_from_a_legend():
 
     (legend,) = lab.widgets.memory(_private)._figure.legends
     assert [text.get_text() for text in legend.get_texts()] == ["private", "least possible"]
-    assert not any(peer.startswith("_") for peer in lab.widgets.style.PEER_LINES)
+    assert not any(
+        peer.startswith("_") for each in recorded().measurements for peer in each.peer_ms
+    )
 
 
 def test_a_table_keeps_its_values_as_text_and_out_of_its_title():

@@ -11,60 +11,28 @@ from pathlib import Path
 
 import torch
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.nsight import COUNTS
 from llmspeed_lab.bench.profiles import NOT_RECORDED, StageProfile, recorded_profiles
-from llmspeed_lab.bench.results import CASE_TYPES, Measurement, recorded
+from llmspeed_lab.bench.results import Measurement, not_yet, recorded
 from llmspeed_lab.bench.speeds import RecordedSpeeds, is_stale
+from llmspeed_lab.bench.suites import suites_of
+from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.registry import ladder_of, stage, stages
+from llmspeed_lab.core.family import Family, Unit
+from llmspeed_lab.core.registry import families, family_of, stage, stages
 from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.peers import (
-    CUBLAS,
-    DENSE_FP8,
-    INT_MM,
-    SCALED_GROUPED_MM,
-    SCALED_MM,
-    SDPA_CUDNN,
-    SDPA_FLASH,
-)
 from llmspeed_lab.units import format_bytes, rounded
-from llmspeed_lab.widgets.climb_panel import HEIGHT_INCHES, draw_climb, has_library, headline_case
-from llmspeed_lab.widgets.panel import Panel
+from llmspeed_lab.widgets.climb_panel import (
+    climb_panel,
+    has_library,
+)
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CHART = "docs/images/climb.png"
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-# By stage, why Nsight Compute's counts differ from the tracer's. A test asks for each one.
-_BROADCAST = "Lanes that read the same vector share a wavefront."
-_CP_ASYNC = "`cp.async` writes shared memory by a path that ncu does not count as a store."
-_TMA = "ncu's counters are of the threads' own accesses, and TMA's go past them."
-_CLASHES = "The few further wavefronts and conflicts vary from run to run."
-_MBARRIERS = "The tracer leaves out the mbarriers."
-_CONTENTION = "Accesses made while `wgmma` reads shared memory seem to take further wavefronts."
-REASONS = {
-    "gemm/tiled": "nvcc merges four reads of the tile of `a` into one.",
-    "gemm/register": _BROADCAST,
-    "gemm/mma": f"{_CP_ASYNC} {_CLASHES}",
-    "gemm/wgmma": _TMA,
-    "gemm/persistent": _TMA,
-    "attention/tiled": _BROADCAST,
-    "attention/flash": _BROADCAST,
-    "attention/flash_mma": _CP_ASYNC,
-    "attention/flash_hopper": f"{_TMA} {_BROADCAST} {_MBARRIERS}",
-    "attention/backward": (
-        f"As for `attention/flash_hopper`. {_CONTENTION} On a GPU the forward has other tiles."
-    ),
-    "gemm/int8": _TMA,
-    "gemm/fp8": f"{_TMA} {_MBARRIERS} {_CONTENTION}",
-    "gemm/grouped": "As for `gemm/fp8`.",
-    "kv_cache/fp8": "nvcc cuts each vector store into four, and L1 joins only most of them again.",
-    "attention/decode": f"nvcc merges the accesses to `max` and `sum`. {_BROADCAST}",
-}
 
 _CARDS = {
     75: "T4, RTX 20",
@@ -75,17 +43,19 @@ _CARDS = {
     100: "B200",
     120: "RTX 50",
 }
-_SDPA = [SDPA_FLASH, SDPA_CUDNN]
-_LADDERS = ("gemm", "attention")
-_PEERS = {
-    "gemm": [CUBLAS],
-    "attention": _SDPA,
-    "backward": _SDPA,
-    "int8": [INT_MM],
-    "fp8": [SCALED_MM],
-    "grouped": [SCALED_GROUPED_MM, DENSE_FP8],
+# The best stages that need no Hopper, each with the suites on which the manual sums it up.
+_PORTABLE = {
+    "gemm/mma": {
+        "Squares": ["fp16_squares"],
+        "Llama's layers": ["llama_layers", "thin_llama_layers"],
+    },
+    "attention/flash_mma": {
+        "Small": ["small_attention"],
+        "Large": ["large_attention"],
+        "Real models' shapes": ["model_attention"],
+    },
 }
-NO_RECORD = "*Not measured yet.*\n"
+NO_RECORD = "*Not recorded yet.*\n"
 
 Row = Sequence[str]
 
@@ -103,7 +73,7 @@ def find(name: str, case: Case) -> Measurement:
 
 def recorded_on(cases: Sequence[Case]) -> list[str]:
     """The stages that have a time on every one of these cases, in teaching order."""
-    ladder = map(Contender.of, ladder_of(cases[0].family))
+    ladder = map(Contender.of, family_of(cases[0]).stages)
     return [each.name for each in ladder if all(recorded().find(each, case) for case in cases)]
 
 
@@ -121,34 +91,30 @@ def mean_ratio(measurements: Sequence[Measurement], peer: str) -> str:
 def machine() -> str:
     stale = [each.name for each in stages() if is_stale(recorded(), Contender.of(each))]
     warning = f" **Changed since: {', '.join(stale)}.**" if stale else ""
+    warning += not_yet(", ".join(each.name for each in stages() if not recorded().has(each.name)))
     return f"Measured on an {recorded().machine}, with nvcc {recorded().machine.nvcc}.{warning}\n"
-
-
-def against_peers(found: Measurement) -> str:
-    return ", ".join(f"{ratio(found, peer)} {peer}" for peer in _PEERS[found.case.family])
 
 
 def chart() -> str:
     """The picture and its caption, whose figures show a test when the picture is out of date."""
-    cases = [*map(headline_case, CASE_TYPES)]
+    cases = [family.headline for family in families()]
     tops = [find(name, case) for case in cases for name in recorded_on([case])[-1:]]
+    copies = [t for t in tops if family_of(t.case).unit is Unit.TB_PER_S and not has_library(t)]
     ratios = ", ".join(
-        f"`{top.stage}` {ratio(top, next(iter(top.peer_ms)))}" for top in tops if has_library(top)
+        f"`{top.stage}` {ratio(top, next(iter(top.peer_ms)))}" for top in tops if top not in copies
     )
     bandwidth = recorded().experiments["ceilings"]["memory TB/s"]
     shares = "".join(
         f"`{top.stage}`, for which PyTorch has no kernel, reaches {top.tb_per_s / bandwidth:.0%} "
         "of the bandwidth of a large copy.\n"
-        for top in tops
-        if not has_library(top)
+        for top in copies
     )
     picture = f"![The speed of every stage, beside PyTorch's kernel for the same work]({CHART})"
     return f"{picture}\n\nAgainst the grey bar below each: {ratios}.\n{shares}{machine()}"
 
 
 def draw_chart() -> None:
-    draw = functools.partial(draw_climb, size=suites.SIZES[-1], speeds=RecordedSpeeds(recorded()))
-    Panel("The climb", draw, height=HEIGHT_INCHES).save(ROOT / CHART)
+    climb_panel(RecordedSpeeds(recorded())).save(ROOT / CHART)
 
 
 def lessons() -> str:
@@ -157,51 +123,54 @@ def lessons() -> str:
 
 
 def ladders() -> str:
+    """Of the families that have several stages."""
     rows = []
-    for family in _LADDERS:
-        for each in ladder_of(family):
-            dtype = "fp32" if family == "gemm" and ALL_DTYPES["fp32"] in each.dtypes else "fp16"
-            found = find(each.name, suites.headline(family, dtype))
-            cells = [str(found.case), rounded(found.tflops), against_peers(found)]
-            rows.append([f"`{each.name}`", *cells])
+    for family in (each for each in families() if len(each.stages) > 1):
+        unit = "" if family.unit is Unit.TFLOPS else f" {family.unit}"
+        for each in family.stages:
+            case, cells = family.case(family.usual_dtype(each.dtypes)), ["not recorded yet", ""]
+            if recorded().has(each.name):
+                found = find(each.name, case)
+                against = ", ".join(f"{ratio(found, peer)} {peer}" for peer in family.peers)
+                cells = [rounded(found.rate(family.unit)) + unit, against]
+            rows.append([f"`{each.name}`", str(case), *cells])
     return markdown(["Stage", "Case", "TFLOP/s", "Against the library"], rows)
 
 
-def suite(cases: Sequence[Case]) -> str:
+def suite(family: Family, cases: Sequence[Case]) -> str:
     """For the highest stage that has been recorded on it."""
     if not (names := recorded_on(cases)):
         return NO_RECORD
-    name, peers = names[-1], _PEERS[cases[0].family]
-    found = [find(name, case) for case in cases]
-    rows = [[str(m.case), rounded(m.tflops), *(ratio(m, peer) for peer in peers)] for m in found]
-    rows.append(["Geometric mean", "", *(mean_ratio(found, peer) for peer in peers)])
-    return markdown([f"`{name}` on", "TFLOP/s", *(f"Against {peer}" for peer in peers)], rows)
+    found, peers = [find(names[-1], case) for case in cases], family.peers
+    columns = {str(family.unit): [rounded(m.rate(family.unit)) for m in found] + [""]}
+    if family.unit is Unit.TB_PER_S:
+        columns = {"µs": [rounded(1e3 * m.ms) for m in found] + [""]} | columns
+    for peer in peers:
+        columns[f"Against {peer}"] = [*(ratio(m, peer) for m in found), mean_ratio(found, peer)]
+    rows = zip([*map(str, cases), "Geometric mean"], *columns.values(), strict=True)
+    return markdown([f"`{names[-1]}` on", *columns], rows)
 
 
-def bandwidths(cases: Sequence[Case]) -> str:
-    found = [find("attention/decode", case) for case in cases]
-    rows = [
-        [str(m.case), rounded(1e3 * m.ms), rounded(m.tb_per_s), ratio(m, SDPA_CUDNN)] for m in found
-    ]
-    rows.append(["Geometric mean", "", "", mean_ratio(found, SDPA_CUDNN)])
-    return markdown(["`attention/decode` on", "µs", "TB/s", f"Against {SDPA_CUDNN}"], rows)
+def other_suites() -> str:
+    """Those to which no page gives a place, and the sizes of a family that has no other table."""
+    placed = {block[2] for page in PAGES for block in _BLOCK.finditer(page.read_text("utf-8"))}
+    sections = []
+    for family in families():
+        has_table = family.suites or family.experiments or len(family.stages) > 1
+        for name, (cases, _) in (family.suites if has_table else suites_of(family)).items():
+            if name not in placed:
+                sections.append(f"\n## `{family.name}`: {name}\n\n{suite(family, cases)}")
+    return "".join(sections)
 
 
 def portable() -> str:
-    products = {"Squares": _squares("fp16"), "Llama's layers": suites.LLAMA_LAYERS}
-    heads = {
-        "Small": suites.SMALL_ATTENTION,
-        "Large": suites.LARGE_ATTENTION,
-        "Real models' shapes": suites.MODEL_ATTENTION,
-    }
-    rows = [
-        [f"`{name}`", title, f"{mean_ratio([find(name, case) for case in cases], peer)} {peer}"]
-        for name, peer, its_suites in [
-            ("gemm/mma", CUBLAS, products),
-            ("attention/flash_mma", SDPA_FLASH, heads),
-        ]
-        for title, cases in its_suites.items()
-    ]
+    rows = []
+    for name, titles in _PORTABLE.items():
+        family = registry.family(stage(name).family)
+        peer = family.peers[0]
+        for title, chosen in titles.items():
+            found = [find(name, case) for each in chosen for case in family.suites[each].cases]
+            rows.append([f"`{name}`", title, f"{mean_ratio(found, peer)} {peer}"])
     return markdown(["Stage", "Suite", "Against the library"], rows)
 
 
@@ -211,13 +180,16 @@ def experiment(name: str, headings: Row) -> str:
     return markdown(headings, ([key, f"{value:.2f}"] for key, value in numbers.items()))
 
 
-def alignment() -> str:
-    names, rows = recorded_on(suites.NEAR_A_TILE), []
-    for case in suites.NEAR_A_TILE:
+def side_by_side(suite_name: str) -> str:
+    """Every stage that has been recorded on it, and the first peer."""
+    (family,) = (each for each in families() if suite_name in each.suites)
+    cases, peer, unit = family.suites[suite_name].cases, family.peers[0], family.unit
+    names, rows = recorded_on(cases), []
+    for case in cases:
         found = [find(name, case) for name in names]
-        rates = [*(each.tflops for each in found), found[-1].peer_tflops(CUBLAS)]
+        rates = [*(each.rate(unit) for each in found), unit.rate(case, found[-1].peer_ms[peer])]
         rows.append([str(case), *map(rounded, rates)])
-    return markdown(["TFLOP/s on", *(f"`{name}`" for name in names), CUBLAS], rows)
+    return markdown([f"{unit} on", *(f"`{name}`" for name in names), peer], rows)
 
 
 def _gpu(arch: int) -> Target:
@@ -281,16 +253,13 @@ def tracer() -> str:
             return f"{traced:,}"
         return f"{traced:,} / {'n/a' if counted is None else format(counted, ',')}"
 
+    notes = {name: note for family in families() for name, note in family.tracer_notes.items()}
     rows = [
-        [f"`{p.job.stage}`", *(both(p, count) for count in COUNTS), REASONS.get(p.job.stage, "")]
+        [f"`{p.job.stage}`", *(both(p, count) for count in COUNTS), notes.get(p.job.stage, "")]
         for p in profiles.stages
     ]
     counts = [count.replace("_", " ").capitalize() for count in COUNTS]
     return f"{markdown(['Stage', *counts, 'Why they differ'], rows)}\n{profiles.provenance()}\n"
-
-
-def _squares(dtype: str) -> list[Case]:
-    return [suites.square(size, dtype) for size in suites.SQUARE_SIZES]
 
 
 TABLES: dict[str, Callable[[], str]] = {
@@ -300,27 +269,11 @@ TABLES: dict[str, Callable[[], str]] = {
     "cards": cards,
     "stages_by_gpu": stages_by_gpu,
     "ladders": ladders,
-    "alignment": alignment,
-    "fp32_squares": lambda: suite(_squares("fp32")),
-    "fp16_squares": lambda: suite(_squares("fp16")),
-    "squares_to_fp32": lambda: suite(suites.SQUARES_TO_FP32),
-    "llama_layers": lambda: suite([case for case in suites.LLAMA_LAYERS if case.m > 128]),
-    "thin_llama_layers": lambda: suite([case for case in suites.LLAMA_LAYERS if case.m <= 128]),
-    "off_the_tile": lambda: suite(suites.OFF_THE_TILE),
-    "awkward": lambda: suite(suites.AWKWARD),
-    "small_attention": lambda: suite(suites.SMALL_ATTENTION),
-    "large_attention": lambda: suite(suites.LARGE_ATTENTION),
-    "model_attention": lambda: suite(suites.MODEL_ATTENTION),
+    "alignment": lambda: side_by_side("alignment"),
+    "other_suites": other_suites,
     "attention_errors": lambda: experiment("attention_error_ratio", ["Case", "Ours / SDPA's"]),
-    "training": lambda: suite(suites.TRAINING),
     "gradient_errors": lambda: experiment("gradient_error_ratio", ["Case", "Ours / SDPA's"]),
-    "int8": lambda: suite([case for case in suites.INT8_SQUARES if not case.row_major_b]),
-    "int8_row_major": lambda: suite([case for case in suites.INT8_SQUARES if case.row_major_b]),
-    "fp8": lambda: suite(suites.FP8_SQUARES),
-    "groups": lambda: suite(suites.GROUPS),
     "prefill": lambda: experiment("llama_prefill_ms", ["Model", "ms"]),
-    "decode": lambda: bandwidths(suites.DECODE),
-    "fp8_decode": lambda: bandwidths(suites.FP8_DECODE),
     "fp8_cache": lambda: experiment("fp8_cache_tb_per_s", ["Kernel", "TB/s, read plus written"]),
     "portable": portable,
     "overheads": overheads,
@@ -328,8 +281,18 @@ TABLES: dict[str, Callable[[], str]] = {
 }
 
 
+def table(name: str) -> str:
+    """Every suite has one, under its own name."""
+    of_suites = {
+        suite_name: functools.partial(suite, family, cases)
+        for family in families()
+        for suite_name, (cases, _) in family.suites.items()
+    }
+    return (of_suites | TABLES)[name]()
+
+
 def refreshed(text: str) -> str:
-    return _BLOCK.sub(lambda block: block[1] + TABLES[block[2]]() + block[3], text)
+    return _BLOCK.sub(lambda block: block[1] + table(block[2]) + block[3], text)
 
 
 if __name__ == "__main__":

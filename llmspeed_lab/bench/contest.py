@@ -13,7 +13,7 @@ from llmspeed_lab.jit.target import Target, default_device, target_for, usable_t
 from llmspeed_lab.jit.toolchain import dotted
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.peers import peers_for, true_fp32
+from llmspeed_lab.measure.tf32 import true_fp32
 from llmspeed_lab.measure.timing import ROUNDS, WARMUP, race
 
 
@@ -53,7 +53,7 @@ def measure_case(
     *,
     warmup: int = WARMUP,
     rounds: int = ROUNDS,
-    with_math: bool = False,
+    with_unfused: bool = False,
 ) -> list[Measurement]:
     """One measurement for each contender, but for those that the GPU has no memory for."""
     inputs = case.make_inputs(target.device)
@@ -77,7 +77,7 @@ def measure_case(
             )
 
     with true_fp32():
-        peers = peers_for(case, inputs, with_math=with_math)
+        peers = case.peers(inputs, with_unfused=with_unfused)
         field: dict[Any, Any] = {**{contender: calls[contender] for contender in peaks}, **peers}
         checks = {contender: functools.partial(check, contender) for contender in peaks}
         timings = race(field, inputs, warmup=warmup, rounds=rounds, checks=checks)

@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 
-from llmspeed_lab.bench.results import CASE_TYPES
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.registry import cuda_stage, stage
+from llmspeed_lab.core.registry import cuda_stage, family, stage
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.contender import Contender
@@ -26,7 +25,7 @@ class Job:
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Job":
         """The inverse of `dataclasses.asdict`."""
-        case = CASE_TYPES[stage(stored["stage"]).family](**stored["case"])
+        case = type(family(stage(stored["stage"]).family).headline)(**stored["case"])
         return cls(stored["stage"], case, stored["tunables"])
 
     @property

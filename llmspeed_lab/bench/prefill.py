@@ -13,7 +13,7 @@ from llmspeed_lab.core.registry import stage
 from llmspeed_lab.errors import KernelError
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.accuracy import judge
-from llmspeed_lab.measure.peers import true_fp32
+from llmspeed_lab.measure.tf32 import true_fp32
 from llmspeed_lab.measure.timing import race
 from llmspeed_lab.models.coverage import IMPLEMENTATION
 from llmspeed_lab.models.linear import swap_linear_layers

@@ -1,28 +1,23 @@
 """The profiles and transcripts that ship with the package. tools/record_profiles.py writes them."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.jobs import Job
 from llmspeed_lab.bench.nsight import COUNTS, KernelProfile
-from llmspeed_lab.bench.results import Machine
+from llmspeed_lab.bench.results import Machine, not_yet
+from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.stage import CudaStage, Stage
-from llmspeed_lab.dtypes import ALL_DTYPE_NAMES, DTYPES
 from llmspeed_lab.emulator.tracing import trace
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.target import Target
 
 FORMAT_VERSION = 1
 PROFILES_PATH = Path(__file__).with_name("profiles.json")
 NOT_RECORDED = "No profile is recorded. On a GPU, `python tools/record_profiles.py` records them."
-
-_NAIVE_SIZE = 2048  # ncu runs every kernel many times over
 
 
 @dataclass(frozen=True)
@@ -53,30 +48,25 @@ class Profiles:
     def provenance(self) -> str:
         stale = ", ".join(each.job.stage for each in self.stages if each.is_stale)
         text = f"Recorded on an {self.machine}, with Nsight Compute {self.ncu}."
-        return text + (f" STALE: {stale} changed since." if stale else "")
-
-
-def usual_dtype(stage: Stage[Any]) -> str:
-    """The one in which the manual gives its speed."""
-    if stage.family == "gemm" and DTYPES["fp32"] in stage.dtypes:
-        return "fp32"
-    return "fp16" if DTYPES["fp16"] in stage.dtypes else ALL_DTYPE_NAMES[stage.dtypes[0]]
+        profiled = {each.job.stage for each in self.stages}
+        new = ", ".join(s.name for s in registry.cuda_stages() if s.name not in profiled)
+        return text + f" STALE: {stale} changed since." * bool(stale) + not_yet(new)
 
 
 def usual_case(stage: Stage[Any], dtype: str | None = None) -> Case:
-    """Its ladder's headline case."""
-    case = suites.headline(stage.family, dtype or usual_dtype(stage))
-    return case.resized(_NAIVE_SIZE) if stage.name.endswith("/naive") else case
+    """Its family's headline case. ncu runs a kernel many times, so a slow one gets less work."""
+    family = registry.family(stage.family)
+    is_slowest = len(family.stages) > 1 and stage is family.stages[0]
+    size = family.sizes.values[-2:][0] if is_slowest else None
+    return family.case(dtype or family.usual_dtype(stage.dtypes), size)
 
 
 def jobs_for(stage: CudaStage[Any], gpu: Target) -> tuple[Job, Job]:
     """A large job and a small one. The tiles are spelled out, or each would choose its own."""
     case = usual_case(stage)
     tuning = stage.tuning_to_profile(case.problem, gpu)
-    small = {
-        "gemm": GemmCase(128, 256, 128, case.dtype),
-        "attention": AttentionCase(1, 1, 128, 64, case.dtype),
-    }.get(stage.family, case.sample(128, 2))
+    small: Any = registry.family(stage.family).sample("profiled")
+    small = replace(small, dtype=case.dtype)
     return Job(stage.name, case, tuning), Job(stage.name, small, tuning)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.contest import describe_machine, measure_case, require_gpu
-from llmspeed_lab.bench.experiments import EXPERIMENTS
+from llmspeed_lab.bench.experiments import all_experiments
 from llmspeed_lab.bench.results import (
     Measurement,
     Results,
@@ -34,7 +34,7 @@ def run_races(
     *,
     warmup: int = WARMUP,
     rounds: int = ROUNDS,
-    with_math: bool = False,
+    with_unfused: bool = False,
 ) -> list[Measurement]:
     """Leaves out what this GPU cannot run or has no memory for."""
     races = {case: [c for c in field if c.takes(case, target)] for case, field in races.items()}
@@ -52,7 +52,7 @@ def run_races(
             suppress(torch.OutOfMemoryError),
         ):
             measurements += measure_case(
-                case, field, target, warmup=warmup, rounds=rounds, with_math=with_math
+                case, field, target, warmup=warmup, rounds=rounds, with_unfused=with_unfused
             )
         give_memory_back()
     return measurements
@@ -79,10 +79,12 @@ def record(path: Path, only: Collection[str] = ()) -> Results:
     if earlier:
         measurements += [each for each in earlier.measurements if each.stage not in only]
     kept = earlier.experiments if earlier else {}
-    experiments = kept | _run_experiments([e for e in EXPERIMENTS if e not in kept], target)
+    experiments = kept | _run_experiments([e for e in all_experiments() if e not in kept], target)
 
-    order = {case: position for position, case in enumerate(suites.everything())}
-    measurements.sort(key=lambda each: (order.get(each.case, len(order)), each.stage))
+    # Cases keep their places in the file, so that its diff shows only what was measured again.
+    placed = [each.case for each in earlier.measurements] if earlier else []
+    order = {case: place for place, case in enumerate(dict.fromkeys([*placed, *races]))}
+    measurements.sort(key=lambda each: (order[each.case], each.stage))
     results = Results(machine, measurements, experiments, earlier.machine_code if earlier else {})
     save_results(results, path)
     return results
@@ -94,7 +96,7 @@ def _run_experiments(names: Sequence[str], target: Target) -> dict[str, dict[str
     for name in names:
         try:
             with progress(f"Measuring {name} ..."):
-                numbers = EXPERIMENTS[name](target.device)
+                numbers = all_experiments()[name](target.device)
         except (MissingExtra, torch.OutOfMemoryError) as error:
             warnings.warn(f"{name} is left out of the record: {error}", stacklevel=2)
         else:

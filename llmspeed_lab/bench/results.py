@@ -9,25 +9,14 @@ from typing import Any
 
 from llmspeed_lab.bench.outputs import check_output
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.family import Unit
+from llmspeed_lab.core.registry import families, family_of
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.backward.case import BackwardCase
-from llmspeed_lab.families.attention.decode.case import DecodeCase
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.attention.kv_cache.case import CacheCase
-from llmspeed_lab.families.gemm.case import GemmCase
-from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case, GroupedCase, Int8Case
 from llmspeed_lab.measure.contender import Contender
 
 FORMAT_VERSION = 1
 RECORDED_PATH = Path(__file__).with_name("recorded.json")
 MAX_FILE_BYTES = 50 * 2**20
-CASE_TYPES: dict[str, type[Case]] = {
-    kind.family: kind
-    for kind in (
-        *(GemmCase, AttentionCase, BackwardCase),
-        *(Int8Case, Fp8Case, GroupedCase, CacheCase, DecodeCase),
-    )
-}
 
 
 @dataclass(frozen=True)
@@ -66,6 +55,9 @@ class Measurement:
         """Of the bytes that the case has to move."""
         return self.case.least_bytes / self.ms / 1e9
 
+    def rate(self, unit: Unit) -> float:
+        return unit.rate(self.case, self.ms)
+
     def peer_tflops(self, peer: str) -> float:
         return self.case.flops / self.peer_ms[peer] / 1e9
 
@@ -74,10 +66,7 @@ class Measurement:
 
     @property
     def saved_bytes(self) -> int | None:
-        """For attention: what storing every score in FP32 would take, less what this stage took."""
-        if not isinstance(self.case, AttentionCase):
-            return None
-        return self.case.output_bytes + self.case.score_bytes - self.peak_bytes
+        return self.case.saved_bytes(self.peak_bytes)
 
     def is_of(self, contender: Contender) -> bool:
         return (self.stage, self.tunables) == (contender.name, dict(contender.overrides))
@@ -102,11 +91,20 @@ class Results:
     def find(self, contender: Contender, case: Case) -> Measurement | None:
         return next((m for m in self.measurements if m.case == case and m.is_of(contender)), None)
 
+    def has(self, stage: str) -> bool:
+        """A stage can be in the package before it is measured."""
+        return any(each.stage == stage for each in self.measurements)
+
 
 @functools.cache
 def recorded() -> Results:
     """What panels show where there is no GPU, and what the docs' tables are made from."""
     return load_results(RECORDED_PATH)
+
+
+def not_yet(stages: str) -> str:
+    """What follows a record's provenance, if it lacks any stages."""
+    return f" Not recorded yet: {stages}." if stages else ""
 
 
 def load_results(path: Path) -> Results:
@@ -171,7 +169,7 @@ def significant(value: float) -> float:
 def _row_for(measurement: Measurement) -> dict[str, Any]:
     speedups = {peer: significant(measurement.speedup_over(peer)) for peer in measurement.peer_ms}
     return {
-        "family": measurement.case.family,
+        "family": family_of(measurement.case).name,
         **asdict(measurement),
         "tflops": significant(measurement.tflops),
         "speedup": speedups,
@@ -181,5 +179,6 @@ def _row_for(measurement: Measurement) -> dict[str, Any]:
 
 def _measurement_from(row: dict[str, Any]) -> Measurement:
     stored = {name: row[name] for name in Measurement.__dataclass_fields__}
-    stored["case"] = CASE_TYPES[row["family"]](**row["case"])
+    by_name = {family.name: family for family in families()}
+    stored["case"] = type(by_name[row["family"]].headline)(**row["case"])
     return Measurement(**stored)

@@ -1,5 +1,6 @@
 """Where a panel's speeds come from: this machine's GPU, or else the recorded results."""
 
+import enum
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,8 @@ from contextlib import contextmanager, suppress
 import torch
 
 from llmspeed_lab.bench.contest import describe_machine, measure_case, usable_gpu
-from llmspeed_lab.bench.experiments import EXPERIMENTS
-from llmspeed_lab.bench.results import Measurement, Results, recorded
+from llmspeed_lab.bench.experiments import all_experiments
+from llmspeed_lab.bench.results import Measurement, Results, not_yet, recorded
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.jit.target import OLDEST_ARCH, Target, default_device
 from llmspeed_lab.measure.contender import Contender
@@ -20,6 +21,14 @@ Field = dict[Contender, Measurement]
 
 # A live panel leaves out what would take longer per call: a race makes a dozen calls.
 PATIENCE_MS = 400
+
+
+class Untimed(enum.Enum):
+    """Why a contender has no time."""
+
+    NOT_RECORDED_YET = "is not recorded yet, and timing it takes a GPU"
+    NEEDS_A_GPU = "has no recorded time, and timing it takes a GPU"
+    DID_NOT_FIT = "takes too long, or too much memory"
 
 
 class Speeds(ABC):
@@ -33,11 +42,15 @@ class Speeds(ABC):
 
     @abstractmethod
     def experiment(self, name: str) -> dict[str, float]:
-        """The outcome of one of `experiments.EXPERIMENTS`."""
+        """The outcome of one of `all_experiments`."""
 
     @abstractmethod
     def provenance(self, contenders: Sequence[Contender] = ()) -> str:
         """One sentence on where the figures come from."""
+
+    @abstractmethod
+    def reason(self, contender: Contender) -> Untimed:
+        """Why `measure` would leave this one out."""
 
 
 class RecordedSpeeds(Speeds):
@@ -54,13 +67,20 @@ class RecordedSpeeds(Speeds):
         return {contender: each for contender, each in found.items() if each}
 
     def experiment(self, name: str) -> dict[str, float]:
-        return self._results.experiments[name]
+        return self._results.experiments.get(name, {})
 
     def provenance(self, contenders: Sequence[Contender] = ()) -> str:
         because = f", because {self._reason}" if self._reason else ""
         text = f"Recorded on an {self._results.machine}{because}."
         stale = dict.fromkeys(c.name for c in contenders if is_stale(self._results, c))
-        return text + (f" STALE: {', '.join(stale)} changed since." if stale else "")
+        new = {c.name: c for c in contenders if self.reason(c) is Untimed.NOT_RECORDED_YET}
+        text += f" STALE: {', '.join(stale)} changed since." if stale else ""
+        return text + not_yet(", ".join(new))
+
+    def reason(self, contender: Contender) -> Untimed:
+        is_shipped = contender.stage and not contender.stage.edit
+        is_new = is_shipped and not self._results.has(contender.name)
+        return Untimed.NOT_RECORDED_YET if is_new else Untimed.NEEDS_A_GPU
 
 
 @contextmanager
@@ -99,11 +119,14 @@ class LiveSpeeds(Speeds):
     def experiment(self, name: str) -> dict[str, float]:
         if name not in self._outcomes:
             with progress("Measuring ..."), _giving_memory_back():
-                self._outcomes[name] = EXPERIMENTS[name](self.gpu.device)
+                self._outcomes[name] = all_experiments()[name](self.gpu.device)
         return self._outcomes[name]
 
     def provenance(self, contenders: Sequence[Contender] = ()) -> str:
         return f"Measured just now on this {describe_machine(self.gpu)}."
+
+    def reason(self, contender: Contender) -> Untimed:
+        return Untimed.DID_NOT_FIT
 
     def _race(self, case: Case, field: list[Contender]) -> Field:
         measurements = []
@@ -118,11 +141,15 @@ class LiveSpeeds(Speeds):
     def _is_quick_enough(self, contender: Contender, case: Case) -> bool:
         """Judged by its best rate so far in this dtype, if it has run at a size that tells."""
         rates = [
-            each.case.flops / each.ms
+            _work(each.case) / each.ms
             for (_, other, _), each in self._known.items()
             if each and other == contender and each.case.dtype == case.dtype and each.ms > 1
         ]
-        return not rates or case.flops / max(rates) <= PATIENCE_MS
+        return not rates or _work(case) / max(rates) <= PATIENCE_MS
+
+
+def _work(case: Case) -> int:
+    return case.flops or case.least_bytes
 
 
 def speeds_for(case: Case | None = None, contender: Contender | None = None) -> Speeds:

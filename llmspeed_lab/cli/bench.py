@@ -1,9 +1,9 @@
 """The benchmark commands."""
 
-import re
-from enum import StrEnum
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 from typer.core import TyperCommand
@@ -17,26 +17,16 @@ from llmspeed_lab.bench.results import (
     check_writable,
     save_results,
 )
+from llmspeed_lab.bench.suites import Races, races_on, suites_of
 from llmspeed_lab.cli.console import print_table
-from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.layout import MAX_SIZE
-from llmspeed_lab.core.registry import ladder_of, stage
-from llmspeed_lab.dtypes import DTYPES
+from llmspeed_lab.core.family import Family
+from llmspeed_lab.core.registry import families, family_of, stage
+from llmspeed_lab.core.suites import Option, Suite
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.attention.forward.problem import MAX_HEAD_DIM
-from llmspeed_lab.families.gemm.case import GemmCase
-from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.timing import ROUNDS, WARMUP
 from llmspeed_lab.units import format_bytes, rounded
 
-app = typer.Typer(help="Time the stages against cuBLAS and SDPA, on the GPU.")
-
-
-class Dtype(StrEnum):
-    FP32 = "fp32"
-    FP16 = "fp16"
-    BF16 = "bf16"
+app = typer.Typer(help="Time the stages against cuBLAS, SDPA and the like, on the GPU.")
 
 
 class ListOptions(TyperCommand):
@@ -61,46 +51,55 @@ Iterations = Annotated[int, typer.Option(min=1, help="Timed rounds, each of 1 ms
 Output = Annotated[Path | None, typer.Option(help="Also write the results to this JSON file.")]
 
 
-@app.command(cls=ListOptions)
-def attention(
-    seq_lengths: Annotated[
-        list[int] | None, typer.Option(min=1, max=MAX_SIZE, show_default="512 1024 2048 4096")
-    ] = None,
-    batch_size: Annotated[int, typer.Option(min=1, max=MAX_SIZE)] = 2,
-    num_heads: Annotated[int, typer.Option(min=1, max=MAX_SIZE)] = 8,
-    head_dim: Annotated[int, typer.Option(min=1, max=MAX_HEAD_DIM)] = 64,
-    dtype: Dtype = Dtype.FP16,
-    causal: Annotated[bool, typer.Option("--causal")] = False,
-    stages: Stages = None,
-    warmup: Warmup = WARMUP,
-    iterations: Iterations = ROUNDS,
-    output: Output = None,
-) -> None:
-    """Time, TFLOP/s, speedup over each SDPA backend, and memory saved by not storing the scores."""
-    cases: list[Case] = [
-        AttentionCase(batch_size, num_heads, length, head_dim, dtype.value, causal)
-        for length in seq_lengths or (512, 1024, 2048, 4096)
-    ]
-    _run(cases, stages, warmup, iterations, output)
+def _command_for(family: Family) -> Callable[..., None]:
+    """Typer goes by a signature, and this one has the family's own options in front."""
+    choose, known = family.command.cases, suites_of(family)
+    own = inspect.signature(choose).parameters if choose else {}
+    which = f"Run these suites: {', '.join(known)}. " + (
+        "The options above then do not apply." if choose else "By default all."
+    )
+
+    def command(
+        suite: Annotated[list[str] | None, typer.Option("--suite", help=which)] = None,
+        stages: Stages = None,
+        warmup: Warmup = WARMUP,
+        iterations: Iterations = ROUNDS,
+        output: Output = None,
+        **options: Any,
+    ) -> None:
+        if unknown := [name for name in suite or () if name not in known]:
+            raise InputError(f"--suite is {unknown[0]!r}, but must be one of {', '.join(known)}")
+        if suite and (moved := [name for name in own if options[name] != own[name].default]):
+            raise InputError(f"a suite has its own cases: leave out --suite or {_flag(moved[0])}")
+        chosen = (
+            [Suite(choose(**options))]
+            if choose and not suite
+            else [known[name] for name in suite or known]
+        )
+        _run(_races(family, chosen, stages), warmup, iterations, output)
+
+    *common, _ = inspect.signature(command).parameters.values()
+    signature = inspect.Signature([*map(_as_typer_option, own.values()), *common])
+    command.__dict__["__signature__"] = signature
+    command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    command.__doc__ = choose.__doc__ if choose else f"The suites of {family.op}."
+    return command
 
 
-@app.command(cls=ListOptions)
-def gemm(
-    sizes: Annotated[
-        list[str] | None,
-        typer.Option(help="Each MxNxK, or N for a square.", show_default="1024 2048 4096"),
-    ] = None,
-    dtype: Dtype = Dtype.FP16,
-    stages: Stages = None,
-    warmup: Warmup = WARMUP,
-    iterations: Iterations = ROUNDS,
-    output: Output = None,
-) -> None:
-    """Each stage as a share of cuBLAS, with TF32 off."""
-    cases: list[Case] = [
-        GemmCase(*_parse_size(size), dtype.value) for size in sizes or ("1024", "2048", "4096")
-    ]
-    _run(cases, stages, warmup, iterations, output)
+def _as_typer_option(parameter: inspect.Parameter) -> inspect.Parameter:
+    kind, option = parameter.annotation, Option()
+    if get_origin(kind) is Annotated:
+        kind, option = get_args(kind)
+    described = typer.Option(_flag(parameter.name), **option._asdict())
+    return parameter.replace(annotation=Annotated[kind, described])
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+for _family in families():
+    app.command(_family.name, cls=ListOptions)(_command_for(_family))
 
 
 @app.command(cls=ListOptions)
@@ -116,35 +115,30 @@ def record(
     """Measure every suite, for the panels that have no GPU and for the docs' tables."""
     chosen = {stage(name).name for name in stages or ()}
     results = recording.record(output, only=chosen)
-    for family in dict.fromkeys(m.case.family for m in results.measurements):
-        rows = [
-            m
-            for m in results.measurements
-            if m.case.family == family and (not chosen or m.stage in chosen)
-        ]
+    shown = [m for m in results.measurements if not chosen or m.stage in chosen]
+    for family in families():
+        rows = [m for m in shown if family_of(m.case) is family]
         if rows:
             _print(rows, str(results.machine))
     print(f"Wrote {output}")
 
 
-def _parse_size(text: str) -> tuple[int, int, int]:
-    parts = re.split("[xX×]", text)
-    sizes = [int(part) if re.fullmatch("[0-9]{1,10}", part) else 0 for part in parts]
-    if len(sizes) not in (1, 3) or not all(1 <= size <= MAX_SIZE for size in sizes):
-        raise InputError(f"--sizes has {text!r}, but needs MxNxK, such as 1024x1024x1024")
-    m, n, k = sizes if len(sizes) == 3 else sizes * 3
-    return m, n, k
+def _races(family: Family, suites: list[Suite], names: list[str] | None) -> Races:
+    """A stage that is named races on every case that it takes."""
+    asked = [stage(name).name for name in names or ()]
+    races = races_on(family, [Suite(each.cases, asked or each.stages) for each in suites])
+    racing = {contender.name for field in races.values() for contender in field}
+    if absent := [name for name in asked if name not in racing]:
+        dtypes = " or ".join(dict.fromkeys(case.dtype for each in suites for case in each.cases))
+        raise InputError(f"{absent[0]} is not a stage for {family.name} in {dtypes}")
+    return races
 
 
-def _run(
-    cases: list[Case], names: list[str] | None, warmup: int, rounds: int, output: Path | None
-) -> None:
-    contenders = _contenders(cases[0], names)
+def _run(races: Races, warmup: int, rounds: int, output: Path | None) -> None:
     if output:
         check_writable(output)
     gpu = require_gpu()
-    races = dict.fromkeys(cases, contenders)
-    measurements = recording.run_races(races, gpu, warmup=warmup, rounds=rounds, with_math=True)
+    measurements = recording.run_races(races, gpu, warmup=warmup, rounds=rounds, with_unfused=True)
 
     omissions = [
         f"{c.name} on {case} "
@@ -153,8 +147,8 @@ def _run(
             if c.takes(case, gpu)
             else f"needs a newer GPU than {gpu}"
         )
-        for case in races
-        for c in contenders
+        for case, field in races.items()
+        for c in field
         if not any(m.case == case and m.is_of(c) for m in measurements)
     ]
     if not measurements:
@@ -168,36 +162,22 @@ def _run(
         print(f"Wrote {output}")
 
 
-def _contenders(case: Case, names: list[str] | None) -> list[Contender]:
-    able = [each for each in ladder_of(case.family) if DTYPES[case.dtype] in each.dtypes]
-    for name in names or ():
-        if stage(name) not in able:
-            raise InputError(f"{name} is not a stage for {case.family} in {case.dtype}")
-    return [Contender.of(each) for each in able if not names or each.name in names]
-
-
 def _print(measurements: list[Measurement], title: str) -> None:
     peers = list(dict.fromkeys(peer for m in measurements for peer in m.peer_ms))
-    family = measurements[0].case.family
-    is_gemm, is_attention = family == "gemm", family == "attention"
-    unit = "TB/s" if measurements[0].case.bound_by_bandwidth else "TFLOP/s"
+    family = family_of(measurements[0].case)
+    as_share, shows_memory = family.command.as_share, family.command.shows_memory
 
     def row(m: Measurement) -> list[str]:
         name = " ".join([m.stage, *(f"{key}={value}" for key, value in m.tunables.items())])
         ratios = [m.speedup_over(peer) if peer in m.peer_ms else None for peer in peers]
-        cells = [
-            str(m.case),
-            name,
-            rounded(m.ms),
-            rounded(m.tb_per_s if unit == "TB/s" else m.tflops),
-        ]
-        if is_gemm:
+        cells = [str(m.case), name, rounded(m.ms), rounded(m.rate(family.unit))]
+        if as_share:
             return [*cells, *(f"{ratio:.1%}" for ratio in ratios)]
         cells += ["-" if ratio is None else f"{rounded(ratio)}x" for ratio in ratios]
-        memory = (m.peak_bytes, m.saved_bytes or 0) if is_attention else ()
+        memory = (m.peak_bytes, m.saved_bytes or 0) if shows_memory else ()
         return [*cells, *map(format_bytes, memory)]
 
-    against = [f"of {peer}" if is_gemm else f"vs {peer}" for peer in peers]
-    memory = ["Peak memory", "Memory saved"] if is_attention else []
-    headings = ["Case", "Stage", "ms", unit, *against, *memory]
+    against = [f"of {peer}" if as_share else f"vs {peer}" for peer in peers]
+    memory = ["Peak memory", "Memory saved"] if shows_memory else []
+    headings = ["Case", "Stage", "ms", family.unit, *against, *memory]
     print_table(headings, map(row, measurements), text_columns=2, title=title)

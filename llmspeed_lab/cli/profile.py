@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,13 +12,11 @@ from llmspeed_lab.bench import nsight
 from llmspeed_lab.bench.jobs import Job
 from llmspeed_lab.bench.outputs import check_output
 from llmspeed_lab.bench.profiles import usual_case
-from llmspeed_lab.cli.bench import Dtype
 from llmspeed_lab.cli.console import print_table
 from llmspeed_lab.core import registry
 from llmspeed_lab.core.layout import MAX_SIZE
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES, ALL_DTYPES
 from llmspeed_lab.errors import InputError, LabError
-from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import default_device, target_for
 from llmspeed_lab.progress import progress
@@ -32,6 +31,12 @@ _PERCENTAGES = {
     "tensor_core_use": ("Tensor-core use", ""),
 }
 _MAIN_STALLS = 3
+
+
+class Dtype(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
 
 
 def profile(
@@ -70,12 +75,12 @@ def profile(
 
 def _job_for(name: str, size: int | None, dtype: Dtype | None, causal: bool) -> Job:
     stage = registry.cuda_stage(name)
-    case = usual_case(stage, dtype.value if dtype else None)
+    case: Any = usual_case(stage, dtype.value if dtype else None)
     if ALL_DTYPES[case.dtype] not in stage.dtypes:
         choices = " or ".join(ALL_DTYPE_NAMES[each] for each in stage.dtypes)
         raise InputError(f"--dtype is {case.dtype}, but {name} needs {choices}")
     if causal:
-        if not isinstance(case, AttentionCase):
+        if "causal" not in registry.family(stage.family).speed.knobs:
             raise InputError(f"--causal is for attention, not for {name}")
         case = replace(case, causal=True)
     return Job(name, case.resized(size) if size else case)

@@ -4,10 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
+from llmspeed_lab.core.peers import EAGER, Peer
 from llmspeed_lab.core.stage import CudaStage, Tuning
 
 FP32_EPSILON = torch.finfo(torch.float32).eps
@@ -39,36 +40,39 @@ def summation_error(terms: int) -> float:
 
 
 class Case(ABC):
-    family: ClassVar[str]
-    op: ClassVar[str]  # what a panel says that it compares a reader's function with
-    bound_by_bandwidth: ClassVar[bool] = False  # so its speed is told in TB/s, not TFLOP/s
-    dtype: str  # "fp32", "fp16" or "bf16"
+    """A frozen dataclass, whose fields are what a results file stores."""
+
+    dtype: str  # a key of ALL_DTYPES
+
+    def __str__(self) -> str:
+        fields = (f"{name}={value}" for name, value in vars(self).items() if name != "dtype")
+        return " ".join([*fields, self.dtype])
 
     @property
-    @abstractmethod
     def problem(self) -> Any:
         """What the family's tuning rules look at."""
+        return self
 
     @abstractmethod
     def resized(self, size: int) -> "Case":
         """The same case as a square product, or a sequence, of this size."""
 
-    @abstractmethod
     def sample(self, tile: int, steps: int) -> "Case":
         """A case small enough to trace, of whole tiles, with sums that lengthen with `steps`."""
+        return self.resized(tile * steps)
 
     @property
-    @abstractmethod
     def flops(self) -> int:
-        """Two per multiply-add that the result needs."""
+        """Two per multiply-add that the result needs. A speed in TB/s can do without."""
+        return 0
 
     @property
-    @abstractmethod
-    def input_bytes(self) -> int: ...
+    def input_bytes(self) -> int:
+        return sum(each.nbytes for each in self.make_inputs("meta"))
 
     @property
-    @abstractmethod
-    def output_bytes(self) -> int: ...
+    def output_bytes(self) -> int:
+        return self.pytorch(*self.make_inputs("meta")).nbytes
 
     @property
     def least_bytes(self) -> int:
@@ -79,6 +83,10 @@ class Case(ABC):
     def kept_bytes(self) -> int:
         """What one kernel of the case hands to the next, besides a stage's own workspace."""
         return 0
+
+    def saved_bytes(self, peak_bytes: int) -> int | None:
+        """What a call with this peak saves, for an op whose plain form stores much more."""
+        return None
 
     @abstractmethod
     def make_inputs(self, device: torch.device | str, *, seed: int = 0, scale: float = 1) -> Inputs:
@@ -104,8 +112,18 @@ class Case(ABC):
         """PyTorch on the very values that a stage reads, in any precision up to float64."""
         return self.pytorch(*inputs)
 
-    @abstractmethod
-    def expected(self, *inputs: torch.Tensor) -> Expected: ...
+    def peers(self, inputs: Inputs, *, with_unfused: bool = False) -> dict[str, Peer]:
+        """Those that can run here, the most telling first. Unfused ones join if asked, or alone."""
+        return {EAGER: self.pytorch}
+
+    def expected(self, *inputs: torch.Tensor) -> Expected:
+        """This suits an elementwise op. One that sums or cancels has to allow for that."""
+        exact = self.reference(*(x.double() if x.is_floating_point() else x for x in inputs))
+        return Expected(exact.double(), summation_error(1) * exact.double().abs())
+
+    def describe_slack(self) -> str:
+        """What `expected` allows besides the rounding of the result, to end a sentence."""
+        return "a few roundings in FP32."
 
 
 @dataclass(frozen=True)
@@ -131,7 +149,8 @@ def random_normal(
     seed: int,
     scale: float,
 ) -> Inputs:
-    generator = torch.Generator(device).manual_seed(seed)
+    is_meta = torch.device(device).type == "meta"  # shapes and no values
+    generator = None if is_meta else torch.Generator(device).manual_seed(seed)
     return tuple(
         torch.empty(shape, dtype=dtype, device=device).normal_(std=scale, generator=generator)
         for shape in shapes

@@ -1,38 +1,55 @@
-"""Every stage, in teaching order. Tests, benchmarks and panels find the stages here."""
+"""Every family and its stages. Tests, benchmarks and panels find them here."""
 
 from typing import Any
 
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.family import Family
 from llmspeed_lab.core.stage import CudaStage, Stage
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.backward import ladder as backward
-from llmspeed_lab.families.attention.decode import ladder as decode
-from llmspeed_lab.families.attention.forward import ladder as attention
-from llmspeed_lab.families.attention.kv_cache import ladder as kv_cache
-from llmspeed_lab.families.gemm import ladder as gemm
-from llmspeed_lab.families.gemm.eight_bit import ladder as eight_bit
 from llmspeed_lab.jit.target import HOPPER
 
-_STAGES: tuple[Stage[Any], ...] = (
-    *gemm.LADDER,
-    *attention.LADDER,
-    *backward.LADDER,
-    *eight_bit.LADDER,
-    *kv_cache.LADDER,
-    *decode.LADDER,
-)
+_FAMILIES: list[Family] = []
+
+
+def register(new: Family) -> None:
+    """A results file and the docs know things by these names, so each may be used once."""
+    if not new.stages:
+        raise ValueError(f"the family {new.name!r} has no stage")
+    if taken := {name for other in _FAMILIES for name in _names_in(other)} & _names_in(new):
+        raise ValueError(f"the family {new.name!r} repeats {', '.join(sorted(taken))}")
+    _FAMILIES.append(new)
+    _FAMILIES.sort(key=lambda each: each.stages[0].lesson)
+
+
+def families() -> list[Family]:
+    """In teaching order."""
+    return list(_FAMILIES)
+
+
+def family(name: str) -> Family:
+    for each in _FAMILIES:
+        if each.name == name:
+            return each
+    *others, last = (repr(each.name) for each in _FAMILIES)
+    raise InputError(f"family is {name!r}, but must be {', '.join(others)} or {last}")
+
+
+def family_of(case: Case) -> Family:
+    (found,) = (each for each in _FAMILIES if type(each.headline) is type(case))
+    return found
 
 
 def stages() -> list[Stage[Any]]:
     """Every stage, in teaching order."""
-    return list(_STAGES)
+    return sorted((s for each in _FAMILIES for s in each.stages), key=lambda s: s.lesson)
 
 
 def stage(name: str) -> Stage[Any]:
     """The stage with this name, such as "gemm/tiled"."""
-    for each in _STAGES:
+    for each in stages():
         if each.name == name:
             return each
-    names = ", ".join(each.name for each in _STAGES)
+    names = ", ".join(each.name for each in stages())
     raise InputError(f"there is no stage {name!r}; the stages are {names}")
 
 
@@ -53,14 +70,11 @@ def cuda_stage(stage_or_name: Stage[Any] | str) -> CudaStage[Any]:
     return found
 
 
-def ladder_of(family: str) -> list[Stage[Any]]:
-    return [each for each in _STAGES if each.family == family]
-
-
-def stage_before(later: Stage[Any]) -> Stage[Any] | None:
-    """What it sets out to improve on. For a reader's copy, that is the original."""
-    if later.edit:
-        return later.original
-    ladder = ladder_of(later.family)
-    position = ladder.index(later)
-    return ladder[position - 1] if position else None
+def _names_in(each: Family) -> set[str]:
+    return {
+        f"the name {each.name}",
+        f"the case {type(each.headline).__qualname__}",
+        *(f"the stage {stage.name}" for stage in each.stages),
+        *(f"the suite {name}" for name in each.suites),
+        *(f"the experiment {experiment.__name__}" for experiment in each.experiments),
+    }

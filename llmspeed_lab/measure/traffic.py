@@ -58,6 +58,8 @@ def extrapolate(
     # Per byte of output, the count is a straight line in the FLOPs.
     x0, x1, x = (each.flops / each.output_bytes for each in (small, large, case))
     y0, y1 = (counter(traced(tuned, each)) / each.output_bytes for each in (small, large))
+    if x0 == x1:  # as for an elementwise op
+        return y1 * case.output_bytes
     return (y0 + (y1 - y0) * (x - x0) / (x1 - x0)) * case.output_bytes
 
 

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import pad
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.ops import flash_attention
+from llmspeed_lab.families.attention import flash_attention
 from llmspeed_lab.models.bands import attend_in_bands
 from llmspeed_lab.models.masks import USE_EAGER, VisibleKeys, read_table
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from llmspeed_lab.families.attention.ops import flash_attention
+from llmspeed_lab.families.attention import flash_attention
 
 Attended = tuple[torch.Tensor, torch.Tensor]  # [B, H, Nq, D], and the log-sum-exp [B, H, Nq]
 

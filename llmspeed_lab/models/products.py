@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.gemm.ops import gemm, tensor_core_gemm
+from llmspeed_lab.families.gemm import gemm, tensor_core_gemm
 
 _PRODUCTS = frozenset(
     {"addmm", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm", "tensordot", "_grouped_mm"}

@@ -1,7 +1,7 @@
 """Speed in TB/s, for the families that do too little arithmetic for TFLOP/s to mean anything."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -9,10 +9,13 @@ from matplotlib.figure import Figure
 from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import Field, Speeds, speeds_for
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.family import Family
+from llmspeed_lab.core.stage import Stage
+from llmspeed_lab.core.views import Spotlight
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
-from llmspeed_lab.widgets.panel import Control, Panel
+from llmspeed_lab.widgets.findings import SpeedFindings
 from llmspeed_lab.widgets.speed_lines import draw_speed_lines
 from llmspeed_lab.widgets.topic import Topic
 
@@ -22,49 +25,49 @@ _METHOD = (
 )
 
 
-def bandwidth_panel(topic: Topic) -> Panel:
-    controls = {
-        "dtype": topic.dtype_control,
-        "size": Control("length", suites.SIZES, suites.SIZES[-1], slider=True),
-    }
-    title = f"Speed of {topic.label}"
-    return Panel(title, functools.partial(_draw_speed, topic), controls, height=4.8)
-
-
-def draw_variants(name: str, figure: Figure) -> None:
-    case, variants = suites.variants_of(name)
+def draw_variants(stage: Stage[Any], figure: Figure) -> SpeedFindings:
+    case, variants = suites.variants_of(stage)
     speeds = speeds_for(case, variants[0])
     field = speeds.measure(case, variants)
-    style.headline(figure, f"{name} on {case}")
-    labels = {variant: variant.label.removeprefix(f"{name} ") for variant in field}
+    style.headline(figure, f"{stage.name} on {case}")
+    labels = {variant: variant.label.removeprefix(f"{stage.name} ") for variant in field}
     _draw_race(figure.subplots(), speeds, field, labels)
-    style.footnote(figure, f"{speeds.provenance(variants)} {_METHOD}" if field else "")
+    style.footnote(figure, speeds.provenance(variants) + f" {_METHOD}" * bool(field))
+    return SpeedFindings.of(variants[0], speeds, field)
 
 
-def _draw_speed(topic: Topic, figure: Figure, dtype: str, size: int) -> None:
-    case, contender = suites.headline(topic.family, dtype).resized(size), topic.contender
+def draw_bandwidth(
+    topic: Topic, figure: Figure, dtype: str, size: int, **knobs: Any
+) -> SpeedFindings:
+    family, contender = topic.family, topic.contender
+    case = family.case(dtype, size, **knobs)
     field, speeds = topic.field(dtype), speeds_for(case, contender)
-    by_size = {each: speeds.measure(case.resized(each), field) for each in suites.SIZES}
+    by_size = {each: speeds.measure(case.resized(each), field) for each in family.sizes.values}
+    findings = SpeedFindings.of(contender, speeds, by_size[size])
     style.headline(figure, _summary(topic, speeds, case, by_size[size]))
     if not any(contender in found for found in by_size.values()):
         instead = "lab.widgets.memory counts its bytes instead."
         style.note_instead(figure.subplots(), speeds.why_untimed if speeds.is_live else instead)
-        return
+        return findings
 
     left, right = figure.subplots(1, 2)
-    _draw_against_length(left, speeds, field, by_size, size)
+    _draw_against_size(left, speeds, family, field, by_size, size)
     figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
-    source = _DETAILS[topic.family](right, contender, speeds, by_size[size])
+    source = speeds
+    if family.speed.spotlight:
+        source = _draw_spotlight(right, contender, family.speed.spotlight)
+    else:
+        _draw_race(right, speeds, by_size[size], {each: each.label for each in field})
+        right.set_title(f"At this {family.sizes.name}")
     sources = dict.fromkeys(each.provenance(field) for each in (speeds, source))
     style.footnote(figure, " ".join([" On the right: ".join(sources), _METHOD]))
+    return findings
 
 
 def _summary(topic: Topic, speeds: Speeds, case: Case, field: Field) -> str:
     contender = topic.contender
-    if contender not in field and speeds.is_live:
-        return f"{topic.label} takes too long, or too much memory, on {case}."
     if contender not in field:
-        return f"{topic.label} has no recorded time, and timing it takes a GPU."
+        return f"{topic.label} {speeds.reason(contender).value}{f', on {case}' * speeds.is_live}."
     ours = field[contender]
     others = {other.name: each.ms for other, each in field.items() if other != contender}
     gains = [f"{rounded(ms / ours.ms)}× {name}" for name, ms in (others | ours.peer_ms).items()]
@@ -75,13 +78,18 @@ def _summary(topic: Topic, speeds: Speeds, case: Case, field: Field) -> str:
     )
 
 
-def _draw_against_length(
-    axes: Axes, speeds: Speeds, field: Sequence[Contender], by_size: dict[int, Field], chosen: int
+def _draw_against_size(
+    axes: Axes,
+    speeds: Speeds,
+    family: Family,
+    field: Sequence[Contender],
+    by_size: dict[int, Field],
+    chosen: int,
 ) -> None:
-    draw_speed_lines(axes, field, by_size, chosen, lambda measurement: measurement.tb_per_s)
+    draw_speed_lines(axes, family, field, by_size, chosen)
     axes.axhline(_ceiling(speeds), color=style.RED, lw=1, label="memory's ceiling")
-    style.size_axis(axes, list(by_size), "tokens in each sequence")
-    axes.set(title="Speed against length", ylabel="TB/s", ylim=(0, None))
+    style.size_axis(axes, list(by_size), family.sizes.axis)
+    axes.set(title=f"Speed against {family.sizes.name}", ylabel="TB/s", ylim=(0, None))
     axes.yaxis.grid(True)
 
 
@@ -101,39 +109,25 @@ def _draw_race(axes: Axes, speeds: Speeds, field: Field, labels: dict[Contender,
     axes.set_xlabel("TB/s")
 
 
-def _draw_round_trip(axes: Axes, contender: Contender, speeds: Speeds, field: Field) -> Speeds:
-    _draw_race(axes, speeds, field, {each: each.label for each in field})
-    axes.set_title("At this length")
-    return speeds
-
-
-def _draw_steps(axes: Axes, contender: Contender, speeds: Speeds, field: Field) -> Speeds:
-    """In time rather than TB/s, because the peer reads a 16-bit cache where we read FP8."""
-    steps = [*suites.DECODE, *suites.FP8_DECODE] if contender.stage else suites.DECODE
-    speeds = speeds_for(steps[0], contender)
+def _draw_spotlight(axes: Axes, contender: Contender, spotlight: Spotlight) -> Speeds:
+    """In time rather than TB/s, since the peer may read other bytes. Returns the times' source."""
+    cases = {**spotlight.cases, **(spotlight.for_stages_only if contender.stage else {})}
+    speeds = speeds_for(next(iter(cases.values())), contender)
     gains, texts, peer = {}, [], ""
-    for step in steps:
-        if ours := speeds.measure(step, [contender]).get(contender):
+    for label, case in cases.items():
+        if ours := speeds.measure(case, [contender]).get(contender):
             peer = peer or next(iter(ours.peer_ms))
-            gain = ours.speedup_over(peer)
-            gains[f"{step.batch}×{step.length:,}" + ", FP8" * step.fp8] = gain
-            texts.append(f"{gain:.2f}×\n{rounded(ours.tb_per_s)} TB/s")
+            gains[label] = ours.speedup_over(peer)
+            texts.append(f"{gains[label]:.2f}×\n{rounded(ours.tb_per_s)} TB/s")
     if not gains:
         style.note_instead(axes, speeds.why_untimed)
         return speeds
     style.labelled_bars(axes, gains, texts, style.color_of(contender.name))
     axes.axvline(1, color=style.FAINT, zorder=0)
     axes.margins(x=0.5)
-    axes.set(title=f"Batch × length, {steps[0].dtype}", xlabel=f"speedup over {peer}\non 16 bits")
+    axes.set(title=spotlight.title, xlabel=f"speedup over {peer}\n{spotlight.note}")
     return speeds
 
 
 def _ceiling(speeds: Speeds) -> float:
     return speeds.experiment("ceilings")["memory TB/s"]
-
-
-# The right half of the speed panel. Each returns where its times came from.
-_DETAILS: dict[str, Callable[[Axes, Contender, Speeds, Field], Speeds]] = {
-    "kv_cache": _draw_round_trip,
-    "decode": _draw_steps,
-}

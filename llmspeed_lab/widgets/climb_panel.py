@@ -1,72 +1,110 @@
 """The whole climb: every stage in one figure, each beside the library that does the same work."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.results import Measurement
-from llmspeed_lab.bench.speeds import Speeds, speeds_for
-from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.registry import ladder_of, stages
+from llmspeed_lab.bench.speeds import Speeds, Untimed, speeds_for
+from llmspeed_lab.core.family import Family, Unit
+from llmspeed_lab.core.peers import EAGER
+from llmspeed_lab.core.registry import families, stages
+from llmspeed_lab.core.views import SIZES
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.peers import DENSE_FP8, EAGER
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
+from llmspeed_lab.widgets.findings import Findings
 from llmspeed_lab.widgets.panel import Control, Panel
 
-HEIGHT_INCHES = 6.3
+_LEAST_INCHES, _INCHES_PER_STAGE = 6.3, 0.5
 _PEER_COLOR = "#BBBBBB"
 _HEADING_ROWS = 1.3
 _AXIS_ROWS = 1.5  # keeps a plot of few bars from being squeezed
 
-# Each plot's families from top to bottom, with what their headings say before the case.
-_PRODUCTS = {"gemm": "", "int8": "", "fp8": "FP8, ", "grouped": "FP8, "}
-_ATTENTION = {"attention": "Forward, ", "backward": "With gradients, "}
-_STREAMS = {"kv_cache": "Round trip, ", "decode": "One query, "}
 
-
-class _Bar(NamedTuple):
+class Bar(NamedTuple):
     name: str
-    rate: float
+    rate: float | None  # None for a stage that is not recorded yet
     color: str
 
 
-class _Race(NamedTuple):
+class Race(NamedTuple):
     """Bars that can be compared, since all of them did the work that the heading names."""
 
     heading: str
-    bars: list[_Bar]
+    bars: list[Bar]
+
+
+@dataclass(frozen=True)
+class ClimbFindings(Findings):
+    races: dict[str, Race]  # by family
+
+
+class _Plot(NamedTuple):
+    title: str
+    unit: Unit
 
 
 def climb() -> Panel:
     """Every stage that has a time here, beside PyTorch's kernel for the same work."""
-    size = Control("size", suites.SIZES, suites.SIZES[-1], slider=True)
-    return Panel("The whole climb", draw_climb, {"size": size}, height=HEIGHT_INCHES)
+    return climb_panel(None)
 
 
-def draw_climb(figure: Figure, size: int, speeds: Speeds | None = None) -> None:
+def climb_panel(speeds: Speeds | None) -> Panel:
+    """From these speeds, or else from this machine's."""
+    size = Control("size", SIZES, SIZES[-1], slider=True)
+    height = max(_LEAST_INCHES, _INCHES_PER_STAGE * max(map(_stages_in, _columns())))
+    return Panel("The whole climb", functools.partial(_draw, speeds), {"size": size}, height=height)
+
+
+def has_library(measurement: Measurement) -> bool:
+    """Any fused kernel beats a chain of PyTorch's ops, so a ratio to that would only flatter."""
+    return EAGER not in measurement.peer_ms
+
+
+def _plot_of(family: Family) -> _Plot:
+    return _Plot(family.climb.plot or family.op, family.unit)
+
+
+def _columns() -> tuple[list[_Plot], list[_Plot]]:
+    """Each plot goes under the column that has fewer stages so far."""
+    columns: tuple[list[_Plot], list[_Plot]] = ([], [])
+    for plot in dict.fromkeys(map(_plot_of, families())):
+        min(columns, key=_stages_in).append(plot)
+    return columns
+
+
+def _stages_in(plots: Sequence[_Plot]) -> int:
+    return sum(len(family.stages) for family in families() if _plot_of(family) in plots)
+
+
+def _draw(speeds: Speeds | None, figure: Figure, size: int) -> ClimbFindings:
     speeds = speeds or speeds_for()
-    products = _races(speeds, _PRODUCTS, size, lambda each: each.tflops)
-    attention = _races(speeds, _ATTENTION, size, lambda each: each.tflops)
-    streams = _races(speeds, _STREAMS, size, lambda each: each.tb_per_s)
-
-    plots = figure.subplot_mosaic(
-        [["products", "attention"], ["products", "streams"]],
-        height_ratios=[_rows_of(races) + _AXIS_ROWS for races in (attention, streams)],
-        gridspec_kw={"hspace": 0.04},
-    )
-    rates = [bar.rate for race in (*products, *attention) for bar in race.bars]
-    for axes in (plots["products"], plots["attention"]):
-        style.log_axis(axes, "TFLOP/s, log scale", which="x")
-        axes.set_xlim(min(rates, default=1) / 3, max(rates, default=1) * 5)
-    plots["streams"].set(xlabel="TB/s", xmargin=0.3)
-    plots["streams"].xaxis.grid(True)
-    _draw_races(plots["products"], "Matrix products", products)
-    _draw_races(plots["attention"], "Attention", attention)
-    _draw_races(plots["streams"], "Generating text: bound by bandwidth", streams)
+    races = {family: race for family in families() if (race := _race(speeds, family, size))}
+    tflops = [
+        bar.rate
+        for family, race in races.items()
+        for bar in race.bars
+        if bar.rate and family.unit is Unit.TFLOPS
+    ]
+    grid = figure.add_gridspec(1, 2)
+    for side, plots in enumerate(_columns()):
+        shown = {p: [race for f, race in races.items() if _plot_of(f) == p] for p in plots}
+        heights = [_rows_of(each) + _AXIS_ROWS for each in shown.values()]
+        places = grid[side].subgridspec(len(plots), 1, height_ratios=heights, hspace=0.04)
+        for row, plot in enumerate(plots):
+            axes = figure.add_subplot(places[row])
+            if plot.unit is Unit.TFLOPS:
+                style.log_axis(axes, "TFLOP/s, log scale", which="x")
+                axes.set_xlim(min(tflops, default=1) / 3, max(tflops, default=1) * 5)
+            else:
+                axes.set(xlabel=plot.unit, xmargin=0.3)
+                axes.xaxis.grid(True)
+            _draw_races(axes, plot.title, shown[plot])
 
     style.headline(figure, "From naive to tensor cores, one idea at a time")
     style.footnote(
@@ -75,57 +113,46 @@ def draw_climb(figure: Figure, size: int, speeds: Speeds | None = None) -> None:
         "a large copy. Compare bars under one heading: the work and the dtype differ between "
         f"headings.\n{speeds.provenance([*map(Contender.of, stages())])}",
     )
+    return ClimbFindings({family.name: race for family, race in races.items()})
 
 
-def headline_case(family: str) -> Case:
-    """In FP16, which every GPU has, unless the family is one of eight bits."""
-    return suites.headline(family, suites.EIGHT_BIT_FAMILIES.get(family, "fp16"))
-
-
-def has_library(measurement: Measurement) -> bool:
-    """Any fused kernel beats a chain of PyTorch's ops, so a ratio to that would only flatter."""
-    return EAGER not in measurement.peer_ms
-
-
-def _races(
-    speeds: Speeds, families: dict[str, str], size: int, rate_of: Callable[[Measurement], float]
-) -> list[_Race]:
-    races = []
-    for family, work in families.items():
-        case = headline_case(family).resized(size)
-        ladder = [*map(Contender.of, ladder_of(family))]
-        if len(ladder) > 1:
-            speeds.measure(case.resized(min(size, 2048)), ladder)  # to learn who is too slow
-        if field := list(speeds.measure(case, ladder).values()):
-            races.append(_Race(f"{work}{case}", _bars(speeds, field, rate_of)))
-    return races
-
-
-def _bars(
-    speeds: Speeds, field: Sequence[Measurement], rate_of: Callable[[Measurement], float]
-) -> list[_Bar]:
-    """The stages, and then the libraries that took turns with the last of them."""
-    top = field[-1]
-    libraries = [peer for peer in top.peer_ms if peer != DENSE_FP8][:2]
-    marks = {peer: rate_of(top) / top.speedup_over(peer) for peer in libraries}
-    if not has_library(top):
-        marks = {"a large copy": speeds.experiment("ceilings")["memory TB/s"]}
-    return [
-        *(_Bar(each.stage, rate_of(each), style.color_of(each.stage)) for each in field),
-        *(_Bar(name, rate, _PEER_COLOR) for name, rate in marks.items()),
+def _race(speeds: Speeds, family: Family, size: int) -> Race | None:
+    # A family with sizes of its own stands as many steps below its largest as the slider does.
+    own = family.sizes.values
+    place = max(0, len(own) - len(SIZES) + SIZES.index(size))
+    case, ladder = family.case(size=own[place]), [*map(Contender.of, family.stages)]
+    if len(ladder) > 1:  # to learn who is too slow
+        speeds.measure(case.resized(own[min(place, len(own) - 2)]), ladder)
+    field = speeds.measure(case, ladder)
+    bars = [
+        Bar(c.name, field[c].rate(family.unit) if c in field else None, style.color_of(c.name))
+        for c in ladder
+        if c in field or speeds.reason(c) is Untimed.NOT_RECORDED_YET
     ]
+    if field:
+        bars += _marks(speeds, family.unit, list(field.values())[-1])
+    return Race(f"{family.climb.heading}{case}", bars) if bars else None
 
 
-def _rows_of(races: Sequence[_Race]) -> float:
+def _marks(speeds: Speeds, unit: Unit, top: Measurement) -> list[Bar]:
+    """The libraries that took turns with the last stage."""
+    if unit is Unit.TB_PER_S and not has_library(top):
+        return [Bar("a large copy", speeds.experiment("ceilings")["memory TB/s"], _PEER_COLOR)]
+    ours = {stage.name for stage in stages()}
+    libraries = [peer for peer in top.peer_ms if peer not in ours][:2]
+    return [Bar(peer, top.rate(unit) / top.speedup_over(peer), _PEER_COLOR) for peer in libraries]
+
+
+def _rows_of(races: Sequence[Race]) -> float:
     return sum(_HEADING_ROWS + len(race.bars) for race in races)
 
 
-def _draw_races(axes: Axes, title: str, races: Sequence[_Race]) -> None:
+def _draw_races(axes: Axes, title: str, races: Sequence[Race]) -> None:
     axes.set_title(title, fontweight="bold", fontsize=10)
     if not races:
         style.note_instead(axes, "None of these has a time here.")
         return
-    bars: dict[float, _Bar] = {}
+    bars: dict[float, Bar] = {}
     for number, race in enumerate(races):
         first_row = _rows_of(races[:number]) + _HEADING_ROWS
         bars |= {first_row + row: bar for row, bar in enumerate(race.bars)}
@@ -139,9 +166,15 @@ def _draw_races(axes: Axes, title: str, races: Sequence[_Race]) -> None:
             style="italic",
             bbox=style.BACKING,
         )
-    names, rates, colors = zip(*bars.values(), strict=True)
-    drawn = axes.barh(list(bars), rates, color=colors, height=0.72)
-    axes.bar_label(drawn, [*map(rounded, rates)], padding=4, fontsize=9)
-    axes.set_yticks(list(bars), [name.removeprefix("torch.") for name in names])
+    for row, (_, rate, color) in bars.items():
+        if rate is None:
+            look: dict[str, Any] = {"va": "center", "size": 9, "color": style.MUTED}
+            axes.text(0.015, row, "not recorded yet", transform=axes.get_yaxis_transform(), **look)
+        else:
+            drawn = axes.barh(row, rate, color=color, height=0.72)
+            axes.bar_label(drawn, [rounded(rate)], padding=4, fontsize=9)
+    if not axes.patches:  # a scale with nothing on it
+        axes.set(xticks=[], xlabel="")
+    axes.set_yticks(list(bars), [bar.name.removeprefix("torch.") for bar in bars.values()])
     axes.set_ylim(_rows_of(races) - 0.3, -0.2)
     axes.tick_params(axis="y", length=0)

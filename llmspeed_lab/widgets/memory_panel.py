@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -11,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.family import Family
+from llmspeed_lab.core.views import Breakdown, Growth
 from llmspeed_lab.emulator.tracing import Counts
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.blind_spots import BlindSpots
 from llmspeed_lab.measure.contender import Contender
@@ -24,15 +23,16 @@ from llmspeed_lab.measure.traffic import sector_bytes, shared_wavefronts, traced
 from llmspeed_lab.progress import progress
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
-from llmspeed_lab.widgets.cache_memory import cache_memory_panel
+from llmspeed_lab.widgets.findings import Allocation, MemoryFindings, Traffic
+from llmspeed_lab.widgets.memory_bars import breakdown_panel
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.topic import (
+    FamilyLike,
     Measurable,
     StageLike,
     Topic,
     describe_device,
     device_for,
-    size_label,
     topic_of,
 )
 
@@ -51,7 +51,7 @@ _LEAST: dict[str, Any] = {
 }
 
 
-class Traffic(NamedTuple):
+class _Traced(NamedTuple):
     counts: list[Counts]  # at each of the traced sizes
     unseen: BlindSpots
 
@@ -59,54 +59,52 @@ class Traffic(NamedTuple):
 def memory(
     fn: Measurable,
     *,
-    family: str | None = None,
+    family: FamilyLike | None = None,
     dtype: str | torch.dtype | None = None,
     baseline: StageLike | None = None,
 ) -> Panel:
     """Peak allocation and traced traffic against size, beside the stage before and the least."""
     topic = topic_of(fn, family, dtype, baseline)
-    if topic.is_bound_by_bandwidth:
-        return cache_memory_panel(topic)
+    view = topic.family.memory
+    if isinstance(view, Breakdown):
+        return breakdown_panel(topic, view)
     controls = {
         "dtype": topic.dtype_control,
         "size": Control("allocate up to", [1024, 4096, 16384, 65536, 262144], 4096, slider=True),
         "counter": Control("count", list(_COUNTERS)),
     }
     # Remembered for this panel only, because the reader may redefine what fn calls.
-    peak, count = functools.cache(_measure_peak), functools.cache(count_traffic)
+    peak, count = functools.cache(_measure_peak), functools.cache(_count_traffic)
     title = f"Memory of {topic.label}"
-    return Panel(title, functools.partial(_draw, topic, peak, count), controls, height=4.5)
+    return Panel(title, functools.partial(_draw, topic, view, peak, count), controls, height=4.5)
 
 
 def _draw(
     topic: Topic,
+    view: Growth,
     peak: Callable[[Contender, Case], int | None],
-    count: Callable[[Contender, Case], Traffic],
+    count: Callable[[Contender, Case], _Traced],
     figure: Figure,
     dtype: str,
     size: int,
     counter: str,
-) -> None:
-    case = to_trace = suites.headline(topic.family, dtype).resized(size)
-    shapes = ""
-    if isinstance(case, AttentionCase):
-        case, to_trace = (replace(case, batch=1, heads=heads) for heads in (8, 1))
-        shapes = ", head_dim 64, 8 heads on the left and one on the right"
-    if case.kept_bytes:
-        shapes += ". The result is the three gradients, and the forward pass counts too"
-    field = topic.field(dtype)
+) -> MemoryFindings:
+    family, field = topic.family, topic.field(dtype)
+    case, to_trace = (family.case(dtype, size, **each) for each in (view.allocated, view.traced))
     left, right = figure.subplots(1, 2)
-    allocation = _draw_allocation(left, field, case, size, peak)
-    traffic = _draw_traffic(right, field, to_trace, counter, count)
+    allocation = _draw_allocation(left, family, field, case, size, peak)
+    traffic, on_traffic = _draw_traffic(right, family, field, to_trace, counter, count)
     figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
 
-    style.headline(figure, f"{topic.label} {allocation}\n{traffic}")
+    device = device_for(topic.contender, case)
+    style.headline(figure, f"{topic.label} {_describe(allocation, device)}\n{on_traffic}")
     style.footnote(
         figure,
-        f"{dtype}{shapes}. Dots are measured on {describe_device(device_for(field[-1], case))}, "
+        f"{dtype}{view.note}. Dots are measured on {describe_device(device)}, "
         "and the lines beyond them computed. Traffic is counted by the emulator for the source as "
         "written, before any cache, with the emulator's usual tiles.",
     )
+    return MemoryFindings(allocation, traffic)
 
 
 def _measure_peak(contender: Contender, case: Case) -> int | None:
@@ -120,12 +118,13 @@ def _measure_peak(contender: Contender, case: Case) -> int | None:
 
 def _draw_allocation(
     axes: Axes,
+    family: Family,
     field: Sequence[Contender],
     case: Case,
     largest: int,
     peak: Callable[[Contender, Case], int | None],
-) -> str:
-    """Returns what there is to say of the last contender."""
+) -> Allocation | None:
+    """Returns that of the last contender."""
     sizes = [2**power for power in range(6, largest.bit_length())]
     for contender in field:
         device = device_for(contender, case)
@@ -142,41 +141,44 @@ def _draw_allocation(
         axes.plot(list(peaks), list(peaks.values()), "o", color=color)
     least = [case.resized(size).output_bytes for size in sizes]
     axes.plot(sizes, least, label="least possible", **_LEAST)
-    style.size_axis(axes, sizes[:: 1 if len(sizes) < 7 else 2], size_label(case))
+    style.size_axis(axes, sizes[:: 1 if len(sizes) < 7 else 2], family.sizes.axis)
     style.bytes_axis(axes, "result and workspace")
     axes.set_title("Peak allocation")
-    return _describe_allocation(line, case, device)
-
-
-def _describe_allocation(line: dict[int, int], case: Case, device: torch.device) -> str:
     if not line:
-        return "has no allocation to show."
+        return None
     size, needed = max(line.items())
-    capacity = memory_capacity(device)
-    if needed + case.resized(size).input_bytes > capacity:
-        return (
-            f"would need {format_bytes(needed)} at size {size:,}, besides its inputs: "
-            f"there are {format_bytes(capacity)} here."
-        )
-    ratio = needed / case.resized(size).output_bytes
+    fits = needed + case.resized(size).input_bytes <= memory_capacity(device)
+    return Allocation(size, needed, case.resized(size).output_bytes, fits)
+
+
+def _describe(allocation: Allocation | None, device: torch.device) -> str:
+    if not allocation:
+        return "has no allocation to show."
+    amount = f"{format_bytes(allocation.needed)} at size {allocation.size:,}"
+    if not allocation.fits:
+        capacity = format_bytes(memory_capacity(device))
+        return f"would need {amount}, besides its inputs: there are {capacity} here."
+    ratio = allocation.needed / allocation.result
     comparison = "just its result" if ratio < 1.005 else f"{rounded(ratio)}× its result"
-    return f"allocates {format_bytes(needed)} at size {size:,}: {comparison}."
+    return f"allocates {amount}: {comparison}."
 
 
-def count_traffic(contender: Contender, case: Case) -> Traffic:
+def _count_traffic(contender: Contender, case: Case) -> _Traced:
     cases = [case.resized(size) for size in _TRACED_SIZES]
     with progress(f"Tracing {contender.name} ..."):
         counts = [traced(contender, each) for each in cases]
-        return Traffic(counts, unseen_in(contender, cases[0]))
+        return _Traced(counts, unseen_in(contender, cases[0]))
 
 
 def _draw_traffic(
     axes: Axes,
+    family: Family,
     field: Sequence[Contender],
     case: Case,
     counter: str,
-    count: Callable[[Contender, Case], Traffic],
-) -> str:
+    count: Callable[[Contender, Case], _Traced],
+) -> tuple[Traffic | None, str]:
+    """Returns what it finds, and the sentence for it."""
     is_global = counter == "global traffic"
     lines, left_out = {}, {}
     for contender in field:
@@ -186,22 +188,24 @@ def _draw_traffic(
             if contender.stage:
                 raise
             style.note_instead(axes, f"No traffic to show: {error}.")
-            return "Only the lab's kernels, called on CPU tensors, can be traced."
+            return None, "Only the lab's kernels, called on CPU tensors, can be traced."
         lines[contender] = [*map(_COUNTERS[counter], counts)]
-        left_out[contender] = " or ".join(unseen.left_out(of_shared_memory=not is_global))
+        left_out[contender] = unseen.left_out(of_shared_memory=not is_global)
     least = [case.resized(size).least_bytes for size in _TRACED_SIZES]
     if is_global and any(map(operator.lt, lines[field[-1]], least)):
-        missing = left_out[field[-1]] or "work that it skips, or does by other means"
+        missing = " or ".join(left_out[field[-1]]) or "work that it skips, or does by other means"
         style.note_instead(
-            axes, f"The lab's kernels in it move less than {case.op} needs. Not counted: {missing}."
+            axes,
+            f"The lab's kernels in it move less than {family.op} needs. Not counted: {missing}.",
         )
-        return f"Its traffic is unknown: a trace does not count {missing}."
+        unknown = Traffic({}, least[-1], left_out[field[-1]])
+        return unknown, f"Its traffic is unknown: a trace does not count {missing}."
 
     for contender, values in lines.items():
         color, width = style.color_of(contender.name), 2 if contender is field[-1] else 4
         look = "^--" if left_out[contender] else "o-"
         axes.plot(_TRACED_SIZES, values, look, color=color, lw=width)
-    style.size_axis(axes, _TRACED_SIZES, size_label(case))
+    style.size_axis(axes, _TRACED_SIZES, family.sizes.axis)
     axes.set_title(counter.capitalize() + " (dashed: a part only)" * any(left_out.values()))
     if is_global:
         axes.plot(_TRACED_SIZES, least, **_LEAST)
@@ -217,9 +221,13 @@ def _draw_traffic(
         last = lines[contender][-1]
         amount = format_bytes(last) if is_global else f"{last:,}"
         if left_out[contender]:
-            return f"{amount}, not counting {left_out[contender]}"
+            return f"{amount}, not counting {' or '.join(left_out[contender])}"
         is_compared = is_global and contender is field[-1]
         return amount + f", {rounded(last / least[-1])}× the least" * is_compared
 
     beside = "".join(f" ({other.name}: {amount_of(other)})" for other in field[:-1])
-    return f"{counter.capitalize()} at size {_TRACED_SIZES[-1]}: {amount_of(field[-1])}{beside}."
+    largest = {contender.label: values[-1] for contender, values in lines.items()}
+    sentence = (
+        f"{counter.capitalize()} at size {_TRACED_SIZES[-1]}: {amount_of(field[-1])}{beside}."
+    )
+    return Traffic(largest, least[-1], left_out[field[-1]]), sentence

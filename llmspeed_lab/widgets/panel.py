@@ -78,7 +78,8 @@ class Panel:
         Path(path).write_bytes(self._png)
 
     def __repr__(self) -> str:
-        return f"{self._title}: {self.verdict}" if self.verdict else self._title
+        said = str(self.verdict) if self.verdict else ""
+        return f"{self._title}: {said}" if said else self._title
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         bundle: dict[str, Any] = {"image/png": base64.b64encode(self._png).decode()}

@@ -1,21 +1,22 @@
 """Tells which op a reader's function computes, and refuses to guess."""
 
 import inspect
+from dataclasses import replace
+from typing import Any
 
 import torch
 
-from llmspeed_lab.core.case import Case, Inputs
+from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.family import Family
+from llmspeed_lab.core.registry import families
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.errors import BuildError, InputError, KernelError
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.measure.contender import Contender
 
-_ATTENTION_NAMES = (["q", "k", "v"], ["query", "key", "value"], ["queries", "keys", "values"])
 _LEAST_LIKENESS = 0.6  # a cosine. Unrelated results have about 0, and most buggy ones far more
 
 
-def recognise_family(contender: Contender, dtype: object, device: torch.device) -> str:
+def recognise_family(contender: Contender, dtype: object, device: torch.device) -> Family:
     """Goes by what a wrong kernel still has in common with a right one."""
     try:
         parameters = inspect.signature(contender.fn).parameters
@@ -26,41 +27,53 @@ def recognise_family(contender: Contender, dtype: object, device: torch.device) 
         for name, each in parameters.items()
         if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
     ]
-    known = next((name for name in DTYPES if name == dtype), None)
-    if len(needed) == 2:
-        # The operands are equally large, so a kernel for some other op stays inside them.
-        product = GemmCase(64, 64, 128, known or "fp32")
-        result = _try(contender, product, product.make_inputs(device))
-        if result.shape != (product.m, product.n):
-            found = (
-                f"of [64, 128] and [128, 64] it makes {list(result.shape)}, and a @ b is [64, 64]"
-            )
-            raise _cannot_tell(contender, found)
-        return "gemm"
-    if len(needed) == 3:
-        if needed in _ATTENTION_NAMES or "is_causal" in parameters:
-            return "attention"
-        attention = AttentionCase(1, 2, 128, 64, known or "fp16")
-        inputs = attention.make_inputs(device)
-        exact = attention.expected(*inputs).exact
-        if not _resembles(_try(contender, attention, inputs), exact):
-            raise _cannot_tell(contender, "its result is nothing like attention's")
-        return "attention"
+    candidates = {
+        family: signs
+        for family in families()
+        if (signs := family.recognition) and signs.arguments == len(needed)
+    }
+    for family, signs in candidates.items():
+        if needed in map(list, signs.names) or signs.keyword in parameters:
+            return family
+    refusals = []
+    for family, signs in candidates.items():
+        trial: Any = signs.trial
+        trial = replace(trial, dtype=next((name for name in DTYPES if name == dtype), trial.dtype))
+        try:
+            _try(contender, family.op, trial, device, by_values=signs.by_values)
+        except _Unlike as unlike:
+            refusals.append(unlike)
+        else:
+            return family
+    if refusals:
+        raise _cannot_tell(contender, str(refusals[0])) from refusals[0].__cause__
     raise _cannot_tell(contender, f"it needs {len(needed)} positional arguments")
 
 
-def _try(contender: Contender, case: Case, inputs: Inputs) -> torch.Tensor:
+class _Unlike(Exception):
+    """How a trial call differed from the op."""
+
+
+def _try(
+    contender: Contender, op: str, case: Case, device: torch.device, *, by_values: bool
+) -> None:
+    inputs = case.make_inputs(device)
+    exact = case.expected(*inputs).exact
     try:
         with torch.no_grad():
             result = contender.fn(*inputs)
     except (BuildError, KernelError, torch.OutOfMemoryError):  # whatever the op is
         raise
     except Exception as error:
-        found = f"called like {case.op} on {case}, it raises {type(error).__name__}: {error}"
-        raise _cannot_tell(contender, found) from error
+        raised = f"{type(error).__name__}: {error}"
+        raise _Unlike(f"called like {op} on {case}, it raises {raised}") from error
     if not isinstance(result, torch.Tensor):
-        raise _cannot_tell(contender, f"it returns {type(result).__name__}, and not a tensor")
-    return result
+        raise _Unlike(f"it returns {type(result).__name__}, and not a tensor")
+    if by_values and not _resembles(result, exact):
+        raise _Unlike(f"its result is nothing like {op}'s")
+    if result.shape != exact.shape:
+        given = " and ".join(str(list(each.shape)) for each in inputs)
+        raise _Unlike(f"of {given} it makes {list(result.shape)}, and {op} is {list(exact.shape)}")
 
 
 def _resembles(result: torch.Tensor, exact: torch.Tensor) -> bool:
@@ -71,8 +84,8 @@ def _resembles(result: torch.Tensor, exact: torch.Tensor) -> bool:
 
 
 def _cannot_tell(contender: Contender, reason: str) -> InputError:
+    hints = (f"family={f.name!r} if {f.recognition.hint}" for f in families() if f.recognition)
     return InputError(
-        f"cannot tell what {contender.name} computes: {reason}. If it returns a @ b, pass "
-        "family='gemm', or family='attention' if it is fn(q, k, v, is_causal=False). For any other "
-        "op, use lab.compare, lab.trace and lab.benchmark"
+        f"cannot tell what {contender.name} computes: {reason}. To say so, pass "
+        f"{', or '.join(hints)}. For any other op, use lab.compare, lab.trace and lab.benchmark"
     )

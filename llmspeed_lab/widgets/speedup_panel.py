@@ -2,6 +2,7 @@
 
 import functools
 import html
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,28 +11,31 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.results import Measurement
-from llmspeed_lab.bench.speeds import Field, Speeds, speeds_for
+from llmspeed_lab.bench.speeds import Field, Speeds, Untimed, speeds_for
+from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.family import Family, Unit
+from llmspeed_lab.core.stage import Stage
+from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.gemm.ladder import MMA, PERSISTENT
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavefronts, unseen_in
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
-from llmspeed_lab.widgets.bandwidth import bandwidth_panel
+from llmspeed_lab.widgets.bandwidth import draw_bandwidth
+from llmspeed_lab.widgets.findings import SpeedFindings
 from llmspeed_lab.widgets.page import Page, small_print
-from llmspeed_lab.widgets.panel import Control, Panel
+from llmspeed_lab.widgets.panel import Panel
 from llmspeed_lab.widgets.roofline import INTENSITIES, draw_roofs
 from llmspeed_lab.widgets.speed_lines import draw_speed_lines
 from llmspeed_lab.widgets.topic import (
+    FamilyLike,
     Measurable,
     StageLike,
     Topic,
     as_stage,
-    size_label,
+    knob_controls,
     topic_of,
 )
 
@@ -39,7 +43,7 @@ from llmspeed_lab.widgets.topic import (
 def speedup(
     fn: Measurable,
     *,
-    family: str | None = None,
+    family: FamilyLike | None = None,
     dtype: str | torch.dtype | None = None,
     baseline: StageLike | None = None,
 ) -> Panel:
@@ -50,34 +54,29 @@ def speedup(
         # reader's function calls may have changed.
         anew = replace(topic.contender, fn=functools.partial(topic.contender.fn))
         topic = replace(topic, contender=anew)
-    if topic.is_bound_by_bandwidth:
-        return bandwidth_panel(topic)
-    controls = {
-        "dtype": topic.dtype_control,
-        "size": Control("size", suites.SIZES, suites.SIZES[-1], slider=True),
-    }
-    if topic.family in ("attention", "backward"):
-        controls["head_dim"] = Control("head_dim", suites.HEAD_DIMS)
-        controls["causal"] = Control("causal", [False, True])
+    chosen = topic.family
+    controls = {"dtype": topic.dtype_control, "size": topic.size_control}
+    controls |= knob_controls(chosen.speed.knobs, chosen.headline)
+    draw = draw_bandwidth if chosen.unit is Unit.TB_PER_S else _draw
     title = f"Speed of {topic.label}"
-    return Panel(title, functools.partial(_draw, topic), controls, height=4.8)
+    return Panel(title, functools.partial(draw, topic), controls, height=4.8)
 
 
 def standing(stage: StageLike, *, dtype: str | None = None) -> Page:
     """One sentence on how fast a stage is, beside the vendor's library."""
     topic = topic_of(as_stage(stage), None, dtype, None)
-    contender, largest = topic.contender, suites.headline(topic.family, topic.dtype)
-    speeds = speeds_for(largest, contender)
-    found = [speeds.measure(largest.resized(size), [contender]) for size in suites.SIZES[2:]]
+    contender, family = topic.contender, topic.family
+    cases = [family.case(topic.dtype, size) for size in family.sizes.values[-3:]]
+    speeds = speeds_for(cases[-1], contender)
+    found = [speeds.measure(case, [contender]) for case in cases]
     if not (times := [field[contender] for field in found if field]):
         if speeds.is_live:
             raise InputError(speeds.why_untimed)
         name = html.escape(contender.name)
-        untimed = f"<p><b>{name}</b> has no recorded time, and timing it takes a GPU.</p>"
+        untimed = f"<p><b>{name}</b> {speeds.reason(contender).value}.</p>"
         return Page(f"The speed of {contender.name}", untimed)
     ours = times[-1]
-    is_streaming = topic.is_bound_by_bandwidth
-    rate = f"{rounded(ours.tb_per_s)} TB/s" if is_streaming else f"{rounded(ours.tflops)} TFLOP/s"
+    rate = f"{rounded(ours.rate(family.unit))} {family.unit}"
     sentence = (
         f"<b>{html.escape(contender.name)}</b> takes {rounded(ours.ms)} ms on {ours.case}. That is "
         f"<b>{rate}: {against_peers(ours)}</b>."
@@ -96,50 +95,49 @@ def against_peers(measurement: Measurement) -> str:
     return ", ".join(shares)
 
 
-def _draw(
-    topic: Topic,
-    figure: Figure,
-    dtype: str,
-    size: int,
-    head_dim: int = 64,
-    causal: bool = False,
-) -> None:
-    case = suites.headline(topic.family, dtype).resized(size)
-    if isinstance(case, AttentionCase):
-        case = replace(case, head_dim=head_dim, causal=causal)
-    field = topic.field(dtype)
+def _draw(topic: Topic, figure: Figure, dtype: str, size: int, **knobs: Any) -> SpeedFindings:
+    family, field = topic.family, topic.field(dtype)
+    case = family.case(dtype, size, **knobs)
     speeds = speeds_for(case, topic.contender)
-    by_size = {each: speeds.measure(case.resized(each), field) for each in suites.SIZES}
+    by_size = {each: speeds.measure(case.resized(each), field) for each in family.sizes.values}
+    findings = SpeedFindings.of(topic.contender, speeds, by_size[size])
+    if findings.untimed and not speeds.is_live:
+        findings = replace(findings, traffic_shares=_traffic_shares(topic, speeds, case))
 
     left, right = figure.subplots(1, 2)
-    if topic.family in suites.EIGHT_BIT_FAMILIES:
-        _draw_sixteen_bits(left, speeds)
+    if family.speed.rival:
+        _draw_rival(left, speeds, family.speed.rival(speeds.gpu), family.sizes.values)
     if left.lines or any(by_size.values()):
-        _draw_rates(left, field, by_size, size, size_label(case))
+        _draw_rates(left, family, field, by_size, size)
         figure.legend(loc="outside right center")
     elif speeds.is_live:
         style.note_instead(left, speeds.why_untimed)
     else:
         style.note_instead(left, "Without a GPU, lab.widgets.memory compares kernels by traffic.")
     _draw_roofline(right, speeds, case, by_size[size])
-    style.headline(figure, _summary(topic, speeds, case, by_size[size]))
+    style.headline(figure, _summary(topic, speeds, case, by_size[size], findings))
     marks_only = "" if any(by_size.values()) else "What is drawn is there to compare with. "
     style.footnote(
         figure,
         f"{marks_only}{speeds.provenance(field)} TF32 is off. On the roofline a stage stands at "
         "the bytes that it requests. Where caches serve most of them, it can be above the slope.",
     )
+    return findings
 
 
-def _summary(topic: Topic, speeds: Speeds, case: Case, field: Field) -> str:
+def _summary(
+    topic: Topic, speeds: Speeds, case: Case, field: Field, findings: SpeedFindings
+) -> str:
     contender = topic.contender
-    if contender not in field:
-        if not speeds.is_live:
-            untimed = f"{topic.label} has no recorded time, and timing it takes a GPU."
-            return untimed + _traffic_beside_baseline(topic, speeds, case)
+    if findings.untimed is Untimed.DID_NOT_FIT:
         needed = contender.allocation(case, speeds.gpu)
         memory = f" ({format_bytes(needed)})" if needed else ""
-        return f"{topic.label} takes too long, or too much memory{memory}, on {case}."
+        return f"{topic.label} {findings.untimed.value}{memory}, on {case}."
+    if findings.untimed:
+        shares = [f"{rounded(x)}× the {name}" for name, x in findings.traffic_shares.items()]
+        baseline = topic.field(case.dtype)[0].label
+        by_trace = f"\nBy its trace it needs {' and '.join(shares)} of {baseline}." * bool(shares)
+        return f"{topic.label} {findings.untimed.value}.{by_trace}"
     ours = field[contender]
     gains = [
         f"{rounded(other.ms / ours.ms)}× {baseline.name}"
@@ -152,44 +150,43 @@ def _summary(topic: Topic, speeds: Speeds, case: Case, field: Field) -> str:
     )
 
 
-def _traffic_beside_baseline(topic: Topic, speeds: Speeds, case: Case) -> str:
+def _traffic_shares(topic: Topic, speeds: Speeds, case: Case) -> dict[str, float]:
     """How an edited stage can be judged without a GPU."""
     field = topic.field(case.dtype)
     if len(field) < 2 or topic.contender.stage is None:
-        return ""
+        return {}
     counters = {"sectors": sector_bytes, "wavefronts": shared_wavefronts}
     if any(unseen_in(each, case.sample(64, 1)).uses_tma_or_wgmma for each in field):
         del counters["wavefronts"]  # most of which would be missing
-    shares = []
+    shares = {}
     for name, counter in counters.items():
         before, now = (extrapolate(counter, each, case, speeds.gpu) for each in field)
         if before:
-            shares.append(f"{rounded(now / before)}× the {name}")
-    return f"\nBy its trace it needs {' and '.join(shares)} of {field[0].label}."
+            shares[name] = now / before
+    return shares
 
 
-def _draw_sixteen_bits(axes: Axes, speeds: Speeds) -> None:
-    """What an 8-bit stage sets out to double."""
-    top = Contender.of(PERSISTENT if speeds.gpu.is_hopper else MMA)
-    found = {size: speeds.measure(suites.square(size, "fp16"), [top]) for size in suites.SIZES}
+def _draw_rival(axes: Axes, speeds: Speeds, stage: Stage[Any], sizes: Sequence[int]) -> None:
+    top, family = Contender.of(stage), registry.family(stage.family)
+    found = {size: speeds.measure(family.case(size=size), [top]) for size in sizes}
     rates = {size: field[top].tflops for size, field in found.items() if field}
     if rates:
-        color, label = style.color_of(top.name), f"{top.name}, fp16"
+        color, label = style.color_of(top.name), f"{top.name}, {family.headline.dtype}"
         axes.plot(list(rates), list(rates.values()), "o-", lw=1, color=color, label=label)
 
 
 def _draw_rates(
-    axes: Axes, field: list[Contender], by_size: dict[int, Field], chosen: int, label: str
+    axes: Axes, family: Family, field: list[Contender], by_size: dict[int, Field], chosen: int
 ) -> None:
-    draw_speed_lines(axes, field, by_size, chosen, lambda measurement: measurement.tflops)
-    style.size_axis(axes, list(by_size), label)
+    draw_speed_lines(axes, family, field, by_size, chosen)
+    style.size_axis(axes, list(by_size), family.sizes.axis)
     style.log_axis(axes, "TFLOP/s")
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=20))
-    axes.set_title("Speed against size")
+    axes.set_title(f"Speed against {family.sizes.name}")
 
 
 def _draw_roofline(axes: Axes, speeds: Speeds, case: Case, field: Field) -> None:
-    eight_bits = case.family in suites.EIGHT_BIT_FAMILIES
+    eight_bits = ALL_DTYPES[case.dtype].itemsize == 1
     draw_roofs(axes, speeds.experiment("ceilings"), eight_bits=eight_bits)
     best = case.flops / case.least_bytes
     axes.axvline(best, color=style.INK, ls=":", lw=1, zorder=1)

@@ -8,47 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
-from llmspeed_lab.measure import peers
+from llmspeed_lab.core.family import Family
+from llmspeed_lab.core.registry import families
 from llmspeed_lab.units import format_bytes
 
 BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}  # keeps lines out of a text
 
-# Paul Tol's and Okabe and Ito's colours, which stay apart under colour blindness.
-STAGE_COLORS = {
-    "gemm/naive": "#CC6677",
-    "gemm/coalesced": "#999933",
-    "gemm/tiled": "#44AA99",
-    "gemm/register": "#882255",
-    "gemm/wmma": "#66B2E0",
-    "gemm/mma": "#332288",
-    "gemm/wgmma": "#AA4499",
-    "gemm/persistent": "#117733",
-    "attention/naive": "#D55E00",
-    "attention/tiled": "#E69F00",
-    "attention/flash": "#009E73",
-    "attention/flash_mma": "#0072B2",
-    "attention/flash_hopper": "#CC79A7",
-    "attention/backward": "#6A3D9A",
-    "gemm/int8": "#997700",
-    "gemm/fp8": "#004488",
-    "gemm/grouped": "#BB5566",
-    "kv_cache/fp8": "#B8860B",
-    "attention/decode": "#4B6A88",
-}
 OWN_COLOR = "#EE3377"  # a reader's own callable
-PEER_LINES = {
-    peers.CUBLAS: ("#222222", "--"),
-    peers.EAGER: ("#222222", "--"),
-    peers.INT_MM: ("#222222", "--"),
-    peers.SCALED_MM: ("#222222", "--"),
-    peers.SCALED_GROUPED_MM: ("#222222", "--"),
-    peers.DENSE_FP8: (STAGE_COLORS["gemm/fp8"], "-."),
-    peers.SDPA_CUDNN: ("#222222", "--"),
-    peers.SDPA_FLASH: ("#666666", "-."),
-    peers.SDPA_EFFICIENT: ("#999999", ":"),
-    peers.SDPA_MATH: ("#BBBBBB", ":"),
-}
 
+# Okabe and Ito's colours, which like the stages' stay apart under colour blindness.
 # For the lessons' pictures: four operands or roles, each with a tint to fill areas with.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PALE_BLUE, PALE_ORANGE, PALE_GREEN, PALE_RED = "#CCE3F0", "#FAECCC", "#CCECE3", "#F7DFCC"
@@ -78,7 +46,13 @@ RC: dict[Any, Any] = {
 
 
 def color_of(name: str) -> str:
-    return STAGE_COLORS.get(name, OWN_COLOR)
+    return _stage_colors().get(name, OWN_COLOR)
+
+
+def peer_line(family: Family, peer: str) -> tuple[str, str]:
+    """Its colour and dashes. A peer may be a stage of another family."""
+    usual = (color_of(peer), "-.") if peer in _stage_colors() else (INK, "--")
+    return family.speed.peer_lines.get(peer, usual)
 
 
 def headline(figure: Figure, text: str) -> None:
@@ -129,6 +103,10 @@ def note_instead(axes: Axes, text: str) -> None:
     """Says why there is nothing to draw."""
     axes.set_axis_off()
     axes.text(0.5, 0.5, _wrapped(text, 48), ha="center", va="center", transform=axes.transAxes)
+
+
+def _stage_colors() -> dict[str, str]:
+    return {stage.name: family.color_of(stage) for family in families() for stage in family.stages}
 
 
 def _plain(value: float) -> str:

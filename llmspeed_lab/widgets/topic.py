@@ -8,28 +8,27 @@ from typing import Any
 import torch
 
 from llmspeed_lab.bench.contest import usable_gpu
-from llmspeed_lab.bench.results import CASE_TYPES
-from llmspeed_lab.bench.suites import EIGHT_BIT_FAMILIES
 from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.family import Family
 from llmspeed_lab.core.stage import Stage
+from llmspeed_lab.core.views import Knobs
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES, ALL_DTYPES, DTYPES
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention.forward.case import AttentionCase
-from llmspeed_lab.families.gemm.ops import tensor_core_gemm
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.widgets.panel import Control
 from llmspeed_lab.widgets.recognition import recognise_family
 
 StageLike = str | Stage[Any]
+FamilyLike = str | Family
 Measurable = StageLike | Callable[..., torch.Tensor]
 
 
 @dataclass(frozen=True)
 class Topic:
     contender: Contender
-    family: str
+    family: Family
     baseline: Contender | None  # the stage before it, unless the reader chose another
     dtypes: tuple[str, ...]
     dtype: str  # where the control starts
@@ -38,15 +37,16 @@ class Topic:
     def label(self) -> str:
         """A stage's name says what it computes. Of a callable, this says what it is taken for."""
         label = self.contender.label
-        return label if self.contender.stage else f"{label} (as {CASE_TYPES[self.family].op})"
+        return label if self.contender.stage else f"{label} (as {self.family.op})"
 
     @property
     def dtype_control(self) -> Control:
         return Control("dtype", self.dtypes, self.dtype)
 
     @property
-    def is_bound_by_bandwidth(self) -> bool:
-        return CASE_TYPES[self.family].bound_by_bandwidth
+    def size_control(self) -> Control:
+        sizes = self.family.sizes
+        return Control(sizes.name, sizes.values, sizes.values[-1], slider=True)
 
     def field(self, dtype: str) -> list[Contender]:
         """The baseline, if it takes this dtype, and then the topic."""
@@ -57,40 +57,29 @@ class Topic:
 
 
 def topic_of(
-    fn: Measurable, family: str | None, dtype: str | torch.dtype | None, baseline: StageLike | None
+    fn: Measurable,
+    family: FamilyLike | None,
+    dtype: str | torch.dtype | None,
+    baseline: StageLike | None,
 ) -> Topic:
     contender = _contender_for(fn)
     stage = contender.stage
     asked = ALL_DTYPE_NAMES.get(dtype, dtype) if isinstance(dtype, torch.dtype) else dtype
-    if stage and family not in (None, stage.family):
-        raise InputError(f"family is {family!r}, but {stage.name} is a {stage.family} stage")
-    like = stage or (registry.stage("gemm/mma") if fn is tensor_core_gemm else None)
-    if like:
-        family = family or like.family
-    elif family is None:
-        gpu = usable_gpu()
-        family = recognise_family(contender, asked, gpu.device if gpu else torch.device("cpu"))
-    if family not in CASE_TYPES:
-        *others, last = map(repr, CASE_TYPES)
-        raise InputError(f"family is {family!r}, but must be {', '.join(others)} or {last}")
+    like = stage or _stage_like(fn)
+    chosen = _family_for(contender, like, family, asked)
+    before = as_stage(baseline) if baseline else stage and _stage_before(stage, chosen)
+    if before and before.family != chosen.name:
+        raise InputError(f"baseline is {before.name}, but must be a {chosen.name} stage")
 
-    before = as_stage(baseline) if baseline else stage and registry.stage_before(stage)
-    if before and before.family != family:
-        raise InputError(f"baseline is {before.name}, but must be a {family} stage")
-
-    ladder = registry.ladder_of(family)
-    takes = like or (ladder[0] if len(ladder) == 1 else None)
-    dtypes = (
-        tuple(name for name in ALL_DTYPES if _is_emulated_in(takes, name)) if takes else (*DTYPES,)
-    )
-    usual = "fp32" if family == "gemm" and "fp32" in dtypes else "fp16"
-    usual = EIGHT_BIT_FAMILIES.get(family, usual)
-    name = asked or usual
+    takers = (like,) if like else chosen.stages
+    dtypes = tuple(n for n in ALL_DTYPES if any(_is_emulated_in(each, n) for each in takers))
+    dtypes = dtypes or tuple(dict.fromkeys([*DTYPES, chosen.headline.dtype]))
+    name = asked or chosen.usual_dtype(ALL_DTYPES[each] for each in dtypes)
     if not isinstance(name, str) or name not in dtypes:
         raise InputError(f"dtype is {dtype!r}, but must be one of {', '.join(dtypes)}")
     if dtype and not like:  # a reader's kernel may be written for that dtype alone
         dtypes = (name,)
-    return Topic(contender, family, Contender.of(before) if before else None, dtypes, name)
+    return Topic(contender, chosen, Contender.of(before) if before else None, dtypes, name)
 
 
 def as_stage(stage: StageLike) -> Stage[Any]:
@@ -103,15 +92,38 @@ def device_for(contender: Contender, case: Case) -> torch.device:
     return gpu.device if gpu and contender.takes(case, gpu) else torch.device("cpu")
 
 
-def size_label(case: Case) -> str:
-    """What `case.resized` changes."""
-    if isinstance(case, AttentionCase):
-        return "sequence length"
-    return "M = N = K" + (", with M in 8 groups" if case.family == "grouped" else "")
+def knob_controls(knobs: Knobs, case: Case) -> dict[str, Control]:
+    return {name: Control(name, options, getattr(case, name)) for name, options in knobs.items()}
 
 
 def describe_device(device: torch.device) -> str:
     return f"the {torch.cuda.get_device_name(device)}" if device.type == "cuda" else "the CPU"
+
+
+def _stage_like(fn: Measurable) -> Stage[Any] | None:
+    ops = (pair for family in registry.families() for pair in family.ops_like.items())
+    return next((stage for op, stage in ops if op is fn), None)
+
+
+def _family_for(
+    contender: Contender, like: Stage[Any] | None, named: FamilyLike | None, dtype: object
+) -> Family:
+    if named is None and like:
+        return registry.family(like.family)
+    if named is None:
+        gpu = usable_gpu()
+        return recognise_family(contender, dtype, gpu.device if gpu else torch.device("cpu"))
+    name, stage = named.name if isinstance(named, Family) else named, contender.stage
+    if stage and name != stage.family:
+        raise InputError(f"family is {name!r}, but {stage.name} is a {stage.family} stage")
+    return named if isinstance(named, Family) else registry.family(named)
+
+
+def _stage_before(later: Stage[Any], family: Family) -> Stage[Any] | None:
+    """What it sets out to improve on. For a reader's copy, that is the original."""
+    if later.edit:
+        return later.original
+    return dict(zip(family.stages[1:], family.stages, strict=False)).get(later)
 
 
 def _is_emulated_in(stage: Stage[Any], dtype: str) -> bool:

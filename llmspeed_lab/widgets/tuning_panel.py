@@ -2,19 +2,24 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import speeds_for
+from llmspeed_lab.core import registry
+from llmspeed_lab.core.family import Unit
+from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavefronts
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.bandwidth import draw_variants
+from llmspeed_lab.widgets.findings import SpeedFindings
 from llmspeed_lab.widgets.panel import Panel
-from llmspeed_lab.widgets.topic import StageLike, as_stage, topic_of
+from llmspeed_lab.widgets.topic import StageLike, as_stage
 
 
 def tuning(stage: StageLike) -> Panel:
@@ -23,24 +28,28 @@ def tuning(stage: StageLike) -> Panel:
     A Hopper stage has its speed alone: a trace counts neither TMA's wavefronts nor wgmma's. So has
     a stage that is bound by bandwidth, in TB/s.
     """
-    name = as_stage(stage).name
-    if name not in suites.VARIANTS:
-        raise InputError(f"{name} has no tuning panel; {', '.join(suites.VARIANTS)} have one")
-    height = 1.5 + 0.32 * len(suites.VARIANTS[name][1])
-    if topic_of(stage, None, None, None).is_bound_by_bandwidth:
-        return Panel(f"Tuning {name}", functools.partial(draw_variants, name), height=height + 0.6)
-    if as_stage(stage).hopper_only:
-        return Panel(f"Tuning {name}", functools.partial(_draw_speeds, name), height=height)
-    return Panel(f"Tuning {name}", functools.partial(_draw_tuning, name), height=3.3)
+    chosen = as_stage(stage)
+    family, title = registry.family(chosen.family), f"Tuning {chosen.name}"
+    if chosen.name not in family.variants:
+        others = ", ".join(name for each in registry.families() for name in each.variants)
+        raise InputError(f"{chosen.name} has no tuning panel; {others} have one")
+    height = 1.5 + 0.32 * len(family.variants[chosen.name].tunings)
+    if family.unit is Unit.TB_PER_S:
+        return Panel(title, functools.partial(draw_variants, chosen), height=height + 0.6)
+    if chosen.hopper_only:
+        return Panel(title, functools.partial(_draw_speeds, chosen), height=height)
+    return Panel(title, functools.partial(_draw_tuning, chosen), height=3.3)
 
 
-def _draw_tuning(name: str, figure: Figure) -> None:
-    case, variants = suites.variants_of(name)
+def _draw_tuning(stage: Stage[Any], figure: Figure) -> SpeedFindings:
+    name, (case, variants) = stage.name, suites.variants_of(stage)
     speeds = speeds_for(case, variants[0])
     field = speeds.measure(case, variants)
+    findings = SpeedFindings.of(variants[0], speeds, field)
     if not field:
         style.note_instead(figure.subplots(), speeds.why_untimed)
-        return
+        style.footnote(figure, speeds.provenance(variants))
+        return findings
     columns: dict[str, dict[str, tuple[float, str]]] = {"Speed": {}, "Global": {}, "Shared": {}}
     for variant, measurement in field.items():
         label = _label_of(variant)
@@ -67,18 +76,20 @@ def _draw_tuning(name: str, figure: Figure) -> None:
         f"{speeds.provenance(variants)} Memory figures come from traces of the source as written, "
         "at small sizes.",
     )
+    return findings
 
 
-def _draw_speeds(name: str, figure: Figure) -> None:
-    case, variants = suites.variants_of(name)
+def _draw_speeds(stage: Stage[Any], figure: Figure) -> SpeedFindings:
+    name, (case, variants) = stage.name, suites.variants_of(stage)
     speeds = speeds_for(case, variants[0])
     field = speeds.measure(case, variants)
+    findings = SpeedFindings.of(variants[0], speeds, field)
     axes = figure.subplots()
     style.headline(figure, f"{name} on {case}")
     if variants[0] not in field:
         style.note_instead(axes, speeds.why_untimed)
         style.footnote(figure, speeds.provenance(variants))
-        return
+        return findings
 
     labels = dict(zip(variants, _labels_beside_first(variants), strict=True))
     first = field[variants[0]]
@@ -92,6 +103,7 @@ def _draw_speeds(name: str, figure: Figure) -> None:
     axes.margins(x=0.18, y=0.02)
     axes.set_xlabel("TFLOP/s")
     style.footnote(figure, f"{speeds.provenance(variants)} Percentages are against the first bar.")
+    return findings
 
 
 def _labels_beside_first(variants: Sequence[Contender]) -> list[str]:

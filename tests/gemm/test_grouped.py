@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
-from llmspeed_lab.bench import suites
+from llmspeed_lab.core.registry import family
 from llmspeed_lab.families.gemm.eight_bit import group_sizes
 from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase, expected_grouped
+from llmspeed_lab.families.gemm.eight_bit.peers import DENSE_FP8
 from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.measure.peers import DENSE_FP8, peers_for
 from tests.support import (
     LAYOUTS,
     assert_right,
@@ -116,7 +116,9 @@ def test_the_last_round_is_shared_out_in_halves(hopper, n, multicast, trickle):
 
 def test_groups_of_rows_are_not_rounded_up_to_pairs_of_tiles():
     h100 = Target(torch.device("cuda", 0), 90, multiprocessors=132)
-    tunings = [GROUPED.tuning_rule(case.problem, h100) for case in suites.GROUPS]
+    tunings = [
+        GROUPED.tuning_rule(case.problem, h100) for case in family("grouped").suites["groups"].cases
+    ]
     assert [tuning["multicast"] for tuning in tunings] == [1, 1, 2]
 
 
@@ -219,7 +221,7 @@ def test_the_dense_peer_does_as_many_flops(hopper, is_along_k):
         lab.profiler.CUDAProfiler(),
     )
     inputs = case.make_inputs(hopper)
-    dense = peers_for(case, inputs)[DENSE_FP8]
+    dense = case.peers(inputs)[DENSE_FP8]
     with profiler.profile("dense"):
         dense(*inputs)
     assert profiler.get_metrics().flops == case.flops

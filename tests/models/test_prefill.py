@@ -73,7 +73,7 @@ def test_the_race_itself():
 
 def test_a_record_without_transformers_keeps_the_other_experiments(monkeypatch):
     experiments = {"prefill": prefill.llama_prefill_ms, "other": lambda device: {"ms": 1.0}}
-    monkeypatch.setattr(recording, "EXPERIMENTS", experiments)
+    monkeypatch.setattr(recording, "all_experiments", lambda: experiments)
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.warns(UserWarning, match="prefill is left out.*pip install"):
         assert recording._run_experiments([*experiments], STANDARD_EMULATOR) == {

@@ -1,4 +1,4 @@
-"""GEMM's reference, tolerance, FLOPs and bytes."""
+"""GEMM's reference, tolerance, FLOPs, bytes and peer."""
 
 import functools
 from collections.abc import Callable
@@ -14,9 +14,12 @@ from llmspeed_lab.core.case import (
     random_normal,
     summation_error,
 )
+from llmspeed_lab.core.peers import Peer
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.families.gemm.call import GemmStage
 from llmspeed_lab.families.gemm.problem import GemmProblem
+
+CUBLAS = "cuBLAS"
 
 
 def expected_gemm(
@@ -36,9 +39,6 @@ def expected_gemm(
 
 @dataclass(frozen=True)
 class GemmCase(ProductCase):
-    family = "gemm"
-    op = "a @ b"
-
     dtype: str = "fp16"
     linear: bool = False  # b is the transposed view of an [N, K] weight, as in a linear layer
     fp32_out: bool = False  # otherwise the result has the inputs' dtype
@@ -85,3 +85,12 @@ class GemmCase(ProductCase):
     def expected(self, *inputs: torch.Tensor) -> Expected:
         a, b = inputs
         return expected_gemm(a, b)
+
+    def describe_slack(self) -> str:
+        return (
+            f"the roundings of {self.k} additions in FP32, which add up like a random walk: "
+            "(4 + √K) × 1.2e-07 of the sum of |a| × |b|."
+        )
+
+    def peers(self, inputs: Inputs, *, with_unfused: bool = False) -> dict[str, Peer]:
+        return {CUBLAS: self.pytorch}

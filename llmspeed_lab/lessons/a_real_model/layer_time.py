@@ -9,15 +9,14 @@ import torch
 from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.prefill import LLAMA_3_8B, TOKENS, random_llama
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.families.attention.decode.case import DecodeCase
-from llmspeed_lab.measure.peers import CUBLAS, SDPA_CUDNN
+from llmspeed_lab.families.attention import SDPA_CUDNN, DecodeCase, small_attention
+from llmspeed_lab.families.gemm import CUBLAS, LLAMA_LAYERS
 
 LINEAR, ATTENTION, CACHE = "linear layers", "attention", "growing the cache"
-PROMPT_ATTENTION = suites.small_attention(TOKENS, "bf16", 128, causal=True)
+PROMPT_ATTENTION = small_attention(TOKENS, "bf16", 128, causal=True)
 DECODE_STEP = DecodeCase(16, TOKENS)
 
 # Where an operation counts, by the innermost of these modules that it runs in.
@@ -100,7 +99,7 @@ def _tensors_in(args: Sequence[Any]) -> Iterator[torch.Tensor]:
 
 
 def _linear_ms(rows: int) -> float:
-    return sum(_peer_ms(case, CUBLAS) for case in suites.LLAMA_LAYERS if case.m == rows)
+    return sum(_peer_ms(case, CUBLAS) for case in LLAMA_LAYERS if case.m == rows)
 
 
 def _peer_ms(case: Case, peer: str) -> float:

@@ -8,16 +8,17 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import prefill, suites
+from llmspeed_lab.bench import prefill
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.bench.speeds import RecordedSpeeds, speeds_for
+from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.registry import ladder_of
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention import SDPA_CUDNN
+from llmspeed_lab.families.gemm import CUBLAS, square
 from llmspeed_lab.lessons.a_real_model import layer_time
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.peers import CUBLAS, SDPA_CUDNN
 from llmspeed_lab.models.bands import Band
 from llmspeed_lab.models.masks import read_table
 from llmspeed_lab.units import rounded
@@ -141,12 +142,12 @@ def _draw_amdahl(figure: Figure, tokens: int) -> None:
     parts, speeds = layer_time.prefill_ms(tokens), RecordedSpeeds(recorded())
     ladders: dict[str, tuple[str, Case, str]] = {
         layer_time.ATTENTION: ("attention", layer_time.PROMPT_ATTENTION, SDPA_CUDNN),
-        layer_time.LINEAR: ("gemm", suites.square(4096, "bf16"), CUBLAS),
+        layer_time.LINEAR: ("gemm", square(4096, "bf16"), CUBLAS),
     }
     plots = figure.subplots(1, 2, sharey=True)
     shown: list[Contender] = []
     for axes, (part, (family, case, peer)) in zip(plots, ladders.items(), strict=True):
-        field = speeds.measure(case, [*map(Contender.of, ladder_of(family))])
+        field = speeds.measure(case, [*map(Contender.of, registry.family(family).stages)])
         top = {c.name: each.speedup_over(peer) for c, each in list(field.items())[-4:]}
         _draw_curve(axes, part, parts[part] / sum(parts.values()), top)
         axes.set_xlabel(f"kernel's speed over {peer}'s, on {case}", size=8.5)

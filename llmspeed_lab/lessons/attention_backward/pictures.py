@@ -10,7 +10,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.families.attention.backward.ladder import BACKWARD
+from llmspeed_lab.families.attention import BACKWARD
 from llmspeed_lab.lessons.attention_backward.traces import (
     GRADIENT_POWER,
     HEAD_DIM,

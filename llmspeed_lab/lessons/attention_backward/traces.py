@@ -11,9 +11,7 @@ from llmspeed_lab.core.case import Inputs, random_normal
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.emulator.requests import Request, rows_touched
 from llmspeed_lab.emulator.tracing import log_requests
-from llmspeed_lab.families.attention.backward.case import expected_gradients
-from llmspeed_lab.families.attention.backward.ladder import BACKWARD
-from llmspeed_lab.families.attention.ops import flash_attention
+from llmspeed_lab.families.attention import BACKWARD, expected_gradients, flash_attention
 
 TILE, TILES = 16, 4
 LENGTH, HEAD_DIM = TILES * TILE, 64

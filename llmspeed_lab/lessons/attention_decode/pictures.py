@@ -15,9 +15,7 @@ from matplotlib.transforms import Affine2D
 
 from llmspeed_lab.emulator.requests import rows_touched
 from llmspeed_lab.emulator.tracing import log_requests, trace
-from llmspeed_lab.families.attention.decode.call import run_decode
-from llmspeed_lab.families.attention.decode.ladder import DECODE
-from llmspeed_lab.families.attention.forward.options import AttentionOptions
+from llmspeed_lab.families.attention import DECODE, AttentionOptions, run_decode
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style

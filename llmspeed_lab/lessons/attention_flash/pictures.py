@@ -14,11 +14,12 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import speeds_for
 from llmspeed_lab.core.registry import stage
+from llmspeed_lab.core.views import SIZES
 from llmspeed_lab.emulator.requests import Request, rows_touched
 from llmspeed_lab.emulator.tracing import log_requests
+from llmspeed_lab.families.attention import USUAL_HEAD_DIMS, small_attention
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.units import rounded
@@ -242,12 +243,12 @@ def _describe_step(walk: Walk, step: int) -> str:
 
 
 def flash_time_budget() -> Panel:
-    controls = {"head_dim": Control("head_dim", suites.HEAD_DIMS)}
+    controls = {"head_dim": Control("head_dim", USUAL_HEAD_DIMS)}
     return Panel("What flash attention can save", _draw_budget, controls, height=3.9)
 
 
 def _draw_budget(figure: Figure, head_dim: int) -> None:
-    case = suites.small_attention(suites.SIZES[-1], "fp16", head_dim)
+    case = small_attention(SIZES[-1], "fp16", head_dim)
     field = [Contender.of(stage(name)) for name in ("attention/tiled", "attention/flash")]
     speeds = speeds_for(case, field[-1])
     ceilings = speeds.experiment("ceilings")

@@ -8,9 +8,16 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import Speeds, speeds_for
-from llmspeed_lab.core.registry import ladder_of, stage
+from llmspeed_lab.core import registry
+from llmspeed_lab.core.registry import stage
+from llmspeed_lab.core.views import SIZES
+from llmspeed_lab.families.attention import (
+    SDPA_LINES,
+    SMALL_ATTENTION,
+    USUAL_HEAD_DIMS,
+    small_attention,
+)
 from llmspeed_lab.lessons.attention_flash_hopper.traces import (
     BLOCK_KV,
     BLOCK_Q,
@@ -86,7 +93,7 @@ def softmax_in_time() -> Panel:
     controls = {
         "overlap": Control("overlap", [False, True], default=True),
         "take_turns": Control("take_turns", [False, True], default=True),
-        "head_dim": Control("head_dim", suites.HEAD_DIMS),
+        "head_dim": Control("head_dim", USUAL_HEAD_DIMS),
     }
     return Panel("The softmax beside the products", _draw_timelines, controls, height=5.9)
 
@@ -269,7 +276,7 @@ def _stacked(dealt: Sequence[Sequence[QueryTile]]) -> PolyCollection:
 
 def winners_by_length() -> Panel:
     controls = {
-        "head_dim": Control("head_dim", suites.HEAD_DIMS),
+        "head_dim": Control("head_dim", USUAL_HEAD_DIMS),
         "causal": Control("causal", [False, True]),
     }
     return Panel("Which stage wins at which length", _draw_winners, controls, height=4.4)
@@ -277,12 +284,12 @@ def winners_by_length() -> Panel:
 
 def times_by_length(speeds: Speeds, head_dim: int, causal: bool) -> Times:
     """The stages, and then SDPA's backends. Only those on tensor cores go beyond SIZES."""
-    ladder = [Contender.of(each) for each in ladder_of("attention")]
+    ladder = [Contender.of(each) for each in registry.family("attention").stages]
     stages: Times = {contender.name: {} for contender in ladder}
     backends: Times = {}
-    for length in sorted({*suites.SIZES, *(case.length for case in suites.SMALL_ATTENTION)}):
-        case = suites.small_attention(length, "fp16", head_dim, causal)
-        field = speeds.measure(case, ladder if length in suites.SIZES else ladder[-2:])
+    for length in sorted({*SIZES, *(case.length for case in SMALL_ATTENTION)}):
+        case = small_attention(length, "fp16", head_dim, causal)
+        field = speeds.measure(case, ladder if length in SIZES else ladder[-2:])
         for contender, measurement in field.items():
             stages[contender.name][length] = measurement.ms
             for peer, ms in measurement.peer_ms.items():  # the top stage's race has the last word
@@ -291,7 +298,7 @@ def times_by_length(speeds: Speeds, head_dim: int, causal: bool) -> Times:
 
 
 def _draw_winners(figure: Figure, head_dim: int, causal: bool) -> None:
-    case = suites.small_attention(suites.SIZES[-1], "fp16", head_dim, causal)
+    case = small_attention(SIZES[-1], "fp16", head_dim, causal)
     speeds = speeds_for(case, Contender.of(stage("attention/flash_hopper")))
     times = times_by_length(speeds, head_dim, causal)
     if not times:
@@ -302,7 +309,7 @@ def _draw_winners(figure: Figure, head_dim: int, causal: bool) -> None:
 
     for name, own in times.items():
         rates = [case.resized(length).flops / ms / 1e9 for length, ms in own.items()]
-        color, dashes = style.PEER_LINES.get(name, (style.color_of(name), "o-"))
+        color, dashes = SDPA_LINES.get(name, (style.color_of(name), "o-"))
         chart.plot(list(own), rates, dashes, color=color, label=name.removeprefix("attention/"))
     style.size_axis(chart, lengths, "sequence length")
     chart.set(ylabel="TFLOP/s", ylim=(0, None), title="Speed")
@@ -312,14 +319,16 @@ def _draw_winners(figure: Figure, head_dim: int, causal: bool) -> None:
 
     shape = f"B={case.batch} H={case.heads} D={head_dim} fp16" + (" causal" if causal else "")
     style.headline(figure, f"Every attention stage and SDPA's backends, on {shape}")
-    provenance = speeds.provenance([Contender.of(each) for each in ladder_of("attention")])
+    provenance = speeds.provenance(
+        [Contender.of(each) for each in registry.family("attention").stages]
+    )
     style.footnote(figure, f"{provenance} Bold: the fastest of all. Tinted: the fastest stage.")
 
 
 def _draw_times(axes: Axes, times: Times, lengths: Sequence[int]) -> None:
     for col, length in enumerate(lengths):
         column = {name: own[length] for name, own in times.items() if length in own}
-        best_stage = min(ms for name, ms in column.items() if name not in style.PEER_LINES)
+        best_stage = min(ms for name, ms in column.items() if name not in SDPA_LINES)
         for row, name in enumerate(times):
             if name not in column:
                 continue

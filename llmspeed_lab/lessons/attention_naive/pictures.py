@@ -7,7 +7,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention import AttentionCase
 from llmspeed_lab.lessons.drawing.shapes import Point, arrow, box, canvas, grid, label
 from llmspeed_lab.units import format_bytes
 from llmspeed_lab.widgets import style

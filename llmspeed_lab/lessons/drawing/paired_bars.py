@@ -7,8 +7,8 @@ from matplotlib.patches import Patch
 
 from llmspeed_lab.bench.speeds import Speeds
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.families.gemm import CUBLAS
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.peers import CUBLAS
 from llmspeed_lab.widgets import style
 
 

@@ -7,12 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.bench.speeds import speeds_for
-from llmspeed_lab.families.gemm.eight_bit import accumulator
-from llmspeed_lab.families.gemm.eight_bit.ladder import FP8
-from llmspeed_lab.families.gemm.eight_bit.operands import E4M3, STEP_K
+from llmspeed_lab.core.registry import family, stage
+from llmspeed_lab.families.gemm import E4M3, STEP_K, accumulator
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, label
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.progress import progress
@@ -68,7 +66,7 @@ def gains() -> dict[int, float]:
 
 def shortfalls() -> tuple[dict[str, float], str]:
     """The accumulator's experiment from the best source that there is, and which that was."""
-    speeds = speeds_for(suites.headline(FP8.family, "e4m3"), Contender.of(FP8))
+    speeds = speeds_for(family("fp8").headline, Contender.of(stage("gemm/fp8")))
     if speeds.is_live or EXPERIMENT in recorded().experiments:
         return speeds.experiment(EXPERIMENT), speeds.provenance()
     return _modelled_shortfalls(), "Not measured: this is the emulator's model of Hopper."

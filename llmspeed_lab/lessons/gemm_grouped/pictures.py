@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from llmspeed_lab.families.gemm.eight_bit.operands import STEP_K
+from llmspeed_lab.families.gemm import STEP_K
 from llmspeed_lab.lessons.drawing.shapes import Point, box, canvas, label
 from llmspeed_lab.lessons.drawing.timeline import bar, legend_below, time_axes
 from llmspeed_lab.lessons.gemm_grouped.traces import (

@@ -14,8 +14,7 @@ import torch
 from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase
-from llmspeed_lab.families.gemm.eight_bit.operands import STEP_K
+from llmspeed_lab.families.gemm import STEP_K, GroupedCase
 from llmspeed_lab.lessons.drawing.hopper_traces import EMULATED_MULTIPROCESSORS, load_probes
 from llmspeed_lab.lessons.drawing.replay import Model, replay
 from llmspeed_lab.lessons.drawing.timeline import Span, covering

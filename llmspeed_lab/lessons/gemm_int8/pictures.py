@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from llmspeed_lab.families.gemm.eight_bit.ops import tensor_core_gemm_int8
+from llmspeed_lab.families.gemm import tensor_core_gemm_int8
 from llmspeed_lab.lessons.drawing.gemm_traces import LANES, probes
 from llmspeed_lab.lessons.drawing.shapes import Point, arrow, box, canvas, grid, label
 from llmspeed_lab.widgets import style

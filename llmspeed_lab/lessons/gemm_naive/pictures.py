@@ -5,9 +5,9 @@ import math
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import speeds_for
 from llmspeed_lab.core.registry import stage
+from llmspeed_lab.families.gemm import LLAMA_LAYERS, square
 from llmspeed_lab.lessons.drawing.shapes import Point, arrow, box, canvas, grid, label
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.multiples import ceil_div
@@ -18,7 +18,7 @@ from llmspeed_lab.widgets.panel import Control, Panel
 SIDE = 32  # of a block, as in 10_naive.cu
 
 LAYERS, PROMPT_TOKENS = 32, 4096  # Llama 3.1 8B
-PROMPT_FLOPS = LAYERS * sum(case.flops for case in suites.LLAMA_LAYERS if case.m == PROMPT_TOKENS)
+PROMPT_FLOPS = LAYERS * sum(case.flops for case in LLAMA_LAYERS if case.m == PROMPT_TOKENS)
 
 M, N, K = 80, 112, 40  # a product whose edges cut through blocks
 BLOCKS_DOWN, BLOCKS_ACROSS = ceil_div(M, SIDE), ceil_div(N, SIDE)
@@ -55,7 +55,7 @@ def _draw_prompt_time(figure: Figure, naive: bool) -> None:
         "cuBLAS, FP16 on tensor cores": ceilings["tensor cores TFLOP/s"],
         "cuBLAS, FP32 on CUDA cores": ceilings["CUDA cores TFLOP/s"],
     }
-    field = speeds.measure(suites.square(2048, "fp32"), [ours]) if naive else {}
+    field = speeds.measure(square(2048, "fp32"), [ours]) if naive else {}
     rates |= {f"{contender.name}, FP32": each.tflops for contender, each in field.items()}
     seconds = {name: PROMPT_FLOPS / 1e12 / rate for name, rate in rates.items()}
     texts = [f"{rounded(seconds[name])} s at {rounded(rates[name])} TFLOP/s" for name in rates]

@@ -8,13 +8,12 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import speeds_for
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.registry import stage
 from llmspeed_lab.core.stage import Tuning
 from llmspeed_lab.emulator.events import Event
-from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm import LLAMA_LAYERS, GemmCase
 from llmspeed_lab.lessons.drawing.gemm_traces import Cell
 from llmspeed_lab.lessons.drawing.hopper_traces import (
     BLOCK_K,
@@ -232,13 +231,13 @@ def _draw_wave(axes: Axes, left: float, band: int, wave: int, pairs: int) -> int
 
 
 def llama_layers() -> Panel:
-    tokens = Control("tokens", sorted({case.m for case in suites.LLAMA_LAYERS}))
+    tokens = Control("tokens", sorted({case.m for case in LLAMA_LAYERS}))
     return Panel("The products of a Llama layer", _draw_layers, {"tokens": tokens}, height=4.1)
 
 
 def _draw_layers(figure: Figure, tokens: int) -> None:
     persistent = stage("gemm/persistent")
-    cases, contender = [c for c in suites.LLAMA_LAYERS if c.m == tokens], Contender.of(persistent)
+    cases, contender = [c for c in LLAMA_LAYERS if c.m == tokens], Contender.of(persistent)
     speeds = speeds_for(cases[0], contender)
     axes = figure.subplots()
     ticks: dict[Case, str] = {

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from llmspeed_lab.core.registry import stage
+from llmspeed_lab.core.registry import cuda_stage, stage
 from llmspeed_lab.core.stage import Edit
 from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.errors import KernelError
@@ -263,7 +263,7 @@ def wrong_waits() -> Panel:
 @functools.cache
 def report_of(mistake: str) -> str:
     """What the emulator says of the stage with this mistake in it, which could hang a GPU."""
-    original = stage("gemm/wgmma")
+    original = cuda_stage("gemm/wgmma")
     text = read_source(original.source).replace(*MISTAKES[mistake])
     source = save_source(text, headers=original.source.parent)
     # compile_kernel would also build it for a GPU, where it is never to run.

@@ -5,11 +5,10 @@ import itertools
 import torch
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import speeds_for
 from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm import NEAR_A_TILE, GemmCase
 from llmspeed_lab.lessons.drawing import banks
 from llmspeed_lab.lessons.drawing.gemm_traces import Run, run_block
 from llmspeed_lab.lessons.drawing.paired_bars import draw_beside_cublas
@@ -109,11 +108,10 @@ def near_a_tile() -> Panel:
 def _draw_near_a_tile(figure: Figure, stage: str) -> None:
     timed = registry.stage(stage)
     contender = Contender.of(timed)
-    speeds = speeds_for(suites.NEAR_A_TILE[0], contender)
+    speeds = speeds_for(NEAR_A_TILE[0], contender)
     axes = figure.subplots()
     ticks: dict[Case, str] = {
-        case: _describe(case, timed.tuning_rule(case.problem, speeds.gpu))
-        for case in suites.NEAR_A_TILE
+        case: _describe(case, timed.tuning_rule(case.problem, speeds.gpu)) for case in NEAR_A_TILE
     }
     draw_beside_cublas(axes, speeds, contender, ticks, lambda _, rate: rounded(rate), BAR_WIDTH)
     axes.set_ylabel("useful TFLOP/s")

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 from torch.nn.functional import scaled_dot_product_attention
 
-from llmspeed_lab.families.attention.kv_cache.case import E4M3_MAX
-from llmspeed_lab.families.attention.kv_cache.ops import dequantize_kv_fp8, quantize_kv_fp8
+from llmspeed_lab.dtypes import E4M3_MAX
+from llmspeed_lab.families.attention import dequantize_kv_fp8, quantize_kv_fp8
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 

@@ -5,12 +5,10 @@ import statistics
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import Speeds, speeds_for
 from llmspeed_lab.core.registry import stage
-from llmspeed_lab.families.gemm.case import GemmCase
+from llmspeed_lab.families.gemm import CUBLAS, LLAMA_LAYERS, GemmCase
 from llmspeed_lab.lessons.drawing.shapes import arrow, box, label
-from llmspeed_lab.measure import peers
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
@@ -27,7 +25,7 @@ CLOCKS = {
 
 WIDTH = 4096  # of the linear layer on the roofline
 TOKENS = (1, 4, 16, 64, 128, 256, 1024, 4096)
-MEASURED_LAYERS = [case for case in suites.LLAMA_LAYERS if case.n == case.k == WIDTH]
+MEASURED_LAYERS = [case for case in LLAMA_LAYERS if case.n == case.k == WIDTH]
 
 
 def asynchrony() -> Panel:
@@ -183,7 +181,7 @@ def _intensity(case: GemmCase) -> float:
 def _mark_cublas(axes: Axes, speeds: Speeds, rival: Contender) -> None:
     timed = [each for case in MEASURED_LAYERS for each in speeds.measure(case, [rival]).values()]
     intensities = [each.case.flops / each.case.least_bytes for each in timed]
-    rates = [each.peer_tflops(peers.CUBLAS) for each in timed]
+    rates = [each.peer_tflops(CUBLAS) for each in timed]
     sizes = ", ".join(str(m) for m in sorted(case.m for case in MEASURED_LAYERS))
     axes.plot(intensities, rates, "o", ms=4.5, color=style.INK, label=f"cuBLAS at M = {sizes}")
 

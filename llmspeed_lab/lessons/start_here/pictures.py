@@ -3,15 +3,15 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.bench import suites
-from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention import AttentionCase
+from llmspeed_lab.families.gemm import LLAMA_LAYERS
 from llmspeed_lab.lessons.drawing.shapes import Point, arrow, box, canvas, label
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Panel
 
 PROMPT_LENGTHS = (512, 2048, 8192, 32768, 131072)
 HEADS, HEAD_DIM = 32, 128  # of Llama 3.1 8B
-WEIGHTS_PER_LAYER = sum(case.n * case.k for case in suites.LLAMA_LAYERS if case.m == 4096)
+WEIGHTS_PER_LAYER = sum(case.n * case.k for case in LLAMA_LAYERS if case.m == 4096)
 
 CARD_WIDTH, CARD_HEIGHT = 21, 11
 

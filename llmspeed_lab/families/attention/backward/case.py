@@ -101,9 +101,6 @@ class BackwardCase(AttentionCase):
     joined along the heads.
     """
 
-    family = "backward"
-    op = "attention's gradients"
-
     @property
     def flops(self) -> int:
         """Two products forward, and five backward."""
@@ -152,3 +149,9 @@ class BackwardCase(AttentionCase):
         q, k, v, grad_out = inputs
         gradients = expected_gradients(grad_out, q, k, v, is_causal=self.causal)
         return Expected(*(torch.cat(parts, 1) for parts in zip(*gradients, strict=True)))
+
+    def describe_slack(self) -> str:
+        return (
+            f"the effect of rounding the weights and the scores' gradients to {self.dtype}, plus "
+            "that of the errors in the forward's result and in FP32's scores."
+        )

@@ -53,5 +53,3 @@ BACKWARD = BackwardStage(
     tuning_rule=_tune_backward,
     tile_rule=_tiles,
 )
-
-LADDER = (BACKWARD,)

@@ -8,15 +8,20 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from llmspeed_lab.core.case import Case, Expected, Inputs, random_normal
+from llmspeed_lab.core.peers import Peer
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.families.attention.decode.call import Cache, DecodeProblem
-from llmspeed_lab.families.attention.forward.case import expected_attention
+from llmspeed_lab.families.attention.forward.case import (
+    describe_attention_slack,
+    expected_attention,
+)
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import quantize
 from llmspeed_lab.families.attention.kv_cache.case import exact_contents
 from llmspeed_lab.families.attention.kv_cache.ladder import FP8
 from llmspeed_lab.families.attention.kv_cache.storage import row_bytes
+from llmspeed_lab.families.attention.peers import sdpa_peers
 
 
 def expected_decode(
@@ -46,10 +51,6 @@ class DecodeCase(Case):
     With `fp8` the inputs go on with the values and factors of the quantised k and v. We read those,
     and PyTorch, which cannot, reads the 16-bit ones.
     """
-
-    family = "decode"
-    op = "one step of decoding"
-    bound_by_bandwidth = True
 
     batch: int
     length: int
@@ -118,6 +119,13 @@ class DecodeCase(Case):
 
     def expected(self, *inputs: torch.Tensor) -> Expected:
         return expected_decode(*self._as_given(inputs))
+
+    def describe_slack(self) -> str:
+        reference = " Float64 and PyTorch read what the FP8 cache holds."
+        return describe_attention_slack(self.dtype) + reference * self.fp8
+
+    def peers(self, inputs: Inputs, *, with_unfused: bool = False) -> dict[str, Peer]:
+        return sdpa_peers(self.pytorch, inputs, with_unfused)
 
     def _as_given(self, inputs: Inputs) -> tuple[torch.Tensor, Cache, Cache]:
         q, k, v, *narrow = inputs

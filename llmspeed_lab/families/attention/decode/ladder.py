@@ -32,5 +32,3 @@ DECODE = DecodeStage(
     },
     tuning_rule=_tune_decode,
 )
-
-LADDER = (DECODE,)

@@ -10,8 +10,10 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from llmspeed_lab.core.case import Case, Expected, Inputs, random_normal, summation_error
+from llmspeed_lab.core.peers import Peer
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
+from llmspeed_lab.families.attention.peers import sdpa_peers
 
 _SCORES_AT_ONCE = 2**26  # half a gigabyte in float64
 
@@ -82,12 +84,16 @@ def expected_attention(
     return Expected(exact, slack)
 
 
+def describe_attention_slack(dtype: str) -> str:
+    return (
+        f"the effect of rounding its weights to {dtype}, plus that of FP32's error in the "
+        "scores, which grows with their size."
+    )
+
+
 @dataclass(frozen=True)
 class AttentionCase(Case):
     """Self-attention: as many keys as queries."""
-
-    family = "attention"
-    op = "attention"
 
     batch: int
     heads: int
@@ -135,6 +141,10 @@ class AttentionCase(Case):
     def score_bytes(self) -> int:
         return self.batch * self.heads * self.length**2 * 4
 
+    def saved_bytes(self, peak_bytes: int) -> int:
+        """What storing every score in FP32 would take, less what the call took."""
+        return self.output_bytes + self.score_bytes - peak_bytes
+
     def make_inputs(self, device: torch.device | str, *, seed: int = 0, scale: float = 1) -> Inputs:
         middles = [(heads, self.length) for heads in (self.heads, self.kv_heads, self.kv_heads)]
         order = -1 if self.token_major else 1
@@ -154,6 +164,12 @@ class AttentionCase(Case):
     def expected(self, *inputs: torch.Tensor) -> Expected:
         q, k, v = inputs
         return expected_attention(q, k, v, is_causal=self.causal)
+
+    def describe_slack(self) -> str:
+        return describe_attention_slack(self.dtype)
+
+    def peers(self, inputs: Inputs, *, with_unfused: bool = False) -> dict[str, Peer]:
+        return sdpa_peers(self.pytorch, inputs, with_unfused)
 
     def _bytes_of(self, heads: int) -> int:
         return self.batch * heads * self.length * self.head_dim * DTYPES[self.dtype].itemsize

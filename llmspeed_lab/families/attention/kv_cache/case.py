@@ -8,12 +8,10 @@ from typing import Any
 import torch
 
 from llmspeed_lab.core.case import FP32_EPSILON, Case, Expected, Inputs, random_normal
-from llmspeed_lab.dtypes import DTYPES
+from llmspeed_lab.dtypes import DTYPES, E4M3_MAX
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import CacheProblem
 from llmspeed_lab.families.attention.kv_cache.storage import factor_count, row_bytes
-
-E4M3_MAX = 448
 
 
 def scale_and_shift(x: torch.Tensor, symmetric: bool) -> tuple[torch.Tensor, torch.Tensor]:
@@ -43,10 +41,6 @@ def exact_contents(cache: Fp8Cache) -> torch.Tensor:
 @dataclass(frozen=True)
 class CacheCase(Case):
     """Quantising a tensor, and dequantising it again."""
-
-    family = "kv_cache"
-    op = "a round trip through FP8"
-    bound_by_bandwidth = True
 
     batch: int
     heads: int
@@ -109,3 +103,6 @@ class CacheCase(Case):
 
     def expected(self, *inputs: torch.Tensor) -> Expected:
         return expected_round_trip(inputs[0], self.symmetric)
+
+    def describe_slack(self) -> str:
+        return "half a step of e4m3 at its row's scale: up to 1/16 of its distance from the shift."

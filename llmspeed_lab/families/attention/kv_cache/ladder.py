@@ -13,5 +13,3 @@ FP8 = CacheStage(
     tunables={"rows": (1, 2, 4, 8)},
     tuning_rule=lambda problem, target: {"rows": 4},
 )
-
-LADDER = (FP8,)

@@ -1,4 +1,4 @@
-"""The 8-bit products' references, tolerances, FLOPs and bytes."""
+"""The 8-bit products' references, tolerances, FLOPs, bytes and peers."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -14,15 +14,27 @@ from llmspeed_lab.core.case import (
     random_normal,
     summation_error,
 )
-from llmspeed_lab.families.attention.kv_cache.case import E4M3_MAX
+from llmspeed_lab.core.peers import Peer
+from llmspeed_lab.dtypes import E4M3_MAX
 from llmspeed_lab.families.gemm.eight_bit.fp8 import Fp8Problem
 from llmspeed_lab.families.gemm.eight_bit.grouped import GroupedProblem
 from llmspeed_lab.families.gemm.eight_bit.int8 import Int8Problem
 from llmspeed_lab.families.gemm.eight_bit.operands import E4M3, STEP_K
+from llmspeed_lab.families.gemm.eight_bit.peers import (
+    fp8_peers,
+    int8_peers,
+    k_grouped_peers,
+    m_grouped_peers,
+)
 from llmspeed_lab.families.gemm.eight_bit.scaled import ROW_BLOCK, SQUARE_BLOCK
 from llmspeed_lab.multiples import ceil_div
 
 ACCUMULATOR_STEP = 2**-13  # of FP8's accumulator, as a share of the largest term in it
+_FP8_SLACK = (
+    "what the short accumulator cuts off 128 products: 2⁻¹³ of 128 × its value, and of 8 × the "
+    "steps' sums of |a| × |b|, added like a random walk. Float64 and PyTorch multiply the "
+    "dequantised operands, so quantising's own error is not in this."
+)
 
 
 def quantized(x: torch.Tensor, block: tuple[int, int]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -121,9 +133,6 @@ def _scaled_inputs(
 
 @dataclass(frozen=True)
 class Int8Case(ProductCase):
-    family = "int8"
-    op = "a @ b in INT8"
-
     dtype: str = "int8"
     row_major_b: bool = False  # otherwise b is the transposed view of an [N, K] weight
 
@@ -162,12 +171,15 @@ class Int8Case(ProductCase):
     def expected(self, *inputs: torch.Tensor) -> Expected:
         return expected_int8(*inputs)
 
+    def describe_slack(self) -> str:
+        return ""
+
+    def peers(self, inputs: Inputs, *, with_unfused: bool = False) -> dict[str, Peer]:
+        return int8_peers(inputs)
+
 
 @dataclass(frozen=True)
 class Fp8Case(ProductCase):
-    family = "fp8"
-    op = "a block-scaled FP8 product"
-
     dtype: str = "e4m3"
 
     def __str__(self) -> str:
@@ -201,13 +213,16 @@ class Fp8Case(ProductCase):
     def expected(self, *inputs: torch.Tensor) -> Expected:
         return expected_fp8(*inputs)
 
+    def describe_slack(self) -> str:
+        return _FP8_SLACK
+
+    def peers(self, inputs: Inputs, *, with_unfused: bool = False) -> dict[str, Peer]:
+        return fp8_peers(inputs)
+
 
 @dataclass(frozen=True)
 class GroupedCase(Case):
     """Groups of `sizes` rows, times n × `other`; or `along_k`, `other` × n outputs that deep."""
-
-    family = "grouped"
-    op = "grouped FP8 products"
 
     sizes: tuple[int, ...]
     n: int
@@ -270,3 +285,9 @@ class GroupedCase(Case):
 
     def expected(self, *inputs: torch.Tensor) -> Expected:
         return expected_grouped(inputs[:4], self.sizes)
+
+    def describe_slack(self) -> str:
+        return _FP8_SLACK
+
+    def peers(self, inputs: Inputs, *, with_unfused: bool = False) -> dict[str, Peer]:
+        return k_grouped_peers(inputs) if self.along_k else m_grouped_peers(inputs)

@@ -117,5 +117,3 @@ GROUPED = GroupedStage(
     tuning_rule=_tune_grouped,
     hopper_only=True,
 )
-
-LADDER = (INT8, FP8, GROUPED)

@@ -5,7 +5,7 @@ from collections import defaultdict
 import torch
 
 from llmspeed_lab.exercises import Attempt, Expected, NotYet, Run
-from llmspeed_lab.families.attention.backward.case import expected_gradients
+from llmspeed_lab.families.attention import expected_gradients
 
 LAUNCHER = "backward"
 HINT = (

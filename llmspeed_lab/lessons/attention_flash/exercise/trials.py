@@ -5,7 +5,7 @@ from itertools import accumulate
 import torch
 
 from llmspeed_lab.exercises import Attempt, Expected, Run
-from llmspeed_lab.families.attention.forward.case import expected_attention
+from llmspeed_lab.families.attention import expected_attention
 
 LAUNCHER = "attend"
 HINT = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from llmspeed_lab.exercises import Attempt, Event, ceil_div
-from llmspeed_lab.families.attention.forward.case import expected_attention
+from llmspeed_lab.families.attention import expected_attention
 
 LAUNCHER = "attend"
 HINT = (

@@ -3,7 +3,7 @@
 import torch
 
 from llmspeed_lab.exercises import Attempt
-from llmspeed_lab.families.attention.forward.case import expected_attention
+from llmspeed_lab.families.attention import expected_attention
 
 LAUNCHER = "attend"
 HINT = (

@@ -3,8 +3,7 @@
 import torch
 
 from llmspeed_lab.exercises import Attempt
-from llmspeed_lab.families.gemm.eight_bit.case import expected_fp8
-from llmspeed_lab.families.gemm.eight_bit.operands import E4M3, STEP_K
+from llmspeed_lab.families.gemm import E4M3, STEP_K, expected_fp8
 
 LAUNCHER = "project"
 HINT = (

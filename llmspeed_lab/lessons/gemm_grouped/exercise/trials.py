@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from llmspeed_lab.exercises import Attempt, Expected, ceil_div
-from llmspeed_lab.families.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "apply_experts"
 HINT = (

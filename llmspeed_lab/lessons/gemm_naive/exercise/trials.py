@@ -1,7 +1,7 @@
 """Lesson 10: a linear layer, with one thread per output."""
 
 from llmspeed_lab.exercises import Attempt
-from llmspeed_lab.families.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "linear"
 HINT = (

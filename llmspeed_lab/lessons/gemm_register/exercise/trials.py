@@ -1,7 +1,7 @@
 """Lesson 13: a thread's patch of a low-rank product, as a sum of outer products."""
 
 from llmspeed_lab.exercises import Attempt
-from llmspeed_lab.families.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "low_rank"
 HINT = (

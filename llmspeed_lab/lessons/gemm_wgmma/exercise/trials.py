@@ -3,7 +3,7 @@
 import torch
 
 from llmspeed_lab.exercises import Attempt, Run
-from llmspeed_lab.families.gemm.case import expected_gemm
+from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "project"
 HINT = (

@@ -2,8 +2,9 @@
 
 import torch
 
+from llmspeed_lab.dtypes import E4M3_MAX
 from llmspeed_lab.exercises import FP32_EPSILON, Attempt, Expected
-from llmspeed_lab.families.attention.kv_cache.case import E4M3_MAX, expected_round_trip
+from llmspeed_lab.families.attention import expected_round_trip
 
 LAUNCHER = "append"
 HINT = (

@@ -8,7 +8,6 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.bench import speeds, suites
 from llmspeed_lab.bench.results import Measurement, recorded
-from tests.test_widgets import words_of
 
 STAGES = ["kv_cache/fp8", "attention/decode"]
 
@@ -28,22 +27,23 @@ def record(monkeypatch, measurements):
 @pytest.mark.parametrize(("stage", "switch"), [(STAGES[0], "symmetric"), (STAGES[1], "fp8")])
 def test_correctness_of_each_kind_of_cache(stage, switch):
     panel = lab.widgets.correctness(stage)
-    assert repr(panel).endswith("within its tolerance")
-    assert repr(panel.set(**{switch: True})).endswith("within its tolerance")
+    assert panel.verdict.passed
+    assert panel.set(**{switch: True}).verdict.passed
 
 
 def test_correctness_rejects_a_cache_without_scales():
     def unscaled(x):
         return x.to(torch.float8_e4m3fn).to(x.dtype)
 
-    assert "WRONG" in repr(lab.widgets.correctness(unscaled, family="kv_cache").set(scale=0.01))
+    assert lab.widgets.correctness(unscaled, family="kv_cache").set(scale=0.01).verdict.wrong
 
 
 def test_memory_shows_what_fp8_saves():
-    assert "136 bytes: 53.1% of fp16" in words_of(lab.widgets.memory("kv_cache/fp8"))
-    words = words_of(lab.widgets.memory("attention/decode"))
-    assert "16 MiB 8.50 MiB 53.1%" in words
-    assert "of workspace" in words
+    sizes = lab.widgets.memory("kv_cache/fp8").verdict.sizes
+    assert sizes["FP8"] / sizes["fp16"] == 136 / 256
+    sizes = lab.widgets.memory("attention/decode").verdict.sizes
+    assert (sizes["fp16 cache"], sizes["FP8 cache"]) == (16 * 2**20, 8.5 * 2**20)
+    assert sizes["workspace"] > 0
 
 
 def test_memory_of_a_callable_is_refused():
@@ -54,8 +54,8 @@ def test_memory_of_a_callable_is_refused():
 @pytest.mark.parametrize("stage", STAGES)
 def test_without_times_the_panels_say_so(monkeypatch, stage):
     record(monkeypatch, [])
-    assert "has no recorded time" in words_of(lab.widgets.speedup(stage))
-    assert "no recorded time" in words_of(lab.widgets.tuning(stage))
+    assert lab.widgets.speedup(stage).verdict.untimed is speeds.Untimed.NOT_RECORDED_YET
+    assert lab.widgets.tuning(stage).verdict.untimed is speeds.Untimed.NOT_RECORDED_YET
 
 
 def test_speed_is_in_bytes_and_of_cases_that_are_recorded(monkeypatch):
@@ -66,8 +66,11 @@ def test_speed_is_in_bytes_and_of_cases_that_are_recorded(monkeypatch):
     races = suites.everything().items()
     record(monkeypatch, [at_2_tb_per_s(each, case) for case, field in races for each in field])
     for stage in STAGES:
-        words = words_of(lab.widgets.speedup(stage))
-        assert "2.00 TB/s" in words
-        assert "50% of the memory's ceiling, 3.00× SDPA cuDNN" in words
-        assert words_of(lab.widgets.tuning(stage)).count("2.00") == len(suites.VARIANTS[stage][1])
-    assert "64×4,096, FP8" in words
+        panel, tuned = lab.widgets.speedup(stage), lab.widgets.tuning(stage)
+        assert panel.verdict.times[stage].tb_per_s == pytest.approx(2)
+        ours, peer = (line.get_ydata() for line in panel._figure.axes[0].lines[:2])
+        assert [*ours, *peer] == pytest.approx([2] * 5 + [2 / 3] * 5)
+        _, variants = suites.variants_of(lab.stage(stage))
+        assert list(tuned.verdict.times) == [each.label for each in variants]
+    speedups = [bar.get_width() for bar in panel._figure.axes[1].patches]
+    assert speedups == pytest.approx([3] * 6)  # with the two on an FP8 cache
