@@ -31,6 +31,7 @@ lint: $(VENV)/installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	@find llmspeed_lab tests tools -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp' \
 		| xargs $(BIN)/clang-format --dry-run --Werror
 

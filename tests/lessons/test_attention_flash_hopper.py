@@ -5,12 +5,12 @@ import itertools
 import pytest
 import torch
 
-from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.results import recorded
 from llmspeed_lab.bench.speeds import RecordedSpeeds
+from llmspeed_lab.core.views import SIZES
+from llmspeed_lab.families.attention import SDPA_CUDNN, SMALL_ATTENTION
 from llmspeed_lab.lessons.attention_flash_hopper import NAME, pictures, traces
 from llmspeed_lab.lessons.drawing.timeline import covering
-from llmspeed_lab.measure import peers
 from tests.lessons.support import refusing
 
 SWITCHES = list(itertools.product((False, True), repeat=2))
@@ -83,10 +83,10 @@ def test_the_order_deals_every_tile_once_and_nearly_evenly(heads, tiles):
 
 def test_the_chart_of_winners_has_every_stage_and_backend_at_every_length():
     times = pictures.times_by_length(RecordedSpeeds(recorded(), "of this test"), 64, False)
-    longest = suites.SMALL_ATTENTION[-1].length
-    for name in ("attention/flash_mma", "attention/flash_hopper", peers.SDPA_CUDNN):
-        assert list(times[name]) == [*suites.SIZES, longest]
-    assert list(times["attention/naive"]) == list(suites.SIZES)
+    longest = SMALL_ATTENTION[-1].length
+    for name in ("attention/flash_mma", "attention/flash_hopper", SDPA_CUDNN):
+        assert list(times[name]) == [*SIZES, longest]
+    assert list(times["attention/naive"]) == list(SIZES)
 
 
 FIRST_PASS = "if (consumer == CONSUMERS - 1) pass_turn(consumer);"

@@ -28,7 +28,11 @@ FACTORS = (1.875, 1.375)  # two e4m3 numbers whose product needs all of its eigh
 SUM_EXPONENTS = (7, 9, 11, 13, 15)
 EXPERIMENT = accumulator.fp8_accumulator_percent.__name__
 
-_COLORS = {"int8": style.color_of("gemm/int8"), "e4m3": style.color_of(FP8.name), "e5m2": style.RED}
+_COLORS = {
+    "int8": style.color_of("gemm/int8"),
+    "e4m3": style.color_of("gemm/fp8"),
+    "e5m2": style.RED,
+}
 _HIGHEST_BIT, _LOWEST_BIT = max(SUM_EXPONENTS), -6
 
 
