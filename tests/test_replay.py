@@ -107,3 +107,12 @@ def test_a_name_is_ambiguous_only_if_it_is_needed_across_cells():
     assert ambiguous_names(own) == set()
     assert ambiguous_names([*own, "print(x)"]) == {"x"}
     assert ambiguous_names([*own, "x = 3\ndef later(): return x"]) == {"x"}
+
+
+@each_lesson
+def test_a_lesson_says_what_to_do_about_a_magic_that_is_not_found(lesson):
+    """Colab and VS Code start kernels that know none until the first cell has run."""
+    cells = nbformat.read(lesson, as_version=4).cells
+    prose = "".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    magics = {cell.source.split()[0] for cell in cells if cell.source.startswith("%%")}
+    assert [magic for magic in magics if f"If `{magic}` is not found, run" not in prose] == []
