@@ -92,7 +92,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def _add_magics(shell: Any) -> None:
-    importlib.import_module("llmspeed_lab.magics").register(shell)
+    shell.register_magics(importlib.import_module("llmspeed_lab.magics").CudaMagics)
 
 
 if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):

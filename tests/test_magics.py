@@ -35,10 +35,22 @@ def test_an_error_counts_lines_as_the_editor_does(shell):
         shell.run_cell_magic("cuda", "", "oops;\n" + FILL)
 
 
-@pytest.mark.parametrize("line", ["{1/0}", "class", "a b", "--like", "--like gemm/fast", "-h"])
+@pytest.mark.parametrize(
+    "line", ["{1/0}", "class", "a b", "--like", "--like gemm/fast", "-h", "'a"]
+)
 def test_a_bad_magic_line(shell, line):
     with pytest.raises(lab.InputError):
         shell.run_cell_magic("cuda", line, FILL)
+
+
+def test_a_magic_that_lacks_its_stage_shows_its_usage(shell):
+    with pytest.raises(lab.InputError, match="required: stage; usage: cuda_copy stage"):
+        shell.run_line_magic("cuda_copy", "")
+
+
+def test_a_pasted_line_may_have_spaces_that_do_not_break(shell):
+    shell.run_cell_magic("cuda", "mine\u00a0--unchecked", FILL)
+    assert dir(shell.user_ns["mine"]) == ["fill", "source"]
 
 
 @pytest.mark.parametrize("stage", cuda_stages(), ids=lambda stage: stage.name)
