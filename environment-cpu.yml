@@ -14,6 +14,7 @@ dependencies:
   - ipywidgets>=7.7
   - jupyterlab>=4
   - matplotlib-base>=3.8
+  - msgspec>=0.19
   - numpy>=1.26
   - pygments
   - rich

@@ -248,7 +248,7 @@ def test_a_changed_source_is_marked_stale(no_nvcc, monkeypatch, tmp_path):
 
 def test_a_record_of_another_format_is_refused(tmp_path):
     (tmp_path / "record.json").write_text(json.dumps({"format_version": 2, "reports": []}))
-    with pytest.raises(lab.LabError, match="format 2"):
+    with pytest.raises(lab.LabError, match="format version 2"):
         resources.read_record(tmp_path / "record.json")
 
 

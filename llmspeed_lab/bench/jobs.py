@@ -4,16 +4,18 @@ import json
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import torch
 
+from llmspeed_lab.bench.results import case_from
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.core.registry import cuda_stage, family, stage
+from llmspeed_lab.core.registry import cuda_stage, stage
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.timing import give_memory_back
+from llmspeed_lab.stored import Fields
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,9 @@ class Job:
     tunables: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> "Job":
+    def from_stored(cls, stored: Fields) -> "Job":
         """The inverse of `dataclasses.asdict`."""
-        case = type(family(stage(stored["stage"]).family).headline)(**stored["case"])
-        return cls(stored["stage"], case, stored["tunables"])
+        return msgspec.convert(stored, StoredJob).typed()
 
     @property
     def contender(self) -> Contender:
@@ -44,6 +45,18 @@ class Job:
 
     def run(self, device: str) -> None:
         self.contender.bound_to(self.case)(*self.case.make_inputs(device))
+
+
+@dataclass(frozen=True)
+class StoredJob:
+    """As JSON has it: the type of its case is only known from its stage."""
+
+    stage: str
+    case: Fields
+    tunables: dict[str, int]
+
+    def typed(self) -> Job:
+        return Job(self.stage, case_from(stage(self.stage).family, self.case), self.tunables)
 
 
 def run_on_gpu(listing: Path) -> None:

@@ -69,9 +69,9 @@ class KernelProfile:
     """One launch. Whatever this GPU or this ncu does not report is None, or not among `stalls`."""
 
     kernel: str
-    figures: dict[str, float | None]  # as in FIGURES
-    counts: dict[str, float | None]  # as in COUNTS
-    stalls: dict[str, float]  # in percent of a warp's time, the largest first
+    figures: dict[str, int | float | None]  # as in FIGURES
+    counts: dict[str, int | float | None]  # as in COUNTS
+    stalls: dict[str, int | float]  # in percent of a warp's time, the largest first
 
     def __post_init__(self) -> None:
         """ncu may count hits in one run of a kernel and accesses in another, and so pass 100%."""

@@ -5,15 +5,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from llmspeed_lab.bench.jobs import Job
+import msgspec
+
+from llmspeed_lab.bench.jobs import Job, StoredJob
 from llmspeed_lab.bench.nsight import COUNTS, KernelProfile
 from llmspeed_lab.bench.results import Machine, not_yet
 from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.stage import CudaStage, Stage
 from llmspeed_lab.emulator.tracing import trace
-from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.target import Target
+from llmspeed_lab.stored import reading, write_whole
 
 FORMAT_VERSION = 1
 PROFILES_PATH = Path(__file__).with_name("profiles.json")
@@ -53,6 +55,17 @@ class Profiles:
         return text + f" STALE: {stale} changed since." * bool(stale) + not_yet(new)
 
 
+@dataclass(frozen=True)
+class _Row:
+    job: StoredJob
+    small_job: StoredJob
+
+
+@dataclass(frozen=True)
+class _Outline:
+    stages: list[_Row]
+
+
 def usual_case(stage: Stage[Any], dtype: str | None = None) -> Case:
     """Its family's headline case. ncu runs a kernel many times, so a slow one gets less work."""
     family = registry.family(stage.family)
@@ -81,23 +94,13 @@ def recorded_profiles() -> Profiles | None:
 
 
 def load_profiles(path: Path) -> Profiles:
-    stored = json.loads(path.read_bytes())
-    if stored["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {stored['format_version']!r}, but this release reads "
-            f"version {FORMAT_VERSION}: record it again"
-        )
-    stages = [_stage_profile_from(row) for row in stored["stages"]]
-    return Profiles(Machine(**stored["machine"]), stored["ncu"], stages, stored["transcripts"])
+    with reading(path, "profiles", FORMAT_VERSION, "record it again") as stored:
+        rows = msgspec.convert(stored, _Outline).stages
+        for row, whole in zip(rows, stored["stages"], strict=True):
+            whole.update(job=row.job.typed(), small_job=row.small_job.typed())
+        return msgspec.convert(stored, Profiles)
 
 
 def save_profiles(profiles: Profiles, path: Path) -> None:
     stored = {"format_version": FORMAT_VERSION, **asdict(profiles)}
-    path.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
-
-
-def _stage_profile_from(row: dict[str, Any]) -> StageProfile:
-    jobs = {name: Job.from_stored(row[name]) for name in ("job", "small_job")}
-    kernels = [KernelProfile(**kernel) for kernel in row["kernels"]]
-    fields: dict[str, Any] = {**row, **jobs, "kernels": kernels}
-    return StageProfile(**fields)
+    write_whole(path, json.dumps(stored, indent=1) + "\n")

@@ -2,21 +2,22 @@
 
 import functools
 import json
-import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from llmspeed_lab.bench.outputs import check_output
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.family import Unit
-from llmspeed_lab.core.registry import families, family_of
+from llmspeed_lab.core.registry import family, family_of
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.stored import Fields, reading, write_whole
 
 FORMAT_VERSION = 1
 RECORDED_PATH = Path(__file__).with_name("recorded.json")
-MAX_FILE_BYTES = 50 * 2**20
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class MachineCode:
 class Results:
     machine: Machine
     measurements: list[Measurement]
-    experiments: dict[str, dict[str, float]] = field(default_factory=dict)
+    experiments: dict[str, dict[str, int | float]] = field(default_factory=dict)  # counts stay ints
     machine_code: dict[str, MachineCode] = field(default_factory=dict)  # by stage
 
     def find(self, contender: Contender, case: Case) -> Measurement | None:
@@ -94,6 +95,17 @@ class Results:
     def has(self, stage: str) -> bool:
         """A stage can be in the package before it is measured."""
         return any(each.stage == stage for each in self.measurements)
+
+
+@dataclass(frozen=True)
+class _Row:
+    family: str  # which decides the type of its case
+    case: Fields
+
+
+@dataclass(frozen=True)
+class _Outline:
+    measurements: list[_Row]
 
 
 @functools.cache
@@ -108,22 +120,23 @@ def not_yet(stages: str) -> str:
 
 
 def load_results(path: Path) -> Results:
+    with reading(path, "benchmark results", FORMAT_VERSION, "upgrade llmspeed-lab") as stored:
+        rows = msgspec.convert(stored, _Outline).measurements
+        for row, whole in zip(rows, stored["measurements"], strict=True):
+            whole["case"] = case_from(row.family, row.case)
+        return msgspec.convert(stored, Results)
+
+
+def case_from(family_name: str, stored: Fields) -> Case:
+    """An unknown field is refused, since without it this would be another case."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB: too large for results")
-        stored = json.loads(path.read_bytes())  # bytes, so that it detects UTF-16 and a BOM
-        if stored["format_version"] != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {stored['format_version']!r}, but this release reads "
-                f"version {FORMAT_VERSION}: upgrade llmspeed-lab"
-            )
-        measurements = [_measurement_from(row) for row in stored["measurements"]]
-        code = {name: MachineCode(**each) for name, each in stored.get("machine_code", {}).items()}
-        return Results(Machine(**stored["machine"]), measurements, stored["experiments"], code)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} does not hold benchmark results ({error!r})") from None
+        kind: Any = type(family(family_name).headline)
+        if unknown := stored.keys() - {each.name for each in fields(kind)}:
+            raise InputError(f"it has no field {min(unknown)!r}")
+        case: Case = msgspec.convert(stored, kind)
+    except (msgspec.ValidationError, InputError) as error:
+        raise ValueError(f"in a case of {family_name}: {error}") from None
+    return case
 
 
 def check_writable(path: Path) -> None:
@@ -151,14 +164,7 @@ def save_results(results: Results, path: Path) -> None:
     rows = ",\n".join(f"    {json.dumps(_row_for(each))}" for each in results.measurements)
     opening = json.dumps(header, indent=2).removesuffix("\n}")
     check_writable(path)
-    path = path.resolve()  # a link stays a link
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        unfinished.write_text(f'{opening},\n  "measurements": [\n{rows}\n  ]\n}}\n')
-        unfinished.replace(path)
-    except OSError as error:
-        unfinished.unlink(missing_ok=True)
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    write_whole(path, f'{opening},\n  "measurements": [\n{rows}\n  ]\n}}\n')
 
 
 def significant(value: float) -> float:
@@ -175,10 +181,3 @@ def _row_for(measurement: Measurement) -> dict[str, Any]:
         "speedup": speedups,
         "saved_bytes": measurement.saved_bytes,
     }
-
-
-def _measurement_from(row: dict[str, Any]) -> Measurement:
-    stored = {name: row[name] for name in Measurement.__dataclass_fields__}
-    by_name = {family.name: family for family in families()}
-    stored["case"] = type(by_name[row["family"]].headline)(**row["case"])
-    return Measurement(**stored)

@@ -8,16 +8,18 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 
 from llmspeed_lab.core.stage import CudaStage
-from llmspeed_lab.errors import BuildError, InputError, LabError
+from llmspeed_lab.errors import BuildError, InputError
 from llmspeed_lab.jit.kernel import Kernel
-from llmspeed_lab.jit.resources import Resources, Usage, rehearse
+from llmspeed_lab.jit.resources import Usage, rehearse
 from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.target import HOPPER, Target
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.own.module import Module
+from llmspeed_lab.stored import reading, write_whole
 
 RECORD = Path(__file__).with_name("recorded_resources.json")
 FORMAT_VERSION = 1
@@ -48,6 +50,11 @@ class Report:
 
 class NoCompilerError(BuildError):
     """There is no nvcc for this architecture, and nothing recorded in its place."""
+
+
+@dataclass(frozen=True)
+class _Record:
+    reports: list[Report]
 
 
 def report_for(program: Program, arch: int) -> Report:
@@ -92,26 +99,14 @@ def write_record(reports: Iterable[Report], path: Path) -> None:
     kept = ("name", "arch", "source_digest", "compiler", "usages")
     lines = (json.dumps({key: fields[key] for key in kept}) for fields in map(asdict, reports))
     body = ",\n".join(lines)
-    path.write_text(f'{{"format_version": {FORMAT_VERSION}, "reports": [\n{body}\n]}}\n')
+    write_whole(path, f'{{"format_version": {FORMAT_VERSION}, "reports": [\n{body}\n]}}\n')
     read_record.cache_clear()
 
 
 @functools.cache
 def read_record(path: Path) -> list[Report]:
-    try:
-        record = json.loads(path.read_text(encoding="utf-8"))
-        if (version := record["format_version"]) != FORMAT_VERSION:
-            raise ValueError(f"it has format {version!r}, not {FORMAT_VERSION}")
-        return [
-            Report(**fields | {"usages": tuple(map(_read_usage, fields["usages"]))})
-            for fields in record["reports"]
-        ]
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise LabError(f"cannot read {path} ({error}): run `make refresh` with nvcc") from None
-
-
-def _read_usage(fields: dict[str, Any]) -> Usage:
-    return replace(Usage(**fields), resources=Resources(**fields["resources"]))
+    with reading(path, "resources", FORMAT_VERSION, "run `make refresh` with nvcc") as stored:
+        return msgspec.convert(stored, _Record).reports
 
 
 def _kernel_of(program: Program, arch: int) -> Kernel:
