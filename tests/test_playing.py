@@ -3,6 +3,7 @@
 import nbformat
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 import llmspeed_lab as lab
 from tests.support import ROOT
@@ -106,7 +107,8 @@ def is_a_panel_or_an_exercise(source):
 def test_an_edited_lesson_stays_true(lesson, tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("LLMSPEED_LAB_DRIVE_CONTROLS")
     monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
-    shell = InteractiveShell(ipython_dir=str(tmp_path), user_ns={})
+    no_history = Config(HistoryManager={"enabled": False})  # or it is written as Python exits
+    shell = InteractiveShell(ipython_dir=str(tmp_path), user_ns={}, config=no_history)
     lab.load_ipython_extension(shell)
 
     edits, lines = PLAYS[lesson]

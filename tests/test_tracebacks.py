@@ -4,6 +4,7 @@ import re
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 import llmspeed_lab as lab
 from tests.test_own_kernels import FILL
@@ -14,7 +15,8 @@ FOOTER = "Run %tb for the whole traceback."
 @pytest.fixture
 def shown(tmp_path):
     """Runs a cell, and returns the lines of its error as a front end would get them."""
-    shell = InteractiveShell.instance(ipython_dir=str(tmp_path), user_ns={})
+    no_history = Config(HistoryManager={"enabled": False})  # or it is written as Python exits
+    shell = InteractiveShell.instance(ipython_dir=str(tmp_path), user_ns={}, config=no_history)
     lab.load_ipython_extension(shell)
     sent = []
     shell._showtraceback = lambda kind, error, parts: sent.extend(parts)
