@@ -14,10 +14,10 @@ from llmspeed_lab.cli import profile as command
 from llmspeed_lab.core.registry import cuda_stages, families
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import Target, target_for
+from llmspeed_lab.lessons.debugging.pictures import RULES
 from llmspeed_lab.measure import children, crashes
 from llmspeed_lab.widgets import debugging
 from tests.support import ROOT
-from tests.test_widgets import words_of
 from tools import record_profiles, refresh_docs
 
 H100 = Target(torch.device("cuda"), 90, 132)
@@ -119,13 +119,19 @@ def test_the_record_can_be_remade_from_the_raw_output(fake_record, tmp_path, mon
     assert again.read_text() == fake_record.read_text()
 
 
+def bars_of(panel):
+    return [bar.get_width() for axes in panel._figure.axes for bar in axes.patches]
+
+
 def test_docs_and_lesson_show_the_record_or_its_absence(fake_record):
     assert "| `gemm/tiled` | 32,768 / 1,048,576 |" in refresh_docs.tracer()
-    assert "Nsight Compute 2025.3" in words_of(lab.widgets.picture("rules_of_thumb"))
-    assert "60%" in words_of(lab.widgets.picture("stalls").set(stage="gemm/tiled"))
+    record = profiles.recorded_profiles()
+    assert "Nsight Compute 2025.3" in record.provenance()
+    assert len(bars_of(lab.widgets.picture("rules_of_thumb"))) == len(RULES) * len(record.stages)
+    assert bars_of(lab.widgets.picture("stalls").set(stage="gemm/tiled"))[0] == pytest.approx(60)
     assert "&lt;b&gt;oops" in lab.widgets.crash("late error").markup
     fake_record.unlink()
-    assert "No profile is recorded" in words_of(lab.widgets.picture("rules_of_thumb"))
+    assert bars_of(lab.widgets.picture("rules_of_thumb")) == []
     assert "no transcript is recorded" in lab.widgets.crash("late error").markup
 
 
