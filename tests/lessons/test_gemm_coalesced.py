@@ -6,14 +6,21 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.lessons.drawing.gemm_traces import LANES, probes
+from llmspeed_lab.lessons.drawing.gemm_traces import LANES
+from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.gemm_coalesced import NAME, pictures
 from tests.lessons.support import accepting, refusing
 
 
 @pytest.mark.parametrize(("stride", "offset", "sectors"), [(0, 0, 1), (1, 1, 5), (8, 4, 32)])
 def test_the_sectors_of_a_strided_load(stride, offset, sectors):
-    traced = lab.trace(probes().read_global, torch.zeros(512), torch.empty(LANES), stride, offset)
+    traced = lab.trace(
+        probes_beside(pictures.__file__).read_global,
+        torch.zeros(512),
+        torch.empty(LANES),
+        stride,
+        offset,
+    )
     assert traced.global_load_sectors == len(pictures.sectors_fetched(stride, offset)) == sectors
 
 

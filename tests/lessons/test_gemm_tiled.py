@@ -5,7 +5,8 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.lessons.drawing import banks
-from llmspeed_lab.lessons.drawing.gemm_traces import LANES, probes
+from llmspeed_lab.lessons.drawing.gemm_traces import LANES
+from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.gemm_tiled import NAME, pictures
 from tests.lessons.support import refusing
 
@@ -26,7 +27,7 @@ def test_the_reads_of_the_tiles_add_up_to_the_trace():
 
 @pytest.mark.parametrize(("stride", "expected"), [(1, 1), (4, 4), (32, 32), (33, 1)])
 def test_the_wavefronts_of_a_strided_read(stride, expected):
-    traced = lab.trace(probes().read_shared, torch.empty(LANES), stride)
+    traced = lab.trace(probes_beside(pictures.__file__).read_shared, torch.empty(LANES), stride)
     assert wavefronts(pictures.strided_read(stride)) == traced.shared_load_wavefronts == expected
 
 

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -11,7 +10,8 @@ import torch
 from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.lessons.drawing.hopper_traces import WARPGROUP_WARPS, load_probes
+from llmspeed_lab.lessons.drawing.hopper_traces import WARPGROUP_WARPS
+from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.drawing.replay import Model, Timed, replay
 from llmspeed_lab.lessons.drawing.timeline import Span
 from llmspeed_lab.multiples import ceil_div
@@ -19,7 +19,6 @@ from llmspeed_lab.multiples import ceil_div
 BLOCK_Q, BLOCK_KV, CONSUMERS, WARP_ROWS = 128, 128, 2, 16
 STEPS = 6  # of the tile in the timeline
 WORKERS = 132
-_PROBES = Path(__file__).with_name("probes.cu")
 
 # Warps that want a unit at the same time share it, because each asks for a little at a time.
 # Copies were lesson 17's subject, and would only add gaps that the picture does not explain.
@@ -103,7 +102,7 @@ def lazy_shifts(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """For [steps, WARP_ROWS, BLOCK_KV] scores: each row's shifts, and which steps rescale."""
     steps = len(scores)
     shifts, moved = torch.empty(steps, WARP_ROWS), torch.empty(steps, dtype=torch.int32)
-    load_probes(_PROBES).follow_shifts(scores, steps, shifts, moved)
+    probes_beside(__file__).follow_shifts(scores, steps, shifts, moved)
     return shifts, moved.bool()
 
 
@@ -111,7 +110,7 @@ def dealt_by_scheduler(heads: int, tiles_per_head: int) -> list[list[QueryTile]]
     """Each worker's tiles under a causal mask, in the order in which it takes them."""
     rounds = ceil_div(heads * tiles_per_head, WORKERS)
     taken = torch.full((WORKERS, rounds, 2), -1, dtype=torch.int32)
-    load_probes(_PROBES).deal_causal_tiles(heads, tiles_per_head, WORKERS, rounds, taken)
+    probes_beside(__file__).deal_causal_tiles(heads, tiles_per_head, WORKERS, rounds, taken)
     return [[QueryTile(head, place) for head, place in own if head >= 0] for own in taken.tolist()]
 
 

@@ -3,24 +3,16 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import torch
 
 from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.requests import Request
 from llmspeed_lab.emulator.tracing import log_requests
-from llmspeed_lab.own.compiling import compile_kernel
 
 LANES = 32
 
 Cell = tuple[int, int]  # row and column
-
-
-@functools.cache
-def probes() -> Any:
-    return compile_kernel(Path(__file__).with_name("gemm_probes.cu"))
 
 
 @dataclass(frozen=True)

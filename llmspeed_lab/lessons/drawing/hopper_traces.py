@@ -1,32 +1,16 @@
 """What the Hopper pictures are drawn from: runs on the emulator, whichever GPU the reader has."""
 
 import functools
-from pathlib import Path
-from typing import Any
 
 import torch
 
 from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
-from llmspeed_lab.jit.sources import read_source
-from llmspeed_lab.jit.target import STANDARD_EMULATOR
-from llmspeed_lab.own.module import Module
 
 BLOCK_K = 64  # as in gemm/operand_tile.cuh
 WARPGROUP_WARPS = 4
 EMULATED_MULTIPROCESSORS = 4  # what the emulator tells a launcher that asks
-
-
-@functools.cache
-def load_probes(path: Path) -> Any:
-    """The launchers of a `.cu` file."""
-    text = read_source(path)
-    return Module(text, checked=True, target=STANDARD_EMULATOR)
-
-
-def probes() -> Any:
-    return load_probes(Path(__file__).with_name("hopper_probes.cu"))
 
 
 @functools.cache

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from llmspeed_lab.emulator.tracing import log_requests
-from llmspeed_lab.lessons.drawing.gemm_traces import LANES, Cell, probes, run_block
+from llmspeed_lab.lessons.drawing.gemm_traces import LANES, Cell, run_block
+from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.drawing.shapes import Point, box, canvas, grid, label
 from llmspeed_lab.measure.traffic import SECTOR_BYTES
 from llmspeed_lab.widgets import style
@@ -61,7 +62,9 @@ def warp_footprint() -> Panel:
 def strided_load(stride: int, offset: int) -> dict[int, list[int]]:
     """The lanes that read each element, when a warp really makes that load."""
     x = torch.zeros(offset + stride * LANES + 1)
-    requests = log_requests(probes().read_global, x, torch.empty(LANES), stride, offset)
+    requests = log_requests(
+        probes_beside(__file__).read_global, x, torch.empty(LANES), stride, offset
+    )
     (load,) = (request for request in requests if request.access == "global load")
     readers: dict[int, list[int]] = {}
     for lane, element in enumerate(load.elements_of(x)):

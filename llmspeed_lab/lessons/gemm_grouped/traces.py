@@ -6,7 +6,6 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -15,7 +14,8 @@ from llmspeed_lab.core.registry import stage
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.tracing import log_events
 from llmspeed_lab.families.gemm import STEP_K, GroupedCase
-from llmspeed_lab.lessons.drawing.hopper_traces import EMULATED_MULTIPROCESSORS, load_probes
+from llmspeed_lab.lessons.drawing.hopper_traces import EMULATED_MULTIPROCESSORS
+from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.drawing.replay import Model, replay
 from llmspeed_lab.lessons.drawing.timeline import Span, covering
 from llmspeed_lab.multiples import ceil_div
@@ -23,7 +23,6 @@ from llmspeed_lab.multiples import ceil_div
 Sizes = tuple[int, ...]
 
 TILE, SLOTS = 64, 4  # as in probes.cu
-_PROBES = Path(__file__).with_name("probes.cu")
 SIDE = 2 * TILE  # of the small products, wherever the groups do not decide it
 MODEL = replace(Model(), multiply_adds_per_cycle=2 * Model().multiply_adds_per_cycle)  # for FP8
 
@@ -47,7 +46,7 @@ def tasks_of(sizes: Sizes, *, along_k: bool) -> list[Task]:
     most_tiles = len(sizes) * ceil_div(m, TILE) * SIDE // TILE
     fields = torch.full((most_tiles, len(Task._fields)), -1, dtype=torch.int32)
     on_device = torch.tensor(sizes, dtype=torch.int32)
-    load_probes(_PROBES).list_tasks(along_k, on_device, len(sizes), m, SIDE, k, fields)
+    probes_beside(__file__).list_tasks(along_k, on_device, len(sizes), m, SIDE, k, fields)
     return [Task(*task) for task in fields.tolist() if task[0] >= 0]
 
 

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from llmspeed_lab.families.gemm import tensor_core_gemm_int8
-from llmspeed_lab.lessons.drawing.gemm_traces import LANES, probes
+from llmspeed_lab.lessons.drawing.gemm_traces import LANES
+from llmspeed_lab.lessons.drawing.probing import fragment_probes
 from llmspeed_lab.lessons.drawing.shapes import Point, arrow, box, canvas, grid, label
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
@@ -66,7 +67,7 @@ def bytes_by_lane(transposed: bool) -> list[list[tuple[int, int]]]:
     tile[:SQUARE_ROWS, :SQUARE_BYTES] = numbered
     pairs = tile.view(torch.float16)
     plain, turned = (torch.zeros(LANES, count, dtype=torch.float16) for count in (8, 4))
-    probes().multiply(pairs, pairs, plain, turned, torch.zeros(LANES, 4))
+    fragment_probes().multiply(pairs, pairs, plain, turned, torch.zeros(LANES, 4))
     registers = (turned if transposed else plain).view(torch.uint8)[:, :4]
     return [[divmod(byte, SQUARE_BYTES) for byte in register] for register in registers.tolist()]
 

@@ -13,7 +13,8 @@ from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
 from llmspeed_lab.lessons.drawing import banks
-from llmspeed_lab.lessons.drawing.gemm_traces import LANES, Cell, Run, probes, run_block
+from llmspeed_lab.lessons.drawing.gemm_traces import LANES, Cell, Run, run_block
+from llmspeed_lab.lessons.drawing.probing import fragment_probes
 from llmspeed_lab.lessons.drawing.shapes import Point, arrow, box, canvas, grid, label
 from llmspeed_lab.lessons.drawing.timeline import Span, bar, time_axes
 from llmspeed_lab.widgets import style
@@ -64,7 +65,7 @@ def lane_holders() -> list[dict[Cell, int]]:
 
 def _held_by_lanes(a: torch.Tensor, b: torch.Tensor) -> list[list[list[int]]]:
     held = [torch.zeros(LANES, 8).half(), torch.zeros(LANES, 4).half(), torch.zeros(LANES, 4)]
-    probes().multiply(a, b, *held)
+    fragment_probes().multiply(a, b, *held)
     return [values.int().tolist() for values in held]
 
 

@@ -20,9 +20,9 @@ from llmspeed_lab.lessons.drawing.hopper_traces import (
     EMULATED_MULTIPROCESSORS,
     WARPGROUP_WARPS,
     first_block,
-    probes,
 )
 from llmspeed_lab.lessons.drawing.paired_bars import draw_beside_cublas
+from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.drawing.replay import TENSOR_CORES, Model, Timed, replay
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
 from llmspeed_lab.lessons.drawing.timeline import Span, bar, covering, legend_below, time_axes
@@ -176,7 +176,7 @@ def tile_order() -> Panel:
 @functools.cache
 def tiles_in_order(band: int) -> list[Cell]:
     corners = torch.full((SIDE**2, 2), -1, dtype=torch.int32)
-    probes().order_tiles(band, SIDE, SIDE, corners)
+    probes_beside(__file__).order_tiles(band, SIDE, SIDE, corners)
     return [(row, col) for row, col in corners.tolist()]
 
 

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from llmspeed_lab.emulator.tracing import log_requests
 from llmspeed_lab.lessons.drawing.banks import BANKS, bank_queues
-from llmspeed_lab.lessons.drawing.gemm_traces import LANES, addresses_of, probes, run_block
+from llmspeed_lab.lessons.drawing.gemm_traces import LANES, addresses_of, run_block
+from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.drawing.shapes import Point, arrow, box, canvas, grid, label
 from llmspeed_lab.lessons.drawing.timeline import Span, bar, time_axes
 from llmspeed_lab.widgets import style
@@ -164,7 +165,7 @@ def tile_reads(warp: int) -> tuple[list[list[int]], list[list[int]]]:
 
 
 def strided_read(stride: int) -> list[int]:
-    requests = log_requests(probes().read_shared, torch.empty(LANES), stride)
+    requests = log_requests(probes_beside(__file__).read_shared, torch.empty(LANES), stride)
     (read,) = (request for request in requests if request.access == "shared load")
     return addresses_of(read)
 

@@ -23,8 +23,8 @@ from llmspeed_lab.lessons.drawing.hopper_traces import (
     BLOCK_K,
     WARPGROUP_WARPS,
     first_block,
-    probes,
 )
+from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.drawing.shapes import Point, arrow, box, canvas, grid, label
 from llmspeed_lab.own.files import save_source
 from llmspeed_lab.widgets import style
@@ -68,7 +68,7 @@ def landed_box(row: int, col: int) -> tuple[dict[Cell, Cell | None], int]:
     numbers = torch.arange(1, MATRIX_ROWS * MATRIX_CHUNKS + 1).view(MATRIX_ROWS, MATRIX_CHUNKS)
     matrix = numbers.repeat_interleave(CHUNK_ELEMENTS, dim=1).half()
     shared = torch.full((BOX_ROWS, CHUNKS_PER_ROW, CHUNK_ELEMENTS), torch.nan).half()
-    events = log_events(probes().load_box, matrix, *matrix.shape, row, col, shared)
+    events = log_events(probes_beside(__file__).load_box, matrix, *matrix.shape, row, col, shared)
     landed = {
         (line, place): divmod(number - 1, MATRIX_CHUNKS) if number else None
         for line, chunks in enumerate(shared[:, :, 0].int().tolist())
@@ -207,7 +207,7 @@ def wgmma_descriptor() -> Panel:
 def operand_reads(row: int, k: int) -> tuple[int, dict[Cell, int]]:
     """The descriptor of a's tile from (row, k), and the warp that each chunk is then read for."""
     descriptor, places = torch.zeros(1, dtype=torch.int64), torch.zeros(WARPGROUP_WARPS, LANES * 8)
-    probes().read_operand(row, k, descriptor, places)
+    probes_beside(__file__).read_operand(row, k, descriptor, places)
     return int(descriptor), {
         divmod(place, CHUNKS_PER_ROW): warp
         for warp, held in enumerate(places.int().tolist())

@@ -1,19 +1,6 @@
-// Kernels of one warp, which the pictures run in order to see what they do.
+// One warp's product on tensor cores, which shows the pictures what each lane holds.
 #include "common/fragment.cuh"
 #include "common/swizzled_tile.cuh"
-
-constexpr int MOST_WORDS = 2048;
-
-__global__ void strided_global(const float* x, float* out, int stride, int offset) {
-  out[threadIdx.x] = x[offset + stride * threadIdx.x];
-}
-
-__global__ void strided_shared(float* out, int stride) {
-  __shared__ float words[MOST_WORDS];
-  for (int i = threadIdx.x; i < MOST_WORDS; i += WARP_SIZE) words[i] = i;
-  __syncthreads();
-  out[threadIdx.x] = words[stride * threadIdx.x];
-}
 
 // Multiplies 16x16 matrices. Each lane reports what it holds for the left half of the product.
 __global__ void held_by_lanes(const half* a, const half* b, half* of_a, half* of_b,
@@ -32,14 +19,6 @@ __global__ void held_by_lanes(const half* a, const half* b, half* of_a, half* of
   for (int i = 0; i < 4; ++i) reinterpret_cast<uint32_t*>(of_a)[4 * lane + i] = a_fragment.regs[i];
   for (int i = 0; i < 2; ++i) reinterpret_cast<uint32_t*>(of_b)[2 * lane + i] = b_fragment.regs[i];
   for (int i = 0; i < 4; ++i) of_sums[4 * lane + i] = left.at[i];
-}
-
-extern "C" void read_global(const float* x, float* out, int stride, int offset) {
-  strided_global<<<1, WARP_SIZE>>>(x, out, stride, offset);
-}
-
-extern "C" void read_shared(float* out, int stride) {
-  strided_shared<<<1, WARP_SIZE>>>(out, stride);
 }
 
 extern "C" void multiply(const half* a, const half* b, half* of_a, half* of_b, float* of_sums) {

@@ -1,5 +1,4 @@
-// Kernels of one block, which the pictures of lessons 16 and 17 run in order to see what they do.
-#include "gemm/tile_scheduler.cuh"
+// Kernels of one block, which show the pictures what TMA and wgmma do.
 #include "hopper/cluster_launch.cuh"
 #include "hopper/tma_tile.cuh"
 #include "hopper/wgmma_ptx.cuh"
@@ -44,16 +43,6 @@ __global__ void places_read(int row, int k, int64_t* descriptor, float* places) 
   if (threadIdx.x == 0) *descriptor = a.descriptor(row, k);
 }
 
-// Tiles of one element, so that a corner counts in tiles.
-template <int BAND>
-__global__ void corners_in_order(int down, int across, int* corners) {
-  const auto order = TileOrder<1, 1, BAND>::covering(down, across);
-  for (int tile = 0; tile < order.count(); ++tile) {
-    corners[2 * tile] = order[tile].row;
-    corners[2 * tile + 1] = order[tile].col;
-  }
-}
-
 extern "C" void load_box(const half* matrix, int rows, int cols, int row, int col, half* out) {
   CUtensorMap map;
   Box::describe(map, matrix, cols, rows, cols);
@@ -62,12 +51,4 @@ extern "C" void load_box(const half* matrix, int rows, int cols, int row, int co
 
 extern "C" void read_operand(int row, int k, int64_t* descriptor, float* places) {
   places_read<<<1, WARPGROUP_SIZE, sizeof(Operands)>>>(row, k, descriptor, places);
-}
-
-extern "C" void order_tiles(int band, int down, int across, int* corners) {
-  if (band == 1) corners_in_order<1><<<1, 1>>>(down, across, corners);
-  if (band == 2) corners_in_order<2><<<1, 1>>>(down, across, corners);
-  if (band == 4) corners_in_order<4><<<1, 1>>>(down, across, corners);
-  if (band == 8) corners_in_order<8><<<1, 1>>>(down, across, corners);
-  if (band == 16) corners_in_order<16><<<1, 1>>>(down, across, corners);
 }
