@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 import llmspeed_lab as lab
 from llmspeed_lab.core import registry
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES
-from llmspeed_lab.families.gemm.eight_bit.scaled import scales_shape
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.accuracy import judge
@@ -70,14 +69,6 @@ def require_hopper(device):
 def normal(*shape, dtype=torch.float16, device="cpu", seed=0):
     generator = torch.Generator().manual_seed(seed)
     return torch.randn(shape, generator=generator).to(device, dtype)
-
-
-def whole_numbers(shape, block, device, seed=0):
-    """e4m3 values and scales whose products are exact even in the short accumulator."""
-    generator = torch.Generator().manual_seed(seed)
-    values = torch.randint(-7, 8, shape, generator=generator).to(torch.float8_e4m3fn)
-    scales = torch.randint(1, 12, scales_shape(shape, block), generator=generator) / 4
-    return values.to(device), scales.to(device)
 
 
 def laid_out(values, layout):

@@ -37,6 +37,9 @@ def run(capsys):
         ("bench attention --seq-lengths 512 many", "--seq-lengths"),
         ("bench attention --head-dim 257", "--head-dim"),
         ("bench attention --iterations 0", "--iterations"),
+        ("bench gemm --suite awkward --dtype fp32", "leave out --suite or --dtype"),
+        ("bench decode --suite awkward", "must be one of sizes, decode, fp8_decode"),
+        ("bench decode --stages gemm/mma", "not a stage for decode"),
         ("bench record --stages gemm/fast", "no stage"),
     ],
 )
@@ -48,7 +51,7 @@ def test_bad_input_is_one_line(run, command, message):
     assert message in errors
 
 
-@pytest.mark.parametrize("command", ["gemm", "attention --seq-lengths 512 1024", "record"])
+@pytest.mark.parametrize("command", ["gemm", "attention --seq-lengths 512 1024", "fp8", "record"])
 def test_benchmarks_refuse_to_time_the_emulator(run, command, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     status, _, errors = run(f"bench {command} --output {tmp_path}/results.json")

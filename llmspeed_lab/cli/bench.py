@@ -51,10 +51,10 @@ Iterations = Annotated[int, typer.Option(min=1, help="Timed rounds, each of 1 ms
 Output = Annotated[Path | None, typer.Option(help="Also write the results to this JSON file.")]
 
 
-def _command_for(family: Family) -> Callable[..., None]:
+def command_for(family: Family) -> Callable[..., None]:
     """Typer goes by a signature, and this one has the family's own options in front."""
     choose, known = family.command.cases, suites_of(family)
-    own = inspect.signature(choose).parameters if choose else {}
+    own = own_options(family)
     which = f"Run these suites: {', '.join(known)}. " + (
         "The options above then do not apply." if choose else "By default all."
     )
@@ -69,7 +69,7 @@ def _command_for(family: Family) -> Callable[..., None]:
     ) -> None:
         if unknown := [name for name in suite or () if name not in known]:
             raise InputError(f"--suite is {unknown[0]!r}, but must be one of {', '.join(known)}")
-        if suite and (moved := [name for name in own if options[name] != own[name].default]):
+        if suite and (moved := [p.name for p in own if options[p.name] != p.default]):
             raise InputError(f"a suite has its own cases: leave out --suite or {_flag(moved[0])}")
         chosen = (
             [Suite(choose(**options))]
@@ -79,11 +79,16 @@ def _command_for(family: Family) -> Callable[..., None]:
         _run(_races(family, chosen, stages), warmup, iterations, output)
 
     *common, _ = inspect.signature(command).parameters.values()
-    signature = inspect.Signature([*map(_as_typer_option, own.values()), *common])
+    signature = inspect.Signature([*map(_as_typer_option, own), *common])
     command.__dict__["__signature__"] = signature
     command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
-    command.__doc__ = choose.__doc__ if choose else f"The suites of {family.op}."
+    command.__doc__ = choose.__doc__ if choose else f"Time {family.op}, on its suites."
     return command
+
+
+def own_options(family: Family) -> list[inspect.Parameter]:
+    choose = family.command.cases
+    return list(inspect.signature(choose).parameters.values()) if choose else []
 
 
 def _as_typer_option(parameter: inspect.Parameter) -> inspect.Parameter:
@@ -99,7 +104,7 @@ def _flag(name: str) -> str:
 
 
 for _family in families():
-    app.command(_family.name, cls=ListOptions)(_command_for(_family))
+    app.command(_family.name, cls=ListOptions)(command_for(_family))
 
 
 @app.command(cls=ListOptions)

@@ -103,6 +103,7 @@ def _draw(speeds: Speeds | None, figure: Figure, size: int) -> ClimbFindings:
                 axes.set_xlim(min(tflops, default=1) / 3, max(tflops, default=1) * 5)
             else:
                 axes.set(xlabel=plot.unit, xmargin=0.3)
+                axes.locator_params(axis="x", nbins=8)
                 axes.xaxis.grid(True)
             _draw_races(axes, plot.title, shown[plot])
 

@@ -15,6 +15,7 @@ from llmspeed_lab.families.gemm.eight_bit.quantize import quantize_kernel
 from llmspeed_lab.jit.resources import compile_resources
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.measure.accuracy import judge
+from tests.gemm.support import whole_numbers
 from tests.support import (
     LAYOUTS,
     assert_right,
@@ -22,7 +23,6 @@ from tests.support import (
     laid_out,
     normal,
     require_hopper,
-    whole_numbers,
 )
 
 E4M3 = torch.float8_e4m3fn

@@ -14,6 +14,7 @@ from llmspeed_lab.families.gemm.eight_bit import group_sizes
 from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase, expected_grouped
 from llmspeed_lab.families.gemm.eight_bit.peers import DENSE_FP8
 from llmspeed_lab.jit.target import Target, target_for
+from tests.gemm.support import whole_numbers
 from tests.support import (
     LAYOUTS,
     assert_right,
@@ -21,7 +22,6 @@ from tests.support import (
     laid_out,
     normal,
     require_hopper,
-    whole_numbers,
 )
 
 GROUPED = lab.stage("gemm/grouped")
