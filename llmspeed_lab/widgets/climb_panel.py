@@ -20,7 +20,8 @@ from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.findings import Findings
 from llmspeed_lab.widgets.panel import Control, Panel
 
-_LEAST_INCHES, _INCHES_PER_STAGE = 6.3, 0.5
+_LEAST_INCHES = 6.3
+_TEXT_INCHES = 1.0  # the headline and the footnote
 _PEER_COLOR = "#BBBBBB"
 _HEADING_ROWS = 1.3
 _AXIS_ROWS = 1.5  # keeps a plot of few bars from being squeezed
@@ -57,7 +58,7 @@ def climb() -> Panel:
 def climb_panel(speeds: Speeds | None) -> Panel:
     """From these speeds, or else from this machine's."""
     size = Control("size", SIZES, SIZES[-1], slider=True)
-    height = max(_LEAST_INCHES, _INCHES_PER_STAGE * max(map(_stages_in, _columns())))
+    height = max(_LEAST_INCHES, _TEXT_INCHES + max(map(_inches_of, _columns())))
     return Panel("The whole climb", functools.partial(_draw, speeds), {"size": size}, height=height)
 
 
@@ -71,15 +72,17 @@ def _plot_of(family: Family) -> _Plot:
 
 
 def _columns() -> tuple[list[_Plot], list[_Plot]]:
-    """Each plot goes under the column that has fewer stages so far."""
+    """Each plot goes under the column that is shorter so far."""
     columns: tuple[list[_Plot], list[_Plot]] = ([], [])
     for plot in dict.fromkeys(map(_plot_of, families())):
-        min(columns, key=_stages_in).append(plot)
+        min(columns, key=_inches_of).append(plot)
     return columns
 
 
-def _stages_in(plots: Sequence[_Plot]) -> int:
-    return sum(len(family.stages) for family in families() if _plot_of(family) in plots)
+def _inches_of(plots: Sequence[_Plot]) -> float:
+    """Each plot has a title and an axis, and each family a heading and its libraries."""
+    shown = [family for family in families() if _plot_of(family) in plots]
+    return 0.8 * len(plots) + sum(0.55 + 0.18 * len(family.stages) for family in shown)
 
 
 def _draw(speeds: Speeds | None, figure: Figure, size: int) -> ClimbFindings:
