@@ -169,7 +169,8 @@ def run_backward(
             gradient.zero_()
         return gradients
 
-    grad_out, q, k, v = plan.readable(grad_out, q, k, v)
+    if any(plan.copies):
+        grad_out, q, k, v = plan.readable(grad_out, q, k, v)
     workspace = plan.new_workspace(q)
     lse, grad_lse = lse.contiguous(), None if grad_lse is None else grad_lse.contiguous()
     params = _PARAMS.pack(

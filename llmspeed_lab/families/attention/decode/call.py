@@ -140,7 +140,8 @@ def run_decode(
         claim_out(out, q=q, k=k, v=v, **options.tensors())
     lse = q.new_empty(p.batch, p.heads, 1, dtype=torch.float32) if return_lse else None
     if p.batch and p.heads:
-        q, k, v = plan.readable(q, k, v)
+        if any(plan.copies):
+            q, k, v = plan.readable(q, k, v)
         workspace = plan.new_workspace(q)
         if factors:
             caches = (*as_pairs(k), *as_pairs(v))

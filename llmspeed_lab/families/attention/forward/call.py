@@ -111,7 +111,8 @@ def run_attention(
     lse = q.new_empty(p.batch, p.heads, p.q_len, dtype=torch.float32) if return_lse else None
 
     if p.batch and p.heads and p.q_len:
-        q, k, v = plan.readable(q, k, v)
+        if any(plan.copies):
+            q, k, v = plan.readable(q, k, v)
         workspace = plan.new_workspace(q)
         params = ATTENTION_PARAMS.pack(
             q.data_ptr(),

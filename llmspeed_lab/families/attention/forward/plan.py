@@ -20,8 +20,6 @@ class AttentionPlan(Plan):
     tensor_cores: bool
 
     def readable(self, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        if not any(self.copies):
-            return operands
         pairs = zip(operands, self.copies, strict=True)
         return tuple(with_vector_rows(operand) if copy else operand for operand, copy in pairs)
 
