@@ -9,6 +9,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# The hook that is registered last runs first. Ours has to, because filelock's keeps other threads
+# from releasing their locks, and so from finishing.
+import filelock  # noqa: F401
+
 _changed = threading.Condition(threading.Lock())
 _busy_threads: set[int] = set()
 _next_in_line = threading.Lock()  # a waiting fork holds it, so that no new work overtakes
