@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -38,6 +38,13 @@ _ALL = "all"
 _LEAST_ROWS = 3  # so that a lone bar is not drawn thick
 
 
+class PlanVerdict(NamedTuple):
+    plan: MemoryPlan
+
+    def __str__(self) -> str:
+        return report.verdict(self.plan)
+
+
 def plan(
     model: Source = "llama-3.1-8b",
     n_ctx: int | None = None,
@@ -59,7 +66,7 @@ def plan(
 
     def draw(
         figure: Figure, model: str, weights: str, gpu_gib: float, gpu_layers: Any, **chosen: Any
-    ) -> str:
+    ) -> PlanVerdict | str:
         layers = len(models[model].shape.layers) if gpu_layers == _ALL else gpu_layers
         try:
             found = quantised(models[model], None if weights == _AS_GIVEN else weights)
@@ -95,7 +102,7 @@ def _controls(models: dict[str, Model], start: Settings, card: float) -> dict[st
     }
 
 
-def _draw(figure: Figure, model: Model, settings: Settings, capacity: int) -> str:
+def _draw(figure: Figure, model: Model, settings: Settings, capacity: int) -> PlanVerdict:
     chosen = make_plan(model, settings, capacity)
     rows = {"as set": chosen} | {
         f"with {name}": make_plan(*changed(model, settings, **changes), capacity)
@@ -115,7 +122,7 @@ def _draw(figure: Figure, model: Model, settings: Settings, capacity: int) -> st
     on_host = f"{report.mebibytes(chosen.host_bytes)} stay on the host."
     small_print = [f"{report.longest(chosen)} {on_host}", *chosen.notes]
     style.footnote(figure, "\n".join([report.conditions(chosen), *small_print]))
-    return report.verdict(chosen)
+    return PlanVerdict(chosen)
 
 
 def _alternatives(chosen: MemoryPlan) -> dict[str, Mapping[str, Any]]:

@@ -80,17 +80,20 @@ def test_the_bars_are_the_plan_and_its_remedies():
     assert ends[0] == pytest.approx(plan.total_bytes)
     assert len(ends) == 1 + len(plan.remedies)
     assert max(ends[1:]) <= 8 * GIB
-    assert "KV cache: 3,752 MiB (exact)" in words_of(panel)
+    assert panel.verdict.plan == plan
+    assert plan.kv_cache_bytes == 3752 * 2**20
 
 
 def test_the_controls_give_the_answers_of_the_lesson():
     panel = lab.widgets.plan(REPORT, gpu_gib=8)
-    assert "2,207 MiB over" in repr(panel.set(flash_attention=True))
-    assert "does not fit" in repr(panel.set(gpu_layers=25))
-    assert "fits in 8 GiB" in repr(panel.set(gpu_layers=24))
-    assert "fits in 24 GiB" in repr(panel.set(gpu_layers="all", gpu_gib=24, batch=4))
+    over = panel.set(flash_attention=True).verdict.plan.total_bytes - 8 * GIB
+    assert over / 2**20 == pytest.approx(2207, abs=1)
+    assert not panel.set(gpu_layers=25).verdict.plan.fits
+    assert panel.set(gpu_layers=24).verdict.plan.fits
+    assert panel.set(gpu_layers="all", gpu_gib=24, batch=4).verdict.plan.fits
     assert not lab.plan_memory(REPORT, 30016, 24, batch=5, flash_attention=True).fits
-    assert "qwen3-32b:q4_k_m does not fit" in repr(panel.set(model="qwen3-32b:q4_k_m"))
+    larger = panel.set(model="qwen3-32b:q4_k_m").verdict.plan
+    assert (larger.model, larger.fits) == ("qwen3-32b:q4_k_m", False)
 
 
 def test_the_control_for_the_weights():
