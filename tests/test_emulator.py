@@ -108,8 +108,8 @@ def test_no_stage_has_bank_conflicts_or_an_access_without_a_line(stage, arch, im
 def test_lanes_that_pass_an_mbarrier_together_make_one_request():
     inputs = Fp8Case(64, 64, 128).make_inputs("cpu")
     trace = lab.trace(lab.stage("gemm/fp8"), *inputs, block_m=64, block_n=64, multicast=1)
-    (scales,) = (counts for place, counts in trace.lines.items() if "produce_tile" in place.code)
-    assert scales.shared_store_wavefronts == 64 // 32 + 1
+    (scales,) = (counts for place, counts in trace.lines.items() if "of_a.store" in place.code)
+    assert scales.shared_store_wavefronts == 64 // 32
 
 
 @pytest.mark.parametrize(("name", "tunable"), [("gemm/mma", "swizzle"), ("gemm/wmma", "padding")])

@@ -21,7 +21,6 @@ if "-dM" in arguments:
 if "-shared" in arguments:
     if any("as-needed" in word for word in arguments):
         sys.exit("ld: unknown option: --as-needed")
-    arguments = [word.replace("-dead_strip_dylibs", "--as-needed") for word in arguments]
     output = arguments[arguments.index("-o") + 1]
     named = [word for word in arguments if word.startswith("-Wl,-install_name,")]
     name = named[0].rpartition(",")[2] if named else output

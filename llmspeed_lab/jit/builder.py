@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import torch
 from torch.utils import cpp_extension
 
 from llmspeed_lab.emulator.symbols import DEBUG_SUFFIX
@@ -27,7 +26,8 @@ from llmspeed_lab.jit.toolchain import find_ninja, find_program, output_of
 # What stands in cpp_extension's variables during a build.
 REPLACEMENTS = {
     "CUDA_HOME": "toolkit",
-    "TORCH_LIB_PATH": "torch-lib",
+    # It would add torch's libraries, which are slow to link, and of which a kernel needs nothing.
+    "_prepare_ldflags": lambda flags, *_: flags,
     "get_cxx_compiler": lambda: "./host-compiler",
     # It warns of a clash with torch's C++ ABI, which a plain C launcher cannot have.
     "get_compiler_abi_compatibility_and_version": lambda _: None,
@@ -74,7 +74,6 @@ def build_and_load(recipe: Recipe, folder: Path, log: Path) -> list[Path]:
 
 def _link_tools(recipe: Recipe, folder: Path) -> list[str]:
     """Make the links that the settings name, and return the linker's flags."""
-    (folder / "torch-lib").symlink_to(Path(torch.__file__).with_name("lib"))
     # A script, not a link: compilers look at the name by which they are called.
     _write_script(folder / "host-compiler", f'exec {shlex.quote(str(recipe.compiler.path))} "$@"')
     libraries = [*map(_for_ninja, recipe.libraries)]
@@ -82,15 +81,14 @@ def _link_tools(recipe: Recipe, folder: Path) -> list[str]:
         # Whatever links against a library records this name. It would else be this attempt's.
         name = f"@rpath/{recipe.entry.name}/{LIBRARY_NAME}"
         flags = [f"-Wl,-install_name,{name}", *libraries, *_rpath(recipe.entry.parent)]
-    else:  # load() adds torch, of which a kernel needs nothing
-        flags = ["-Wl,--no-as-needed", *libraries, "-Wl,--as-needed"]
+    else:  # the emulator is reached through a kernel's library, even one that never calls it
+        flags = ["-Wl,--no-as-needed", *libraries]
     if recipe.toolkit:
         (folder / "toolkit").symlink_to(recipe.toolkit.home)
-        (folder / "libcudart.so").symlink_to(recipe.toolkit.cudart)
         # load() drops what a build that succeeds has said, and ptxas's warnings with it.
         keep_output = f"2>{_NVCC_LOG}; status=$?; cat {_NVCC_LOG} >&2; exit $status"
         _write_script(folder / "nvcc", f'toolkit/bin/nvcc "$@" {keep_output}')
-        flags += ["-L.", *_rpath(recipe.toolkit.cudart.parent)]
+        flags += [_for_ninja(recipe.toolkit.cudart), *_rpath(recipe.toolkit.cudart.parent)]
     return [*flags, *recipe.link_flags]
 
 

@@ -141,10 +141,7 @@ def runtime_recipe() -> Recipe:
     files = {"runtime.cpp": take_snapshot(emulator.RUNTIME_SOURCE).text, **_emulator_headers()}
     # Fibers swap stacks behind the back of a shadow stack, so the library must not ask for one.
     flags = (*_HOST_FLAGS, "-O3", "-fcf-protection=none")
-    # Every build is offered torch's libraries, but an answer's process loads this one without them.
-    compiler = find_host_compiler()
-    apart = ("-lstdc++", *(["-Wl,-dead_strip_dylibs"] if compiler.for_mac else []))
-    return Recipe("emulator", "the emulator", files, flags, compiler, link_flags=apart)
+    return Recipe("emulator", "the emulator", files, flags, find_host_compiler())
 
 
 def _define_flags(defines: Defines, target: Target, arch: int) -> list[str]:
