@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -18,6 +19,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """torch, transformers and matplotlib are a million objects, for every collection to visit."""
+    gc.freeze()
 
 
 @pytest.fixture(params=DEVICES)

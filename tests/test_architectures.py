@@ -14,7 +14,9 @@ from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.resources import compile_resources
 from llmspeed_lab.jit.target import Target
+from llmspeed_lab.measure.resources import recorded_report
 from tests.support import ROOT, assert_right, case_for, checked, normal, usual_dtype
+from tools.record_resources import ARCHS as RECORDED_ARCHS
 
 STAGES = pytest.mark.parametrize("stage", lab.stages(), ids=lambda stage: stage.name)
 PIPELINE = """
@@ -108,10 +110,12 @@ def assert_fits(kernel):
         assert (function.spilled_bytes, function.stack_bytes) == (0, 0), (kernel.defines, function)
 
 
-@pytest.mark.slow
-@each_stage_and_its_gpus(75, 86, 90)
-def test_compiles_without_spills(stage, arch, nvcc):
-    assert_fits(stage.variants(gpu(arch))[0])
+@each_stage_and_its_gpus(*RECORDED_ARCHS)
+def test_compiles_without_spills(stage, arch):
+    """`make refresh` has compiled this very source, so it need not be done at every run."""
+    report = recorded_report(stage, arch)
+    assert not report.stale, "run `make refresh`"
+    assert {(u.resources.spilled_bytes, u.resources.stack_bytes) for u in report.usages} == {(0, 0)}
 
 
 @pytest.mark.full

@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import llmspeed_lab as lab
 from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.emulator.rewrite import code_only
+from llmspeed_lab.jit.resources import SILENT_SLOWDOWN
 from llmspeed_lab.jit.target import Target
 
 SOURCES = sorted(CUDA_DIRECTORY.glob("*/*.cu"))
@@ -28,12 +30,24 @@ def run_nvcc(toolkit, words, folder):
     command = [toolkit.nvcc, "-ccbin", toolkit.compiler.path, *words]
     finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stderr
+    return finished.stderr
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
-def test_the_opening_comments_line_compiles_the_file(source, nvcc, tmp_path):
-    run_nvcc(nvcc, [*nvcc_line(source)[1:], "-o", tmp_path / "kernel.o"], source.parent)
+def test_the_opening_comments_line_compiles_the_file_at_full_speed(source, nvcc, tmp_path):
+    words = [*nvcc_line(source)[1:], "-Xptxas=-v", "-o", tmp_path / "kernel.o"]
+    report = run_nvcc(nvcc, words, source.parent)
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", report)) == {"0"}
+    assert not SILENT_SLOWDOWN.search(report)
+
+
+@pytest.mark.parametrize("stage", cuda_stages(), ids=lambda stage: stage.name)
+def test_that_line_builds_the_stages_main_variant(stage):
+    given = dict(word[2:].split("=") for word in nvcc_line(stage.source) if word.startswith("-D"))
+    gpu = replace(HOPPER, arch=int(given.pop("ARCH")))
+    wanted = {"MAX_SHARED_BYTES": gpu.max_shared_bytes, **stage.variants(gpu)[0].defines}
+    assert given == {name: str(value) for name, value in wanted.items()}
 
 
 def test_no_header_reads_a_stages_settings():

@@ -37,7 +37,7 @@ _REPORT = re.compile(
     re.DOTALL,
 )
 # ptxas passes these off as information: wgmmas made to run one at a time, a setmaxnreg ignored.
-_SILENT_SLOWDOWN = re.compile(r"\(C75\d\d\).*|Potential Performance Loss.*|.* is injected .*")
+SILENT_SLOWDOWN = re.compile(r"\(C75\d\d\).*|Potential Performance Loss.*|.* is injected .*")
 _BOUND = re.compile(r"\.entry (\w+)\([^{]*?\.maxntid (\d+)")
 
 
@@ -82,7 +82,7 @@ def compile_resources(kernel: Variant) -> list[Resources]:
     toolkit = toolkit_to_compile(kernel.target.arch)
     with tempfile.TemporaryDirectory() as folder:
         report = compile_in(Path(folder), recipe_to_compile(kernel, toolkit), toolkit, "-cubin")
-    if slowdown := _SILENT_SLOWDOWN.search(report):
+    if slowdown := SILENT_SLOWDOWN.search(report):
         raise BuildError(f"ptxas has slowed {kernel.name} down: {slowdown[0]}")
     return _read_report(report)
 
@@ -90,7 +90,7 @@ def compile_resources(kernel: Variant) -> list[Resources]:
 def warn_of_slowdown(kernel: Variant, library: Path) -> None:
     """Passes on what ptxas said when it built `library`, if it had to slow the kernel down."""
     log = library.with_name(cache.LOG_NAME)
-    if log.exists() and (slowdown := _SILENT_SLOWDOWN.search(log.read_text(errors="replace"))):
+    if log.exists() and (slowdown := SILENT_SLOWDOWN.search(log.read_text(errors="replace"))):
         toolkit = kernel.target.toolkit()
         is_to_blame = toolkit.serialises_wgmma(kernel.target.arch)
         reason = f"{toolkit} {OLD_PTXAS_COST}" if is_to_blame else slowdown[0]

@@ -4,6 +4,7 @@
 // thread it has heard of. An earlier access is ordered before the present one if the present thread
 // has heard of its tick. Threads that leave a barrier together share one clock.
 #include <algorithm>
+#include <cstring>
 #include <span>
 
 #include "machine.h"
@@ -165,7 +166,14 @@ void fence_for_async() {
 }
 
 void check_shared_access(uintptr_t address, size_t bytes, Use use, int site) {
-  for (History& history : history_of(address, bytes)) check_byte(history, use, site);
+  // Bytes that have always been used together have one history, which need be judged only once.
+  const std::span<History> histories = history_of(address, bytes);
+  for (size_t first = 0, end = 0; first < bytes; first = end) {
+    do ++end;
+    while (end < bytes && memcmp(&histories[first], &histories[end], sizeof(History)) == 0);
+    check_byte(histories[first], use, site);
+    std::fill(&histories[first] + 1, histories.data() + end, histories[first]);
+  }
 }
 
 // What a thread has written needs a fence: its own, or the reader's after it has heard of the

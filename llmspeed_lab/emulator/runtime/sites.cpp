@@ -9,6 +9,13 @@ namespace emu {
 namespace {
 
 std::unordered_map<uintptr_t, int> site_by_key;
+// Before that, a table with one place for each key: a kernel's loops come back to the same few.
+struct RecentSite {
+  uintptr_t key = 0;
+  int site = 0;
+};
+constexpr int RECENT_BITS = 8;
+std::array<RecentSite, 1 << RECENT_BITS> recent_sites;
 std::unordered_set<uintptr_t> library_pages;  // dladdr is too slow to ask at every access
 
 std::vector<uintptr_t> call_chain(const std::vector<uintptr_t>& callers, uintptr_t where) {
@@ -36,8 +43,11 @@ std::string describe(const std::vector<uintptr_t>& addresses) {
 
 int find_site(uintptr_t where, Access access) {
   const uintptr_t key = (self->callers_hash + where) * 4 + int(access);
+  RecentSite& recent = recent_sites[key * 0x9e3779b97f4a7c15 >> (64 - RECENT_BITS)];
+  if (recent.key == key) return recent.site;
   const auto [entry, is_new] = site_by_key.try_emplace(key, sites.size());
   if (is_new) sites.push_back({call_chain(self->callers, where), access});
+  recent = {key, entry->second};
   return entry->second;
 }
 
@@ -46,6 +56,7 @@ void forget_sites() {
   request_log.clear();
   library_pages.clear();
   site_by_key.clear();
+  recent_sites = {};
 }
 
 bool in_kernel_library(uintptr_t address) {
