@@ -24,5 +24,7 @@ def test_an_environment_has_every_requirement_at_its_least_version(name):
 
 def test_the_cuda_extra_and_the_remedy_pin_every_part_of_nvcc(monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr("llmspeed_lab.jit.toolkit_choice.named_home", lambda: "")
+    monkeypatch.setattr("llmspeed_lab.jit.toolkit_choice.driver_version", lambda: (13, 0))
     for text in (PROJECT["optional-dependencies"]["cuda"][0], how_to_get_nvcc()):
         assert {"crt", "nvcc", "nvvm"} <= set(re.search(r"\[(.*)\]", text)[1].split(","))

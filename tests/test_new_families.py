@@ -117,6 +117,7 @@ def test_bench_runs_any_familys_suites(family, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(bench, "require_gpu", lambda: Target(torch.device("cuda", 0), 90, 132))
     monkeypatch.setattr(bench, "describe_machine", lambda gpu: recorded().machine)
     monkeypatch.setattr(recording, "build_all", list)
+    monkeypatch.setattr(recording, "give_memory_back", lambda: None)
     monkeypatch.setattr(
         recording, "measure_case", lambda case, field, gpu, **_: [timed(c, case) for c in field]
     )

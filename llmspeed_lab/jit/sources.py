@@ -16,7 +16,7 @@ from llmspeed_lab.saved_text import as_text
 _LOCAL_INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 _END_OF_BRANCH = re.compile(r"\s*#\s*(?:else|elif\w*|endif)\b[^\\]*$")
-_NOT_CODE = re.compile(r"^#line .*|//.*|/\*(?s:.*?)\*/|\s", re.MULTILINE)
+_NOT_CODE = re.compile(r"^#line .*|//.*|/\*(?s:.*?)(?:\*/|\Z)|\s", re.MULTILINE)
 
 Stamp = tuple[int, int, int] | None
 

@@ -161,6 +161,7 @@ def test_an_answer_cannot_write_its_own_verdict():
     assert verdict.message.endswith("it ended its process, with status 0")
 
 
-def test_text_that_is_slow_to_rewrite_cannot_hold_up_the_grader():
-    answer = EXERCISE.solution + "__device__ " * 1000 + "a" * 15000
+def test_text_that_is_slow_to_compile_cannot_hold_up_the_grader():
+    answer = EXERCISE.solution + "constexpr int slow(int n) { while (++n); return n; }\n"
+    answer += "".join(f"static_assert(slow({n}));" for n in range(500))
     assert EXERCISE.grade(answer, seconds=1).message == "it did not finish within 1 s"
