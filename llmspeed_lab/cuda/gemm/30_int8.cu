@@ -129,7 +129,7 @@ inline cudaError_t launch_product(const Product& product, cudaStream_t stream) {
 #include "../eight_bit/byte_maps.cuh"
 
 constexpr int CONSUMERS = BLOCK_M / WARPGROUP_M;
-using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128), 4>;
+using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128), 4>;  // 4 producer warps
 using Scheduler = TileScheduler<BLOCK_M, BLOCK_N, MULTICAST, BAND>;
 
 using TileA = OperandTile<BLOCK_M, true>;

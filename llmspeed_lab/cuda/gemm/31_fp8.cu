@@ -19,7 +19,7 @@
 #include "deferred_epilogue.cuh"
 
 constexpr int CONSUMERS = BLOCK_M / WARPGROUP_M;
-using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128), 4>;
+using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128), 4>;  // 4 producer warps
 using Scheduler = TileScheduler<BLOCK_M, BLOCK_N, MULTICAST, BAND>;
 
 using TileA = OperandTile<BLOCK_M, true>;
@@ -138,7 +138,7 @@ __device__ __forceinline__ void consume(Shared& shared, const Params& p, int war
 __global__ void __launch_bounds__(Roles::THREADS, 1) gemm_fp8(const __grid_constant__ Params p) {
   Shared& shared = tma_shared_memory<Shared>();
   const int warp = warp_index();
-  start_pipeline<Roles>(shared.ring, p.maps, warp, WARP_SIZE);
+  start_pipeline<Roles>(shared.ring, p.maps, warp, WARP_SIZE);  // a whole warp fills a slot
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
 

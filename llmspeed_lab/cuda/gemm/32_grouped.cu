@@ -22,7 +22,7 @@
 #include "deferred_epilogue.cuh"
 
 constexpr int CONSUMERS = BLOCK_M / WARPGROUP_M;
-using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128), 4>;
+using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128), 4>;  // 4 producer warps
 using Scheduler = TileScheduler<BLOCK_M, BLOCK_N, MULTICAST, BAND>;
 
 using TileA = OperandTile<BLOCK_M, true>;
