@@ -18,8 +18,8 @@ from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, traced, unseen_in
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.topic import topic_of
+from tests.compared_functions import in_halves, online_attention
 from tests.support import require_hopper
-from tests.test_compare import in_halves, online_attention
 from tests.test_widgets import my_gemm
 
 
