@@ -29,6 +29,7 @@ from llmspeed_lab.families.gemm import (
     tensor_core_gemm,
     tensor_core_gemm_int8,
 )
+from llmspeed_lab.families.rows import rms_norm, sample, softmax, swiglu
 from llmspeed_lab.jit.occupancy import check_launch
 from llmspeed_lab.measure.accuracy import compare
 from llmspeed_lab.measure.memory import peak_memory
@@ -68,9 +69,13 @@ __all__ = [
     "quantize_fp8",
     "quantize_kv_fp8",
     "register_with_transformers",
+    "rms_norm",
+    "sample",
+    "softmax",
     "stage",
     "stages",
     "swap_linear_layers",
+    "swiglu",
     "tensor_core_gemm",
     "tensor_core_gemm_int8",
     "tiled_attention",

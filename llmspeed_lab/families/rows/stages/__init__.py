@@ -1,0 +1,1 @@
+"""One module for each stage: its validation, launch and tuning rule."""
