@@ -104,13 +104,12 @@ def chart() -> str:
         f"`{top.stage}` {ratio(top, next(iter(top.peer_ms)))}" for top in tops if top not in copies
     )
     bandwidth = recorded().experiments["ceilings"]["memory TB/s"]
-    shares = "".join(
-        f"`{top.stage}`, for which PyTorch has no kernel, reaches {top.tb_per_s / bandwidth:.0%} "
-        "of the bandwidth of a large copy.\n"
-        for top in copies
-    )
+    shares = ", ".join(f"`{top.stage}` {top.tb_per_s / bandwidth:.0%}" for top in copies)
     picture = f"![The speed of every stage, beside PyTorch's kernel for the same work]({CHART})"
-    return f"{picture}\n\nAgainst the grey bar below each: {ratios}.\n{shares}{machine()}"
+    return (
+        f"{picture}\n\nAgainst the grey bar below each: {ratios}.\n"
+        f"Of the bandwidth of a large copy: {shares}.\n{machine()}"
+    )
 
 
 def draw_chart() -> None:

@@ -18,6 +18,7 @@ class Variants(NamedTuple):
 
     case: Case
     tunings: Sequence[Tuning]
+    names: Sequence[str] = ()  # of the tunings, where their numbers say too little
 
     @classmethod
     def one_change_each(cls, case: Case, best: Tuning, changes: Tuning) -> "Variants":

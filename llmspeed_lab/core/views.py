@@ -47,6 +47,7 @@ class Growth:
     allocated: Mapping[str, Any] = field(default_factory=dict)  # changes to the headline case
     traced: Mapping[str, Any] = field(default_factory=dict)
     note: str = ""  # follows the dtype in the footnote
+    size_text: str = "size {:,}"  # how the headline names a size
 
 
 class MemoryBars(NamedTuple):

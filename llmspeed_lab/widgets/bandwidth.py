@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from llmspeed_lab.bench import suites
 from llmspeed_lab.bench.speeds import Field, Speeds, speeds_for
+from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.family import Family
 from llmspeed_lab.core.stage import Stage
@@ -30,7 +31,9 @@ def draw_variants(stage: Stage[Any], figure: Figure) -> SpeedFindings:
     speeds = speeds_for(case, variants[0])
     field = speeds.measure(case, variants)
     style.headline(figure, f"{stage.name} on {case}")
-    labels = {variant: variant.label.removeprefix(f"{stage.name} ") for variant in field}
+    labels = {variant: variant.label.removeprefix(f"{stage.name} ") for variant in variants}
+    names = registry.family(stage.family).variants[stage.name].names
+    labels |= {each: f"{name}: {labels[each]}" for each, name in zip(variants, names, strict=False)}
     _draw_race(figure.subplots(), speeds, field, labels)
     style.footnote(figure, speeds.provenance(variants) + f" {_METHOD}" * bool(field))
     return SpeedFindings.of(variants[0], speeds, field)
@@ -58,7 +61,7 @@ def draw_bandwidth(
         source = _draw_spotlight(right, contender, family.speed.spotlight)
     else:
         _draw_race(right, speeds, by_size[size], {each: each.label for each in field})
-        right.set_title(f"At this {family.sizes.name}")
+        right.set_title(f"{family.sizes.axis.capitalize()}: {size:,}")
     sources = dict.fromkeys(each.provenance(field) for each in (speeds, source))
     style.footnote(figure, " ".join([" On the right: ".join(sources), _METHOD]))
     return findings

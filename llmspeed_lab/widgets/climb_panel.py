@@ -1,7 +1,7 @@
 """The whole climb: every stage in one figure, each beside the library that does the same work."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -80,9 +80,10 @@ def _columns() -> tuple[list[_Plot], list[_Plot]]:
 
 
 def _inches_of(plots: Sequence[_Plot]) -> float:
-    """Each plot has a title and an axis, and each family a heading and its libraries."""
+    """Each plot has a title and an axis, and each heading its libraries."""
     shown = [family for family in families() if _plot_of(family) in plots]
-    return 0.8 * len(plots) + sum(0.55 + 0.18 * len(family.stages) for family in shown)
+    headings = {(_plot_of(each), each.climb.heading, str(each.headline)) for each in shown}
+    return 0.8 * len(plots) + 0.55 * len(headings) + 0.18 * sum(len(f.stages) for f in shown)
 
 
 def _draw(speeds: Speeds | None, figure: Figure, size: int) -> ClimbFindings:
@@ -96,7 +97,7 @@ def _draw(speeds: Speeds | None, figure: Figure, size: int) -> ClimbFindings:
     ]
     grid = figure.add_gridspec(1, 2)
     for side, plots in enumerate(_columns()):
-        shown = {p: [race for f, race in races.items() if _plot_of(f) == p] for p in plots}
+        shown = {p: _joined(race for f, race in races.items() if _plot_of(f) == p) for p in plots}
         heights = [_rows_of(each) + _AXIS_ROWS for each in shown.values()]
         places = grid[side].subgridspec(len(plots), 1, height_ratios=heights, hspace=0.04)
         for row, plot in enumerate(plots):
@@ -113,8 +114,8 @@ def _draw(speeds: Speeds | None, figure: Figure, size: int) -> ClimbFindings:
     style.headline(figure, "From naive to tensor cores, one idea at a time")
     style.footnote(
         figure,
-        "Grey bars are PyTorch's kernel for the same work or, where it has none, the bandwidth of "
-        "a large copy. Compare bars under one heading: the work and the dtype differ between "
+        "Grey bars are what PyTorch runs for the same work, or the bandwidth of a large copy. "
+        "Compare bars under one heading: the work and the dtype differ between "
         f"headings.\n{speeds.provenance([*map(Contender.of, stages())])}",
     )
     return ClimbFindings({family.name: race for family, race in races.items()})
@@ -145,6 +146,15 @@ def _marks(speeds: Speeds, unit: Unit, top: Measurement) -> list[Bar]:
     ours = {stage.name for stage in stages()}
     libraries = [peer for peer in top.peer_ms if peer not in ours][:2]
     return [Bar(peer, top.rate(unit) / top.speedup_over(peer), _PEER_COLOR) for peer in libraries]
+
+
+def _joined(races: Iterable[Race]) -> list[Race]:
+    """Those with one heading stand together, above a grey bar that they have in common."""
+    by_heading: dict[str, list[Bar]] = {}
+    for heading, bars in races:
+        earlier = by_heading.get(heading, [])
+        by_heading[heading] = [bar for bar in earlier if bar not in bars] + bars
+    return [Race(heading, bars) for heading, bars in by_heading.items()]
 
 
 def _rows_of(races: Sequence[Race]) -> float:

@@ -115,7 +115,8 @@ def _draw(
     if verdict.comparison.overflows:
         largest = torch.finfo(verdict.result.dtype).max
         overflow = f" Grey results are past {largest:,g}, and so rightly infinite."
-    slack = case.describe_slack() if _has_derived_tolerance(topic) else _MEASURED_SLACK
+    is_derived = _has_derived_tolerance(topic) or not verdict.result.is_floating_point()
+    slack = case.describe_slack() if is_derived else _MEASURED_SLACK
     style.footnote(
         figure,
         f"{case}, {checks.inputs} times {scale}, run on {describe_device(device)}.{overflow}\n"
@@ -126,7 +127,7 @@ def _draw(
 
 def _describe_tolerance(dtype: torch.dtype, slack: str) -> str:
     if not dtype.is_floating_point:
-        return "Integer sums are not rounded, so the tolerance is zero."
+        return f"The tolerance is zero: {slack or 'integer sums are not rounded.'}"
     step = f"one step of the result's dtype ({torch.finfo(dtype).eps:.1e} of its value)"
     return f"Each element may be off by {step}" + (f", plus {slack}" if slack else ".")
 
@@ -168,3 +169,5 @@ def _draw_error_map(axes: Axes, verdict: Verdict, checks: Checks) -> None:
     rows, columns = checks.rows_and_columns
     axes.set(title="Where it lies: rounding is grain, a bug has edges", xlabel=columns, ylabel=rows)
     axes.locator_params(integer=True, min_n_ticks=1)
+    if verdict.result.ndim < 2:
+        axes.set_yticks([])

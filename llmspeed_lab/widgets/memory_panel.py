@@ -93,11 +93,11 @@ def _draw(
     case, to_trace = (family.case(dtype, size, **each) for each in (view.allocated, view.traced))
     left, right = figure.subplots(1, 2)
     allocation = _draw_allocation(left, family, field, case, size, peak)
-    traffic, on_traffic = _draw_traffic(right, family, field, to_trace, counter, count)
+    traffic, on_traffic = _draw_traffic(right, family, view, field, to_trace, counter, count)
     figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
 
     device = device_for(topic.contender, case)
-    style.headline(figure, f"{topic.label} {_describe(allocation, device)}\n{on_traffic}")
+    style.headline(figure, f"{topic.label} {_describe(allocation, view, device)}\n{on_traffic}")
     style.footnote(
         figure,
         f"{dtype}{view.note}. Dots are measured on {describe_device(device)}, "
@@ -151,10 +151,10 @@ def _draw_allocation(
     return Allocation(size, needed, case.resized(size).output_bytes, fits)
 
 
-def _describe(allocation: Allocation | None, device: torch.device) -> str:
+def _describe(allocation: Allocation | None, view: Growth, device: torch.device) -> str:
     if not allocation:
         return "has no allocation to show."
-    amount = f"{format_bytes(allocation.needed)} at size {allocation.size:,}"
+    amount = f"{format_bytes(allocation.needed)} at {view.size_text.format(allocation.size)}"
     if not allocation.fits:
         capacity = format_bytes(memory_capacity(device))
         return f"would need {amount}, besides its inputs: there are {capacity} here."
@@ -173,6 +173,7 @@ def _count_traffic(contender: Contender, case: Case) -> _Traced:
 def _draw_traffic(
     axes: Axes,
     family: Family,
+    view: Growth,
     field: Sequence[Contender],
     case: Case,
     counter: str,
@@ -227,7 +228,6 @@ def _draw_traffic(
 
     beside = "".join(f" ({other.name}: {amount_of(other)})" for other in field[:-1])
     largest = {contender.label: values[-1] for contender, values in lines.items()}
-    sentence = (
-        f"{counter.capitalize()} at size {_TRACED_SIZES[-1]}: {amount_of(field[-1])}{beside}."
-    )
+    size = view.size_text.format(_TRACED_SIZES[-1])
+    sentence = f"{counter.capitalize()} at {size}: {amount_of(field[-1])}{beside}."
     return Traffic(largest, least[-1], left_out[field[-1]]), sentence

@@ -94,7 +94,7 @@ class SampleCase(RowCase):
         return {SORTING: self._by_sorting}
 
     def describe_slack(self) -> str:
-        return "nothing: with the same noise, sorting in float64 must choose the same token."
+        return "given the same noise, sorting in float64 must choose the same token."
 
     def _by_sorting(self, logits: torch.Tensor, seed: torch.Tensor) -> torch.Tensor:
         ranked, order = logits.topk(self.top_k) if self.top_k else logits.sort(descending=True)
