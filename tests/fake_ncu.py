@@ -46,8 +46,8 @@ def profile(mode):
         )
         if name == "backward":
             kernels += ["attention_flash_hopper", *own, own[-1]]
-        else:
-            kernels += dict.fromkeys(own)
+        else:  # no job has rows so long that their totals go through a workspace
+            kernels += dict.fromkeys(each for each in own if not each.endswith("_totals"))
     wanted = [name for name in kernels if re.search(option("--kernel-name")[6:], name)]
     Path(option("--export")).write_text(json.dumps([wanted, option("--metrics").split(",")]))
     return 0

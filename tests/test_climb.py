@@ -41,7 +41,8 @@ def test_every_stage_has_one_bar_under_its_case():
         assert race.heading.endswith(str(each.headline))
         assert [bar.name for bar in race.bars] == [*(s.name for s in each.stages), "a library"]
     drawn = sorted(bar.get_width() for axes in chart._figure.axes for bar in axes.patches)
-    assert drawn == sorted(bar.rate for race in chart.verdict.races.values() for bar in race.bars)
+    bars = {(race.heading, bar) for race in chart.verdict.races.values() for bar in race.bars}
+    assert drawn == sorted(bar.rate for _, bar in bars)
 
 
 def test_a_stream_and_its_library_are_in_bytes_per_second():

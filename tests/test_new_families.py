@@ -58,7 +58,7 @@ def test_its_panels_work_before_it_is_measured():
 
 def test_the_docs_and_the_records_tests_accept_it_unmeasured():
     assert faults_of(recorded(), recorded_profiles()) == []
-    assert "Not recorded yet: chain/twice" in refresh_docs.table("chart")
+    assert "chain/twice" in refresh_docs.table("chart").partition("Not recorded yet: ")[2]
     assert refresh_docs.NO_RECORD in refresh_docs.table("other_suites")
     assert all("`chain/twice`" in refresh_docs.table(name) for name in ("lessons", "stages_by_gpu"))
 

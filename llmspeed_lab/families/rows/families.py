@@ -71,6 +71,7 @@ FAMILIES = (
         "a + b",
         AddCase(16384, 4096),
         "#77AADD",
+        suites={"add": Suite([AddCase(rows, 4096) for rows in _ROWS.values[::2]])},
         variants={
             ADD.name: Variants(
                 AddCase(16384, 4096),
@@ -85,6 +86,7 @@ FAMILIES = (
         "x.sum(-1)",
         SumCase(16384, 4096),
         "#44BB99",
+        suites={"sum": Suite([SumCase(rows, 4096) for rows in _ROWS.values[::2]])},
         variants={
             SUM.name: Variants(
                 SumCase(65536, 1024),  # in short rows the last steps count most
