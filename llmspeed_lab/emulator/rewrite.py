@@ -25,6 +25,7 @@ _SYNTAX = re.compile(
       \b__shared__ \s+ (?P<declaration>[^;]+)
     | (?P<assembly>\b(?:asm|__asm__)\b (?:\s++(?:volatile|__volatile__))?) (?=\s*+\(\s*+"\s++")
     | (?P<device>\b__device__\b)
+    | (?P<head>\b__global__\b (?:(?!__global__)[^;{}])*+) \{
     """,
     re.VERBOSE,
 )
@@ -119,6 +120,11 @@ def _translate(match: re.Match[str], outline: _Outline) -> str:
     if match["kernel"]:
         call = f"[=](auto... arguments_) {{ {match['kernel']}(arguments_...); }}"
         return f"emu::launch({call}, {match['configuration']})"
+    if match["head"]:
+        parameters = re.findall(r"\((?:[^()]|\([^()]*+\))*+\)", match["head"])[-1:] or ["()"]
+        kernel = "static emu::Kernel emu_kernel_{emu::launch_bounds(), dim3(0)};"
+        signature = re.sub(r"=[^,)]*", "", parameters[0])
+        return f"{match[0]} {kernel} if (emu::introduce<void{signature}>(emu_kernel_)) return;"
     if match["assembly"]:
         return f"{_lacks('inline PTX; common/ptx.cuh has the instructions that it knows')}; asm"
     if match["device"]:

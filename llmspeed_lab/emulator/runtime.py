@@ -7,6 +7,8 @@ import sys
 import threading
 from collections.abc import Iterable
 from enum import IntEnum
+from typing import Any
+from weakref import WeakSet
 
 import torch
 
@@ -17,10 +19,13 @@ from llmspeed_lab.emulator.tracing import Counts, Observation, current_observati
 from llmspeed_lab.errors import KernelError
 from llmspeed_lab.forks import forks_wait
 
-_CALL_CHAIN = re.compile(r"\{((?: \d+)*) \}")
+_CALL_CHAIN = re.compile(r"\{(?:(?P<launcher>\d+):)?(?P<offsets>(?: \d+)*) \}")
 LOGGED_REQUEST = struct.Struct("37q")  # LoggedRequest in runtime/sites.h
 LOGGED_EVENT = struct.Struct("6q")  # LoggedEvent in runtime/events.h
 _one_call_at_a_time = threading.Lock()  # the runtime's state is global
+# A dependent launch is checked against the calls before it, which may be of other libraries.
+_symbols_by_launcher: dict[int | None, Symbols] = {}
+_storages_seen: WeakSet[torch.UntypedStorage] = WeakSet()
 
 
 class _Mode(IntEnum):
@@ -37,7 +42,8 @@ class Runtime:
         """Reached through a kernel's library, so it is the very copy that this kernel calls."""
         self._library = kernel
         self._library.emu_begin_call.argtypes = [ctypes.c_int, ctypes.c_size_t]
-        self._library.emu_add_tensor.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
+        for name in ("emu_add_tensor", "emu_forget_uses"):
+            getattr(self._library, name).argtypes = [ctypes.c_size_t, ctypes.c_size_t]
         for name in ("emu_request_log", "emu_event_log"):
             getattr(self._library, name).restype = ctypes.c_void_p
         for name in ("emu_error", "emu_printed", "emu_counts"):
@@ -45,7 +51,7 @@ class Runtime:
 
     def run(
         self,
-        launcher: object,
+        launcher: Any,
         params: bytes,
         tensors: Iterable[torch.Tensor],
         symbols: Symbols,
@@ -60,8 +66,13 @@ class Runtime:
             mode = _Mode.LOGGED if observation.logged else _Mode.COUNTED
         with forks_wait(), _one_call_at_a_time:
             self._library.emu_begin_call(mode, max_shared_bytes)
+            self._library.emu_follow_last_call()
             for tensor in tensors:
                 self._library.emu_add_tensor(tensor.data_ptr(), _span_bytes(tensor))
+                if mode != _Mode.PLAIN:
+                    self._forget_uses_if_new(tensor.untyped_storage())
+            if mode != _Mode.PLAIN:
+                _symbols_by_launcher[ctypes.cast(launcher, ctypes.c_void_p).value] = symbols
             status: int = self._library.emu_run(launcher, params)
             if printed := self._library.emu_printed():
                 sys.stdout.write(printed.decode(errors="replace"))
@@ -70,6 +81,11 @@ class Runtime:
             if observation:
                 self._report_to(observation, symbols)
         return status
+
+    def _forget_uses_if_new(self, storage: torch.UntypedStorage) -> None:
+        if storage not in _storages_seen:
+            _storages_seen.add(storage)
+            self._library.emu_forget_uses(storage.data_ptr(), storage.nbytes())
 
     def _report_to(self, observation: Observation, symbols: Symbols) -> None:
         sites = self._library.emu_counts().decode().splitlines()
@@ -106,7 +122,7 @@ def _span_bytes(tensor: torch.Tensor) -> int:
 
 
 def _offsets(text: str) -> list[int]:
-    return [int(offset) for offset in _CALL_CHAIN.findall(text)[0].split()]
+    return [int(offset) for offset in _CALL_CHAIN.findall(text)[0][1].split()]
 
 
 def with_places(error: str, symbols: Symbols) -> str:
@@ -114,7 +130,8 @@ def with_places(error: str, symbols: Symbols) -> str:
     places: list[Place] = []
 
     def name(chain: re.Match[str]) -> str:
-        places.extend(symbols.places([_offsets(chain[0])]))
+        library = _symbols_by_launcher.get(int(chain["launcher"] or 0), symbols)
+        places.extend(library.places([_offsets(chain[0])]))
         return str(places[-1])
 
     message = _CALL_CHAIN.sub(name, error)

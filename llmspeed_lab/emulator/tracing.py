@@ -63,14 +63,15 @@ current_observation: ContextVar[Observation | None] = ContextVar("observation", 
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     """Call `fn` on CPU tensors, and count the memory traffic of the kernels that it launches.
 
-    Every access is checked as well: a bad address or a shared-memory race raises `KernelError`.
+    Every access is checked as well: a bad address or a race raises `KernelError`.
     """
     observation = Observation()
     result = _observe(observation, fn, args, kwargs)
     lines: dict[Place, Counts] = {}
     for launch in observation.launches:
         for place, counts in launch:
-            lines[place] = lines.get(place, Counts()) + counts
+            if counts != Counts():  # or it was only checked
+                lines[place] = lines.get(place, Counts()) + counts
     total = sum(lines.values(), Counts())
     return Trace(**asdict(total), lines=dict(sorted(lines.items())), result=result)
 

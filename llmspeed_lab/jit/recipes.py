@@ -127,6 +127,9 @@ def emulator_recipe(
         flags += ["-fno-exceptions", "-fno-threadsafe-statics"]  # or it needs more hooks
         if compiler.kind == "clang++":  # or the load in `x += y` goes unseen
             flags += ["-mllvm", "-tsan-instrument-read-before-write"]
+            flags += ["-mllvm", "-tsan-distinguish-volatile"]
+        else:  # a volatile access may be to a flag
+            flags += ["--param=tsan-distinguish-volatile=1"]
     if guarded:  # see runtime/guard.cpp
         flags += ["-fsanitize-coverage=trace-pc", "-fstack-clash-protection"]
         if compiler.kind == "clang++":  # or an empty loop takes no steps, and cannot be stopped

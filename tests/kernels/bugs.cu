@@ -56,7 +56,7 @@ __global__ void buggy(const Params p) {
       if (t < 32) tile[t] = value;  // WRITE_AFTER_READ
       break;
     case WRITE_AFTER_WRITE:
-      spare[0] = value;  // WRITE_AFTER_WRITE
+      spare[0] = t;  // WRITE_AFTER_WRITE
       break;
     case UNWRITTEN:
       value += spare[t];  // UNWRITTEN

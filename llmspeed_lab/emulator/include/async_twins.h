@@ -16,8 +16,8 @@ EMU_INLINE void named_barrier_arrive(int barrier, int threads) {
 }
 
 EMU_INLINE int cluster_rank() { return emu::cluster_rank(); }
-EMU_INLINE void cluster_sync() { emu::sync_cluster(); }
-EMU_INLINE void cluster_meet() { emu::meet_cluster(); }
+EMU_INLINE void cluster_sync() { emu::arrive_at_cluster(false), emu::wait_for_cluster(); }
+EMU_INLINE void cluster_meet() { emu::arrive_at_cluster(true), emu::wait_for_cluster(); }
 
 template <class T>
 EMU_INLINE T& in_block(int rank, T& own) {
@@ -68,10 +68,11 @@ EMU_INLINE void tma_store_wait() {
 
 EMU_INLINE void stmatrix(void* row, const uint32_t (&regs)[4]) { emu::stmatrix(row, regs); }
 
-// There are no caches here, and a kernel has ended before the next one starts.
+// There are no caches here.
 EMU_INLINE void tma_prefetch(const CUtensorMap&, int, int) {}
 EMU_INLINE void tma_prefetch_map(const CUtensorMap&) {}
-EMU_INLINE void wait_for_previous_kernel() {}
-EMU_INLINE void let_next_kernel_start() {}
+
+EMU_INLINE void wait_for_previous_kernel() { emu::wait_for_previous_kernel(); }
+EMU_INLINE void let_next_kernel_start() { emu::let_next_kernel_start(); }
 
 }  // namespace ptx

@@ -7,6 +7,7 @@
 #include "device_math.h"
 #include "device_warps.h"
 #include "emulator.h"
+#include "launches.h"
 #include "memcpy_hook.h"
 #include "runtime_api.h"
 #include "vector_types.h"
@@ -42,10 +43,6 @@ EMU_INLINE int __syncthreads_count(int vote) { return emu::sync_block(vote); }
 EMU_INLINE int __syncthreads_or(int vote) { return emu::sync_block(vote) > 0; }
 EMU_INLINE int __syncthreads_and(int vote) { return emu::sync_block(!vote) == 0; }
 
-// Threads take turns on one processor, so every write is visible at once.
-EMU_INLINE void __threadfence() {}
-EMU_INLINE void __threadfence_block() {}
-
 EMU_INLINE void __trap() { emu::reject("the kernel called __trap()"); }
 
 template <class T>
@@ -55,28 +52,6 @@ EMU_INLINE T __ldg(const T* address) {
 
 // What rewrite.py puts in the place of the constructs that are not C++.
 namespace emu {
-
-// kernel<<<grid, block, shared_bytes, stream>>>(arguments)
-template <class Kernel>
-struct Launch {
-  Kernel kernel;
-  dim3 grid, block;
-  size_t shared_bytes;
-  dim3 cluster = {};
-
-  template <class... Arguments>
-  EMU_INLINE void operator()(Arguments... arguments) const {
-    const auto bound = [kernel = kernel, arguments...] { kernel(arguments...); };
-    const auto run = [](const void* call) { (*static_cast<decltype(bound)*>(call))(); };
-    run_grid(grid, block, shared_bytes, cluster, {run, &bound, sizeof bound});
-  }
-};
-
-template <class Kernel>
-EMU_INLINE Launch<Kernel> launch(Kernel kernel, dim3 grid, dim3 block, size_t shared_bytes = 0,
-                                 cudaStream_t = nullptr) {
-  return {kernel, grid, block, shared_bytes};
-}
 
 // __shared__ ...; becomes a struct with the same members, which belongs to the running block.
 template <class Variables>
@@ -97,16 +72,3 @@ struct DynamicShared {
 };
 
 }  // namespace emu
-
-template <class Kernel, class... Arguments>
-EMU_INLINE cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* how, Kernel kernel,
-                                          Arguments... arguments) {
-  emu::Launch<Kernel> launch = {kernel, how->gridDim, how->blockDim, how->dynamicSmemBytes};
-  for (unsigned i = 0; i < how->numAttrs; ++i) {
-    const auto& [id, value] = how->attrs[i];
-    if (id != cudaLaunchAttributeClusterDimension) continue;
-    launch.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
-  }
-  launch(arguments...);
-  return cudaSuccess;
-}

@@ -1,4 +1,4 @@
-// Atomic operations on global and shared memory. Each returns the value that it found.
+// Fences, and atomic operations on global and shared memory. Each returns the value that it found.
 #pragma once
 #include "emulator.h"
 
@@ -10,22 +10,45 @@ struct Operand {
   using Type = T;
 };
 
+// A vector is added element by element, but a pair of 16-bit values has a sum of its own.
+template <class T>
+EMU_INLINE T atomic_sum(T old, const T& value) {
+  if constexpr (requires { old + value; }) {
+    return old + value;
+  } else {
+    static_assert(same<decltype(old.x), float>, "atomicAdd takes float2 and float4, but no other");
+    old.x += value.x, old.y += value.y;
+    if constexpr (requires { old.w; }) old.z += value.z, old.w += value.w;
+    return old;
+  }
+}
+
 }  // namespace emu
 
-#define EMU_ATOMIC(name, updated)                                       \
-  template <class T>                                                    \
-  EMU_INLINE T name(T* address, typename emu::Operand<T>::Type value) { \
-    T old;                                                              \
-    emu::atomic_read(address, &old, sizeof old);                        \
-    const T result = updated;                                           \
-    emu::atomic_write(address, &result, sizeof result);                 \
-    return old;                                                         \
-  }
+EMU_INLINE void __threadfence_block() { emu::fence(emu::Scope::block); }
+EMU_INLINE void __threadfence() { emu::fence(emu::Scope::device); }
+EMU_INLINE void __threadfence_system() { emu::fence(emu::Scope::device); }
+EMU_INLINE void __nanosleep(unsigned) { emu::nap(); }
+EMU_INLINE long long clock64() { return emu::read_clock(); }
 
-EMU_ATOMIC(atomicAdd, old + value)
-EMU_ATOMIC(atomicSub, old - value)
+#define EMU_ATOMIC_IN(scope, name, updated, ...)                                    \
+  template <class T>                                                                \
+  EMU_INLINE T name(T* address, __VA_ARGS__ typename emu::Operand<T>::Type value) { \
+    T old;                                                                          \
+    emu::atomic_read(address, &old, sizeof old, emu::Scope::scope);                 \
+    const T result = updated;                                                       \
+    emu::atomic_write(address, &result, sizeof result);                             \
+    return old;                                                                     \
+  }
+#define EMU_ATOMIC(name, ...)                     \
+  EMU_ATOMIC_IN(device, name, __VA_ARGS__)        \
+  EMU_ATOMIC_IN(block, name##_block, __VA_ARGS__) \
+  EMU_ATOMIC_IN(device, name##_system, __VA_ARGS__)
+
+EMU_ATOMIC(atomicAdd, emu::atomic_sum(old, value))
 EMU_ATOMIC(atomicExch, value)
-// As on a GPU, the next seven take only integers: `| 0` compiles for no other type.
+// As on a GPU, the rest take only integers: `| 0` compiles for no other type.
+EMU_ATOMIC(atomicSub, (old - value) | 0)
 EMU_ATOMIC(atomicMin, (value < old ? value : old) | 0)
 EMU_ATOMIC(atomicMax, (value > old ? value : old) | 0)
 EMU_ATOMIC(atomicInc, (old >= value ? 0 : old + 1) | 0)
@@ -33,13 +56,7 @@ EMU_ATOMIC(atomicDec, (old == 0 || old > value ? value : old - 1) | 0)
 EMU_ATOMIC(atomicAnd, (old & value))
 EMU_ATOMIC(atomicOr, (old | value))
 EMU_ATOMIC(atomicXor, (old ^ value))
+EMU_ATOMIC(atomicCAS, (old == expected ? value : old) | 0,
+           typename emu::Operand<T>::Type expected, )
 #undef EMU_ATOMIC
-
-template <class T>
-EMU_INLINE T atomicCAS(T* address, typename emu::Operand<T>::Type expected,
-                       typename emu::Operand<T>::Type value) {
-  T old;
-  emu::atomic_read(address, &old, sizeof old);
-  if (old == expected) emu::atomic_write(address, &value, sizeof value);
-  return old;
-}
+#undef EMU_ATOMIC_IN

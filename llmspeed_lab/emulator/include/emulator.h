@@ -32,8 +32,48 @@ struct Closure {
   size_t size;
 };
 
-EMU_API void run_grid(dim3 grid, dim3 block, size_t shared_bytes, dim3 cluster, Closure kernel);
-EMU_API void allow_shared_bytes(size_t bytes);
+// All that a launch says, but for its kernel and arguments.
+struct Configuration {
+  int arch;
+  dim3 grid, block;
+  size_t shared_bytes;
+  const void* stream;
+  dim3 cluster = 0;  // 0: the kernel's own, or else one block
+  bool is_dependent = false, is_cooperative = false;
+};
+
+// What CUDA keeps for each __global__ function.
+struct Kernel {
+  int most_threads;                   // by __launch_bounds__
+  dim3 cluster;                       // by __cluster_dims__, or 0
+  int64_t allowed_shared_bytes = -1;  // dynamic ones, once cudaFuncSetAttribute has been called
+  void (*launch)(const void* function, const Configuration&, void** arguments) = nullptr;
+};
+
+// A kernel's first statement asks this. If so, it was only called to say which kernel it is.
+EMU_API bool is_asked_for(Kernel& kernel);
+EMU_API Kernel& kernel_at(const void* function);
+
+EMU_API void run_grid(const Configuration& configuration, Closure kernel);
+EMU_API void allow_shared_bytes(const void* function, int bytes);
+// The host has waited for the device, so no kernel is left for a dependent launch to overlap.
+EMU_API void finish_launches();
+
+// So few that a persistent block gets several tiles, even of a small problem.
+constexpr int MULTIPROCESSORS = 4;
+// Registers and static shared memory are not counted.
+EMU_API int blocks_per_multiprocessor(int arch, int threads, size_t dynamic_shared_bytes);
+
+// griddepcontrol.wait and griddepcontrol.launch_dependents.
+EMU_API void wait_for_previous_kernel();
+EMU_API void let_next_kernel_start();
+
+// One thread of every block of a cooperative launch meets the others.
+EMU_API void meet_grid();
+EMU_API bool is_cooperative();
+// Lets every other thread run, of other blocks too. For a loop that waits.
+EMU_API void nap();
+EMU_API int64_t read_clock();
 
 // Shared memory of the running block. `key` tells one __shared__ declaration from another.
 EMU_API void* dynamic_shared();
@@ -50,8 +90,15 @@ EMU_API unsigned ballot(unsigned mask, bool vote);
 EMU_API unsigned active_mask();
 EMU_API int lane_id();
 
-// An atomic operation is these two calls: no other thread runs between them.
-EMU_API void atomic_read(const void* address, void* value, size_t bytes);
+// The threads for which a fence or an atomic operation holds.
+enum class Scope : uint8_t { block, cluster, device };
+// A release is a fence, and then one of the operations below. Each of them that reads acquires.
+EMU_API void fence(Scope scope);
+EMU_API void atomic_load(const void* address, void* value, size_t bytes);
+EMU_API void atomic_store(void* address, const void* value, size_t bytes);
+// An atomic update is these two calls: no other thread runs between them.
+EMU_API void atomic_read(const void* address, void* value, size_t bytes,
+                         Scope scope = Scope::device);
 EMU_API void atomic_write(void* address, const void* value, size_t bytes);
 
 // The host's side: cudaMalloc and its relatives.

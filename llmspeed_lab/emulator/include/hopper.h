@@ -8,11 +8,12 @@ namespace emu {
 EMU_API uint32_t shared_offset(const void* address);
 
 EMU_API int cluster_rank();
+EMU_API dim3 cluster_size();
 EMU_API void* in_block(int rank, const void* own);
 // The same for ordinary loads and stores, which a relaxed arrival does not order.
 EMU_API void* reach_into_block(int rank, const void* own);
-EMU_API void meet_cluster();
-EMU_API void sync_cluster();
+EMU_API void arrive_at_cluster(bool relaxed);
+EMU_API void wait_for_cluster();
 EMU_API void named_barrier(int number, int threads, bool wait);
 
 EMU_API void mbarrier_init(void* barrier, int arrivals);

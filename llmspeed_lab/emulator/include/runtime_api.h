@@ -7,7 +7,6 @@
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount };
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaMemcpyKind {
   cudaMemcpyHostToHost,
   cudaMemcpyHostToDevice,
@@ -16,29 +15,6 @@ enum cudaMemcpyKind {
   cudaMemcpyDefault,
 };
 using cudaStream_t = struct CUstream_st*;
-
-enum cudaLaunchAttributeID {
-  cudaLaunchAttributeClusterDimension,
-  cudaLaunchAttributeProgrammaticStreamSerialization,
-};
-
-struct cudaLaunchAttribute {
-  cudaLaunchAttributeID id;
-  union {
-    struct {
-      unsigned x, y, z;
-    } clusterDim;
-    int programmaticStreamSerializationAllowed;
-  } val;
-};
-
-struct cudaLaunchConfig_t {
-  dim3 gridDim, blockDim;
-  size_t dynamicSmemBytes;
-  cudaStream_t stream;
-  cudaLaunchAttribute* attrs;
-  unsigned numAttrs;
-};
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
@@ -58,21 +34,18 @@ inline cudaError_t cudaGetDevice(int* device) {
   return cudaSuccess;
 }
 
-// So few multiprocessors that a persistent block gets several tiles, even of a small problem.
 inline cudaError_t cudaDeviceGetAttribute(int* count, cudaDeviceAttr, int) {
-  *count = 4;
+  *count = emu::MULTIPROCESSORS;
   return cudaSuccess;
 }
 
 // A launch has finished by the time that it returns.
-inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
-
-template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int bytes) {
-  emu::allow_shared_bytes(bytes);
+inline cudaError_t cudaDeviceSynchronize() {
+  emu::finish_launches();
   return cudaSuccess;
 }
+
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
 
 template <class T>
 EMU_INLINE cudaError_t cudaMalloc(T** memory, size_t bytes) {

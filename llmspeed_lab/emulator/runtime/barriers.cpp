@@ -1,4 +1,4 @@
-// Named barriers and the cluster's barrier, and what they have in common with mbarriers.
+// Named barriers, the cluster's and the grid's, and what they have in common with mbarriers.
 #include <utility>
 
 #include "events.h"
@@ -19,8 +19,7 @@ void complete_phase(Barrier& barrier) {
   barrier.arrivals = 0;
   ++barrier.phase;
   if (call.checked()) {
-    barrier.gathering.resize(std::max<size_t>(barrier.gathering.size(), number_of(barrier) + 1));
-    barrier.gathering[barrier.number] = barrier.phase;
+    barrier.gathering.raise(number_of(barrier), barrier.phase);
     barrier.completed = std::make_shared<Clock>(barrier.gathering);
   }
   for (Thread* thread : std::exchange(barrier.waiting, {})) wake(*thread);
@@ -61,25 +60,55 @@ void release_cluster_if_complete() {
   if (barrier.arrivals > 0 && barrier.arrivals == cluster->alive) complete_phase(barrier);
 }
 
-static void wait_for_cluster(uintptr_t where) {
-  Barrier& barrier = cluster->barrier;
-  if (lane() == 0) log_event(Event::arrive, &barrier, barrier.phase);
-  arrive(barrier);
-  sleep_at(barrier, where);
-  pass(barrier);
-}
-
-void sync_cluster() {
-  self->has_reached_out = false;
-  wait_for_cluster(CALLER);
-}
-
-void meet_cluster() {
-  if (self->has_reached_out) {
+void arrive_at_cluster(bool relaxed) {
+  if (self->cluster_phase) {
+    fail("a thread arrives at its cluster's barrier again before it has waited there", CALLER);
+  }
+  if (std::exchange(self->has_reached_out, false) && relaxed) {
     fail("a relaxed arrival may overtake this thread's accesses to another block's shared memory",
          CALLER);
   }
-  wait_for_cluster(CALLER);
+  Barrier& barrier = cluster->barrier;
+  self->cluster_phase = barrier.phase;
+  if (lane() == 0) log_event(Event::arrive, &barrier, barrier.phase);
+  arrive(barrier);
+}
+
+void wait_for_cluster() {
+  if (!self->cluster_phase) {
+    fail("a thread waits at its cluster's barrier before it has arrived there", CALLER);
+  }
+  Barrier& barrier = cluster->barrier;
+  if (barrier.phase == self->cluster_phase) sleep_at(barrier, CALLER);
+  self->cluster_phase.reset();
+  pass(barrier);
+}
+
+// A thread that has ended counts as arrived, and must not count twice.
+void leave_cluster() {
+  cluster->barrier.arrivals -= self->cluster_phase == cluster->barrier.phase;
+  --cluster->alive;
+}
+
+bool is_cooperative() { return grid.is_cooperative; }
+
+// Clocks do not reach beyond a cluster, so this one is made of fences.
+void meet_grid() {
+  if (!grid.is_cooperative) {
+    fail("a grid can only synchronise if cudaLaunchCooperativeKernel has launched it,", CALLER);
+  }
+  Barrier& barrier = grid.barrier;
+  const auto flag = reinterpret_cast<uintptr_t>(&barrier) + barrier.phase % 2;
+  fence(Scope::device);
+  release_through(flag);
+  if (++barrier.arrivals < grid.clusters * grid.cluster_blocks) {
+    sleep_at(barrier, CALLER);
+  } else {
+    barrier.arrivals = 0;
+    ++barrier.phase;
+    for (Thread* thread : std::exchange(barrier.waiting, {})) wake(*thread);
+  }
+  acquire_through(flag);
 }
 
 }  // namespace emu

@@ -2,6 +2,7 @@
 #pragma once
 #include <stdint.h>
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -9,9 +10,31 @@ namespace emu {
 
 struct Thread;
 
-// For each thread of a cluster, the last of its ticks that is known to have happened (races.cpp).
-// After the threads come the barriers, which tick once per phase.
-using Clock = std::vector<uint32_t>;
+// A set of fences, by its number (flags.cpp).
+using News = uint32_t;
+constexpr News NO_NEWS = 0, PREVIOUS_KERNELS_ENDED = 1;
+
+struct Clock {
+  // For each thread of a cluster, the last of its ticks that is known to have happened (races.cpp).
+  // After the threads come the barriers, which tick once per phase.
+  std::vector<uint32_t> ticks;
+  News heard = NO_NEWS, fenced = NO_NEWS;  // as in Thread
+
+  bool covers(size_t thread, uint32_t tick) const {
+    return thread < ticks.size() && ticks[thread] >= tick;
+  }
+
+  void raise(size_t thread, uint32_t tick) {
+    if (thread >= ticks.size()) ticks.resize(thread + 1);
+    ticks[thread] = std::max(ticks[thread], tick);
+  }
+
+  void raise(const Clock& other) {
+    ticks.resize(std::max(ticks.size(), other.ticks.size()));
+    std::transform(other.ticks.begin(), other.ticks.end(), ticks.begin(), ticks.begin(),
+                   [](uint32_t a, uint32_t b) { return std::max(a, b); });
+  }
+};
 using SharedClock = std::shared_ptr<const Clock>;
 
 // A TMA load whose bytes have been counted, and which lands once somebody waits for that phase.

@@ -31,9 +31,13 @@ void check_device_range(const void* start, size_t bytes) {
   }
 }
 
-void fill_bytes(void* start, int byte, size_t bytes) { memset(start, byte, bytes); }
+void fill_bytes(void* start, int byte, size_t bytes) {
+  finish_launches();
+  memset(start, byte, bytes);
+}
 
 void copy_bytes(void* to, const void* from, size_t bytes) {
+  finish_launches();
   if (is_device_memory(reinterpret_cast<uintptr_t>(from), 1)) call.usage.copied_bytes += bytes;
   memmove(to, from, bytes);
 }
@@ -53,6 +57,7 @@ void release(void* memory) {
   if (memory && std::erase_if(allocations, is_it) == 0) {
     fail("cudaFree was given memory that is not cudaMalloc's, or is free already,", CALLER);
   }
+  finish_launches();
   free(memory);
 }
 

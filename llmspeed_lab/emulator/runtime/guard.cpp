@@ -102,7 +102,7 @@ int run_guarded(Launcher launcher, const void* params) {
   last_step = status = 0;
   most_steps = MOST_STEPS;
   for (const Range& tensor : call.tensors) most_steps += MORE_STEPS_PER_BYTE * tensor.bytes;
-  watch_block();
+  watch_block(0);
   const Handlers handlers;
   host = make_fiber(host_stack + sizeof host_stack, host_main);
   call.running = true;
@@ -127,8 +127,19 @@ void fail(const std::string& what, uintptr_t where) {
 }
 
 void reject(const char* reason) { fail(reason, CALLER); }
-void watch_block() { call.steps = next_look = 0; }
 bool interrupted() { return interrupt_seen; }
+
+void watch_block(uint64_t steps_so_far) {
+  call.steps = steps_so_far;
+  next_look = 0;
+}
+
+void look_for_endless_loop(uintptr_t where) {
+  if (call.steps < most_steps) return;
+  fail("an endless loop, it seems: after " + std::to_string(most_steps / 1'000'000) +
+           " million steps in one block, it is still",
+       where);
+}
 
 extern "C" {
 
@@ -153,11 +164,9 @@ EMU_API void __sanitizer_cov_trace_pc() {
   if (++call.steps < next_look || !call.running) return;
   next_look = call.steps + STEPS_BETWEEN_LOOKS;
   if (interrupt_seen) fail("interrupted", CALLER);
-  if (call.steps >= most_steps) {
-    fail("an endless loop, it seems: after " + std::to_string(most_steps / 1'000'000) +
-             " million steps in one block, it is still",
-         CALLER);
-  }
+  look_for_endless_loop(CALLER);
+  // An unchecked build shows no volatile reads, so any long loop may be one that waits.
+  if (self && !call.checked() && ++self->polling.looks > 1) nap_at(CALLER);
 }
 
 EMU_API void __ubsan_handle_out_of_bounds(void*, intptr_t index) {

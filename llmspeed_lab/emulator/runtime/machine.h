@@ -3,10 +3,12 @@
 #include <hopper.h>
 
 #include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "barriers.h"
@@ -20,6 +22,7 @@ namespace emu {
 constexpr int WARP_SIZE = 32;
 constexpr uint32_t ALL_LANES = 0xffffffff;
 constexpr int MAX_THREADS = 1024, MAX_CLUSTER_BLOCKS = 8, NAMED_BARRIERS = 16;
+constexpr int MAX_RESIDENT_THREADS = MULTIPROCESSORS * 2048;
 constexpr size_t DEFAULT_SHARED_BYTES = 48 * 1024;  // more has to be asked for, and be dynamic
 
 struct Range {
@@ -27,7 +30,7 @@ struct Range {
   size_t bytes = 0;
 
   bool holds(uintptr_t address, size_t size) const {
-    return address - start < bytes && address - start + size <= bytes;
+    return address - start < bytes && size <= bytes - (address - start);
   }
 };
 
@@ -46,7 +49,7 @@ struct Store {
   Corner corner;
   const char* source;
   int group;
-  int site;
+  int site, global_site;
   uintptr_t where;
 };
 
@@ -68,6 +71,15 @@ struct Product {
   const uint32_t* fragments[WARP_SIZE] = {};  // of a, if that is in registers
 };
 
+// A thread's atomic and volatile reads, which show when it is waiting in a loop (atomics.cpp).
+struct Polling {
+  uintptr_t address = 0;  // of the last
+  uint64_t value = 0;
+  int repeats = 0;  // of just that
+  int count = 0;    // since its last nap
+  int looks = 0;    // by guard.cpp, since the last read or nap
+};
+
 struct Block;
 
 struct Thread {
@@ -81,7 +93,9 @@ struct Thread {
   uintptr_t waiting_at = 0;  // the barrier or warp instruction, for messages
   void* operands = nullptr;  // what it brought to the warp instruction that it waits at
   const Barrier* awaited_mbarrier = nullptr;
-  bool has_reached_out = false;  // into another block, since its last sync_cluster()
+  bool has_reached_out = false;           // into another block, since its last ordered arrival
+  std::optional<uint32_t> cluster_phase;  // in which it has arrived, until it has waited too
+  Polling polling;
 
   std::vector<Copy> copies;
   std::vector<Store> stores;
@@ -93,7 +107,9 @@ struct Thread {
   int64_t stored_bytes = 0;  // to global memory
   uint32_t tick = 1;
   SharedClock clock;
-  uint16_t fences = 0;  // how often it has called fence_for_async()
+  News heard = NO_NEWS;   // through flags
+  News fenced = NO_NEWS;  // its own fences, and those of threads that it has met at barriers
+  uint16_t fences = 0;    // how often it has called fence_for_async()
   SharedClock clock_at_fence;
 };
 
@@ -146,24 +162,30 @@ class SharedMemory {
   size_t end_ = 0, dynamic_bytes_, static_bytes_ = 0;
 };
 
+// A poll is a volatile or atomic load. A volatile store is atomic where it serves as a flag, and
+// only otherwise a `volatile_write`. Shared memory knows only the first four.
+enum class Use : uint8_t { read, write, atomic, poll, volatile_write, block_atomic };
+
+inline bool is_load(Use use) { return use == Use::read || use == Use::poll; }
+
 // The last accesses to one byte of shared memory (races.cpp).
 struct Touch {
-  uint32_t tick = 0;    // 0: never
-  uint16_t thread = 0;  // its number, or that of the mbarrier to which TMA has delivered
-  uint16_t site : 15 = 0;
-  uint16_t atomic : 1 = false;
+  uint32_t tick;         // 0: never
+  uint32_t thread : 15;  // its number, or that of the mbarrier to which TMA has delivered
+  uint32_t site : 14;
+  Use use : 3;
 };
 enum class Carrier : uint8_t { none, cp_async, tma };
 struct History {
-  Touch write;
-  Touch sharers[2];  // reads, or atomic updates
+  Touch write = {};
+  Touch sharers[2] = {};  // reads, or atomic updates
   Carrier in_flight = Carrier::none;
   bool read_early = false;  // by the call's EarlyRead
   uint16_t writers_fences = 0;
 };
 
 struct Block {
-  Block(int64_t number, int rank, size_t dynamic_shared_bytes);
+  Block(int64_t cluster_number, int rank, int first_stack);
 
   int64_t number;  // in the grid
   int rank;        // in its cluster
@@ -175,18 +197,38 @@ struct Block {
   int at_barrier = 0;
   int votes = 0, last_votes = 0;  // at the barrier that is filling, and at the one before
   uintptr_t barrier_address = 0;
+  bool has_waited = false, lets_next_start_first = false;  // see dependent_launches.cpp
   std::vector<History> history;            // traced runs only: one per byte of `shared`
   Barrier named_barriers[NAMED_BARRIERS];  // of the first, which is __syncthreads(), only the phase
   std::map<const void*, Barrier> mbarriers;
 };
 
-// The blocks that are resident together: one, unless the launch asks for more.
+// The blocks that start and end together: one, unless the launch asks for more.
 struct Cluster {
+  Cluster(int64_t number, int place);
+
+  int64_t number;  // in the grid
+  int place;       // among those that are resident
+  int64_t first_thread;
   std::deque<Block> blocks;
   int threads = 0, alive = 0;
   int clock_size = 0;
+  uint64_t steps = 0;  // while others run
   Barrier barrier;
-  std::vector<Thread*> lingering;  // they could go on, but let everyone else go first
+  std::vector<Thread*> lingering;  // they could go on, but let the rest of the cluster go first
+  std::vector<Thread*> napping;    // and these let other clusters go first too
+};
+
+// The launch that is running.
+struct Grid : Configuration {
+  Closure closure = {};
+  const Kernel* kernel = nullptr;
+  int block_threads = 0, cluster_blocks = 0;
+  int64_t clusters = 0;
+  uint64_t changes = 0;  // to flags and counters: what could end a loop that waits
+  Barrier barrier;       // of one thread from each block
+
+  int cluster_threads() const { return block_threads * cluster_blocks; }
 };
 
 using Launcher = int (*)(const void* params, void* stream);
@@ -197,6 +239,7 @@ enum class Mode { plain, checked, counted, logged };
 // The first read of shared memory that nothing had written. What comes after it shows the cause.
 struct EarlyRead {
   Touch touch;
+  int64_t cluster;
   std::string who_and_where;
 };
 
@@ -212,21 +255,21 @@ inline void raise_to(int64_t& most, int64_t value) { most = value > most ? value
 struct Call {
   Mode mode = Mode::plain;
   size_t max_shared_bytes = 0;
-  size_t allowed_shared_bytes = DEFAULT_SHARED_BYTES;
   std::vector<Range> tensors;
-  Closure kernel = {};
   std::vector<uintptr_t> host_callers;  // traced runs only
   std::optional<EarlyRead> early_read;
   Usage usage = {};
   std::string error, printed;
   Launcher launcher = nullptr;
   bool running = false;
+  int64_t cycles = 0;
   uint64_t steps = 0;  // in the running cluster: one per basic block of code, more for slow things
 
   bool checked() const { return mode >= Mode::checked; }
 };
 
 inline Call call;
+inline Grid grid;
 inline Cluster* cluster = nullptr;
 inline Block* block = nullptr;
 inline Thread* self = nullptr;  // null in host code and in the scheduler
@@ -234,23 +277,38 @@ inline Thread* self = nullptr;  // null in host code and in the scheduler
 inline int lane() { return self->id % WARP_SIZE; }
 inline Warp& warp() { return block->warps[self->id / WARP_SIZE]; }
 
+inline bool is_alive(const Thread& thread) {
+  return thread.block->warps[thread.id / WARP_SIZE].alive >> thread.id % WARP_SIZE & 1;
+}
+
 // guard.cpp: ends the call with a KernelError, from a kernel's thread or from host code.
 [[noreturn]] void fail(const std::string& what, uintptr_t where);
 [[noreturn]] void abandon_call();
-void watch_block();
+void watch_block(uint64_t steps_so_far);
+void look_for_endless_loop(uintptr_t where);
 bool interrupted();
 
 // reports.cpp
 std::string to_text(dim3 index);
 std::string who_and_where(const Thread& thread, uintptr_t where);
 std::string describe_skipped_barrier();
-std::string describe_deadlock();
+std::string describe_thread(int64_t number_in_grid, const Configuration& launch);
+std::string describe_deadlock(const std::list<Cluster>& resident, int64_t yet_to_start);
 void check_nothing_is_left_in_flight();
+
+// launches.cpp
+dim3 index_of_block(int64_t cluster_number, int rank, const Configuration& launch);
+void check_shared_bytes(size_t static_bytes, uintptr_t where);
+
+// residency.cpp
+int most_resident_clusters();
+void run_clusters();
+void nap_at(uintptr_t where);
 
 // scheduler.cpp
 [[noreturn]] void abandon_block();
-void run_cluster(int64_t first_block, int blocks, size_t shared_bytes);
-void wait();  // until something makes this thread runnable again
+bool run_cluster(Cluster& resident);  // until none of its threads can go on; false if none could
+void wait();                          // until something makes this thread runnable again
 void wake(const Thread& thread);
 void linger();  // until no other thread can go on
 // The lanes in `mask` meet. With WHOEVER_COMES, those do that arrive before the warp comes to rest.
@@ -267,6 +325,7 @@ void complete_phase(Barrier& barrier);
 void sleep_at(Barrier& barrier, uintptr_t where);
 void pass(Barrier& barrier);  // whose last phase the thread has seen complete
 void release_cluster_if_complete();
+void leave_cluster();
 
 // mbarriers.cpp
 void deliver(void* mbarrier, Delivery delivery, uintptr_t where);
@@ -289,19 +348,43 @@ void count_access(int site, uintptr_t address, size_t bytes);
 void count_box(int site, const std::vector<Range>& chunks);
 void close_requests();
 
-enum class Use { read, write, atomic };
-
 // races.cpp
 void report_early_read();  // if there is one, once its cluster has stopped
 void synchronize_block();
 void synchronize_lanes(Thread* lanes, uint32_t present);
 void check_shared_access(uintptr_t address, size_t bytes, Use use, int site);
+bool was_written(uintptr_t address);
 void check_async_read(uintptr_t address, size_t bytes, int site);
 void mark_in_flight(uintptr_t address, size_t bytes, Carrier carrier);
 void mark_landed(uintptr_t address, size_t bytes, int site);
 void mark_delivered(const Delivery& delivery, int mbarrier);
 void publish(Clock& into);  // all that this thread has done, and heard of
 void learn(const SharedClock& news);
+
+// atomics.cpp: for the tracer's hooks, before and after a volatile read, and before a store.
+void nap_if_spinning(uintptr_t where);
+void note_poll(uintptr_t address, size_t bytes);
+Use use_of_volatile_store(uintptr_t address);
+
+// flags.cpp
+News join(News a, News b);
+void release_through(uintptr_t flag);
+void acquire_through(uintptr_t flag);
+bool has_news_of(int64_t cluster_number, int thread, uint32_t tick);
+bool has_waited_for_previous_kernel();
+std::unordered_map<uintptr_t, News> take_flags();  // and forget all news, at the end of a launch
+
+// global_races.cpp
+void check_global_access(uintptr_t address, size_t bytes, Use use, int site);
+
+// dependent_launches.cpp
+void begin_overlap();
+void note_end_of(const Block& ended);
+void end_overlap();
+void check_against_running_kernels(uintptr_t address, size_t bytes, Use use, int site);
+void set_running_kernels_aside();
+void take_up_running_kernels();
+void forget_uses_of(Range memory);
 
 // tracer.cpp: these check one access and return its site, and observe() counts it too. In plain
 // mode they do nothing.

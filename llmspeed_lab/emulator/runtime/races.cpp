@@ -9,20 +9,26 @@
 
 #include "machine.h"
 #include "sites.h"
+#include "suspect_stores.h"
 
 namespace emu {
 namespace {
 
-Touch now(int site, bool atomic = false) {
-  return {self->tick, uint16_t(self->number), uint16_t(site), atomic};
+Touch now(int site, Use use) {
+  return Touch{self->tick, uint16_t(self->number), uint16_t(site), use};
 }
 
 bool has_heard_of(const SharedClock& clock, const Touch& touch) {
-  return clock && touch.thread < clock->size() && (*clock)[touch.thread] >= touch.tick;
+  return clock && clock->covers(touch.thread, touch.tick);
+}
+
+bool is_unordered_by_barriers(const Touch& earlier) {
+  return earlier.tick != 0 && earlier.thread != self->number && !has_heard_of(self->clock, earlier);
 }
 
 bool races_with_self(const Touch& earlier) {
-  return earlier.tick != 0 && earlier.thread != self->number && !has_heard_of(self->clock, earlier);
+  return is_unordered_by_barriers(earlier) &&
+         !has_news_of(cluster->number, earlier.thread, earlier.tick);
 }
 
 bool is_delivery(const Touch& touch) { return touch.thread >= cluster->threads; }
@@ -43,17 +49,22 @@ std::span<History> history_of(uintptr_t address, size_t bytes) {
        address_of_site(site));
 }
 
-[[noreturn]] void report_race(const Touch& earlier, bool wrote, Use use, int site) {
+std::string describe_race(const Race& race) {
+  const int threads = grid.block_threads;
+  const Block& its_block = cluster->blocks[race.thread / threads];
+  return "shared-memory race: thread " + std::to_string(race.thread % threads) +
+         (&its_block == block ? "" : " of block " + to_text(its_block.index)) +
+         describe_uses(race, "no barrier");
+}
+
+Race race_with(const Touch& earlier, Use use, int site) {
   if (is_delivery(earlier)) report_unawaited("TMA load", earlier.site, site);
-  const Thread& author = author_of(earlier);
-  const std::string elsewhere =
-      author.block == block ? "" : " of block " + to_text(author.block->index);
-  const char* did = earlier.atomic ? " updates atomically" : wrote ? " writes" : " reads";
-  const char* done = use == Use::read ? "read" : use == Use::write ? "written" : "updated";
-  fail("shared-memory race: thread " + std::to_string(author.id) + elsewhere + did + " at " +
-           describe_site(earlier.site) + ", and with no barrier between, the same address is " +
-           done,
-       address_of_site(site));
+  return {describe_race, earlier.thread, earlier.use, use, earlier.site, site};
+}
+
+bool conflict(Use sharer, Use use) {
+  if (use == Use::write) return true;
+  return use != sharer && use != Use::poll && sharer != Use::poll;
 }
 
 // Reads do not race with reads, nor atomics with atomics, so many can be unordered at once. Two are
@@ -62,7 +73,9 @@ std::span<History> history_of(uintptr_t address, size_t bytes) {
 void remember_sharer(History& history, Touch touch) {
   auto& [last, other] = history.sharers;
   const bool from_another_warp = last.thread / WARP_SIZE != self->number / WARP_SIZE;
-  if (races_with_self(last) && (from_another_warp || !races_with_self(other))) other = last;
+  if (is_unordered_by_barriers(last) && (from_another_warp || !is_unordered_by_barriers(other))) {
+    other = last;
+  }
   last = touch;
 }
 
@@ -79,7 +92,8 @@ void blame_early_read(const std::string& cause) {
   abandon_block();
 }
 
-void check_byte(History& history, Use use, int site) {
+// `bytes` all have this history.
+void check_bytes(Range bytes, History& history, Use use, int site) {
   if (call.early_read) {
     if (history.read_early && use == Use::write) report_late_write(site);
     return;
@@ -88,39 +102,49 @@ void check_byte(History& history, Use use, int site) {
     const char* copy = history.in_flight == Carrier::tma ? "TMA load" : "cp.async";
     report_unawaited(copy, history.write.site, site);
   }
-  if (races_with_self(history.write)) report_race(history.write, true, use, site);
+  const bool follows_a_rival = races_with_self(history.write);
+  if (follows_a_rival) {
+    const Race race = race_with(history.write, use, site);
+    use == Use::write ? suspect_store(bytes, race) : report(race);
+  }
   for (const Touch& sharer : history.sharers) {
-    const Use earlier = sharer.atomic ? Use::atomic : Use::read;
-    if (earlier != use && races_with_self(sharer)) report_race(sharer, false, use, site);
+    if (follows_a_rival && is_load(sharer.use)) continue;  // no race either, if the value stays
+    if (conflict(sharer.use, use) && races_with_self(sharer)) report(race_with(sharer, use, site));
   }
   if (use == Use::write) {
-    history.write = now(site);
+    history.write = now(site, use);
     history.writers_fences = self->fences;
   } else if (history.write.tick == 0) {
     history.read_early = true;
-    call.early_read = {now(site), who_and_where(*self, address_of_site(site))};
+    call.early_read = {now(site, use), cluster->number,
+                       who_and_where(*self, address_of_site(site))};
   } else {
-    remember_sharer(history, now(site, use == Use::atomic));
+    remember_sharer(history, now(site, use));
   }
 }
 
-void merge(Clock& into, const Clock& from) {
-  into.resize(std::max(into.size(), from.size()));
-  std::transform(from.begin(), from.end(), into.begin(), into.begin(),
-                 [](uint32_t a, uint32_t b) { return std::max(a, b); });
+void tell_news(const Thread& thread, Clock& into) {
+  into.heard = join(into.heard, thread.heard);
+  into.fenced = join(into.fenced, thread.fenced);
 }
 
 void synchronize(const std::vector<Thread*>& threads) {
-  auto joined = std::make_shared<Clock>(cluster->threads);
+  auto joined = std::make_shared<Clock>();
+  joined->ticks.resize(cluster->threads);
   const Clock* merged = nullptr;
   for (Thread* thread : threads) {
     if (thread->clock && thread->clock.get() != merged) {
       merged = thread->clock.get();
-      merge(*joined, *merged);
+      joined->raise(*merged);
     }
-    (*joined)[thread->number] = thread->tick++;
+    joined->ticks[thread->number] = thread->tick++;
+    tell_news(*thread, *joined);
   }
-  for (Thread* thread : threads) thread->clock = joined;
+  for (Thread* thread : threads) {
+    thread->clock = joined;
+    thread->heard = joined->heard;
+    thread->fenced = joined->fenced;
+  }
 }
 
 }  // namespace
@@ -143,9 +167,9 @@ void synchronize_lanes(Thread* lanes, uint32_t present) {
 }
 
 void publish(Clock& into) {
-  if (self->clock) merge(into, *self->clock);
-  into.resize(std::max<size_t>(into.size(), cluster->threads));
-  into[self->number] = self->tick++;
+  if (self->clock) into.raise(*self->clock);
+  into.raise(self->number, self->tick++);
+  tell_news(*self, into);
 }
 
 // Threads that knew the same and learn the same go on sharing one clock.
@@ -154,10 +178,12 @@ void learn(const SharedClock& news) {
   if (!news) return;
   if (self->clock != last_known || news != last_news) {
     auto joined = std::make_shared<Clock>(*news);
-    if (self->clock) merge(*joined, *self->clock);
+    if (self->clock) joined->raise(*self->clock);
     last_known = self->clock, last_news = news, last_result = joined;
   }
   self->clock = last_result;
+  self->heard = join(self->heard, news->heard);
+  self->fenced = join(self->fenced, news->fenced);
 }
 
 void fence_for_async() {
@@ -171,7 +197,7 @@ void check_shared_access(uintptr_t address, size_t bytes, Use use, int site) {
   for (size_t first = 0, end = 0; first < bytes; first = end) {
     do ++end;
     while (end < bytes && memcmp(&histories[first], &histories[end], sizeof(History)) == 0);
-    check_byte(histories[first], use, site);
+    check_bytes({address + first, end - first}, histories[first], use, site);
     std::fill(&histories[first] + 1, histories.data() + end, histories[first]);
   }
 }
@@ -180,7 +206,7 @@ void check_shared_access(uintptr_t address, size_t bytes, Use use, int site) {
 // write.
 void check_async_read(uintptr_t address, size_t bytes, int site) {
   for (History& history : history_of(address, bytes)) {
-    check_byte(history, Use::read, site);
+    check_bytes({}, history, Use::read, site);
     const Touch& write = history.write;
     if (call.early_read || is_delivery(write)) continue;
     if (author_of(write).fences != history.writers_fences) continue;
@@ -191,6 +217,8 @@ void check_async_read(uintptr_t address, size_t bytes, int site) {
   }
 }
 
+bool was_written(uintptr_t address) { return history_of(address, 1).front().write.tick != 0; }
+
 void mark_in_flight(uintptr_t address, size_t bytes, Carrier carrier) {
   for (History& history : history_of(address, bytes)) history.in_flight = carrier;
 }
@@ -198,12 +226,12 @@ void mark_in_flight(uintptr_t address, size_t bytes, Carrier carrier) {
 // A finished cp.async counts as a write by the thread that waited for it, made at the wait.
 void mark_landed(uintptr_t address, size_t bytes, int site) {
   std::ranges::fill(history_of(address, bytes),
-                    History{.write = now(site), .writers_fences = self->fences});
+                    History{.write = now(site, Use::write), .writers_fences = self->fences});
 }
 
 // A TMA load counts as a write by its mbarrier, of which those hear who wait for that phase.
 void mark_delivered(const Delivery& delivery, int mbarrier) {
-  const Touch write = {delivery.phase + 1, uint16_t(mbarrier), uint16_t(delivery.site)};
+  const Touch write = {delivery.phase + 1, uint16_t(mbarrier), uint16_t(delivery.site), Use::write};
   const auto address = reinterpret_cast<uintptr_t>(delivery.destination);
   std::ranges::fill(history_of(address, delivery.data.size()), History{write});
 }

@@ -5,13 +5,6 @@
 #include "sites.h"
 
 namespace emu {
-namespace {
-
-bool is_alive(const Thread& thread) {
-  return thread.block->warps[thread.id / WARP_SIZE].alive >> thread.id % WARP_SIZE & 1;
-}
-
-}  // namespace
 
 std::string to_text(dim3 index) {
   return "(" + std::to_string(index.x) + ", " + std::to_string(index.y) + ", " +
@@ -31,18 +24,41 @@ std::string describe_skipped_barrier() {
          who_and_where(waiting, waiting.waiting_at);
 }
 
-std::string describe_deadlock() {
+std::string describe_thread(int64_t number_in_grid, const Configuration& launch) {
+  const dim3 size = launch.block, blocks = launch.cluster;
+  const int threads = size.x * size.y * size.z, ranks = blocks.x * blocks.y * blocks.z;
+  const int64_t id = number_in_grid % threads, its_block = number_in_grid / threads;
+  return "thread " + to_text(dim3(id % size.x, id / size.x % size.y, id / size.x / size.y)) +
+         " of block " + to_text(index_of_block(its_block / ranks, its_block % ranks, launch));
+}
+
+std::string describe_deadlock(const std::list<Cluster>& resident, int64_t yet_to_start) {
   constexpr size_t MOST_PLACES = 4;
   std::string text = "deadlock: no thread can go on";
   std::set<uintptr_t> places;
-  for (const Block& each : cluster->blocks) {
-    for (const Thread& thread : each.threads) {
-      if (!is_alive(thread) || places.size() == MOST_PLACES) continue;
-      if (!places.insert(thread.waiting_at).second) continue;
-      text += "; one waits " + who_and_where(thread, thread.waiting_at);
-      if (!thread.awaited_mbarrier) continue;
-      text += ", for an mbarrier that " + describe_lack(*thread.awaited_mbarrier);
+  const auto describe = [&](const Thread& thread, const char* waits) {
+    if (places.size() == MOST_PLACES || !places.insert(thread.waiting_at).second) return;
+    text += waits + who_and_where(thread, thread.waiting_at);
+    if (!thread.awaited_mbarrier) return;
+    text += ", for an mbarrier that " + describe_lack(*thread.awaited_mbarrier);
+  };
+  bool waits_for_other_blocks = false;
+  for (const Cluster& its_cluster : resident) {
+    waits_for_other_blocks |= !its_cluster.napping.empty();
+    for (const Thread* thread : its_cluster.napping) describe(*thread, "; one spins ");
+  }
+  for (const Thread* thread : grid.barrier.waiting) describe(*thread, "; one waits for the grid ");
+  for (const Cluster& its_cluster : resident) {
+    for (const Block& each : its_cluster.blocks) {
+      for (const Thread& thread : each.threads) {
+        if (is_alive(thread)) describe(thread, "; one waits ");
+      }
     }
+  }
+  if (waits_for_other_blocks && yet_to_start > 0) {
+    text += "; the emulator's " + std::to_string(MULTIPROCESSORS) + " multiprocessors hold " +
+            std::to_string(resident.size() * grid.cluster_blocks) + " of these blocks, and " +
+            std::to_string(yet_to_start) + " more cannot start until some end";
   }
   return text;
 }

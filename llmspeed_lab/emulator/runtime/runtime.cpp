@@ -1,15 +1,20 @@
 // The runtime as one translation unit, and the functions that Python calls (emulator/runtime.py).
 #include "async_copies.cpp"
+#include "atomics.cpp"
 #include "barriers.cpp"
 #include "confinement.cpp"
 #include "counters.cpp"
+#include "dependent_launches.cpp"
 #include "device_memory.cpp"
+#include "flags.cpp"
 #include "floats.cpp"
+#include "global_races.cpp"
 #include "guard.cpp"
 #include "launches.cpp"
 #include "mbarriers.cpp"
 #include "races.cpp"
 #include "reports.cpp"
+#include "residency.cpp"
 #include "scheduler.cpp"
 #include "shared_memory.cpp"
 #include "sites.cpp"
@@ -21,6 +26,7 @@
 extern "C" {
 
 EMU_API void emu_begin_call(int mode, size_t max_shared_bytes) {
+  emu::set_running_kernels_aside();
   emu::call = {emu::Mode(mode), max_shared_bytes};
   emu::forget_sites();
   emu::event_log.clear();
@@ -33,6 +39,13 @@ EMU_API int emu_run(emu::Launcher launcher, const void* params) {
 EMU_API void emu_add_tensor(uintptr_t start, size_t bytes) {
   emu::call.tensors.push_back({start, bytes});
 }
+
+// The call is in the same stream as the one before, whose kernels a dependent launch may overlap.
+EMU_API void emu_follow_last_call() { emu::take_up_running_kernels(); }
+
+// This memory has been allocated anew, so what earlier calls did at its addresses is beside the
+// point.
+EMU_API void emu_forget_uses(uintptr_t start, size_t bytes) { emu::forget_uses_of({start, bytes}); }
 
 EMU_API const char* emu_error() { return emu::call.error.c_str(); }
 

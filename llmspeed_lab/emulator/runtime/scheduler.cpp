@@ -7,6 +7,7 @@
 
 #include "events.h"
 #include "sites.h"
+#include "suspect_stores.h"
 
 namespace emu {
 
@@ -28,7 +29,7 @@ char* map_stacks() {
 }
 
 Range stack_of(int number) {
-  static char* banks[MAX_CLUSTER_BLOCKS];
+  static char* banks[MAX_RESIDENT_THREADS / MAX_THREADS];
   char*& bank = banks[number / MAX_THREADS];
   if (!bank) bank = map_stacks();
   // Stacks a power of two apart would all compete for the same few cache sets.
@@ -79,11 +80,12 @@ void release_barrier_if_complete() {
 }
 
 void thread_main() {
-  call.kernel.run(call.kernel.arguments);
+  grid.closure.run(grid.closure.arguments);
+  judge_suspect_stores();
   check_nothing_is_left_in_flight();
   warp().alive &= ~(1u << lane());
-  --block->alive;
-  --cluster->alive;
+  if (--block->alive == 0) note_end_of(*block);
+  leave_cluster();
   wait();
 }
 
@@ -115,23 +117,23 @@ void wake_last_warp(std::vector<Thread*>& lingering) {
 
 }  // namespace
 
-Block::Block(int64_t number, int rank, size_t dynamic_shared_bytes)
-    : number(number),
-      rank(rank),
-      threads(builtins.block_dim.x * builtins.block_dim.y * builtins.block_dim.z),
+Block::Block(int64_t cluster_number, int rank, int first_stack)
+    : rank(rank),
+      index(index_of_block(cluster_number, rank, grid)),
+      threads(grid.block_threads),
       warps((threads.size() + WARP_SIZE - 1) / WARP_SIZE),
-      shared(dynamic_shared_bytes),
+      shared(grid.shared_bytes),
       alive(threads.size()),
-      history(call.checked() ? dynamic_shared_bytes : 0) {
-  const dim3 grid = builtins.grid_dim, size = builtins.block_dim;
-  index = dim3(number % grid.x, number / grid.x % grid.y, number / grid.x / grid.y);
+      history(call.checked() ? grid.shared_bytes : 0) {
+  const dim3 size = grid.block;
+  number = index.x + grid.grid.x * (index.y + int64_t(grid.grid.y) * index.z);
   for (int id = 0; id < alive; ++id) {
     Thread& thread = threads[id];
     thread.block = this;
     thread.id = id;
     thread.number = rank * alive + id;
     thread.index = {id % size.x, id / size.x % size.y, id / size.x / size.y};
-    thread.stack = stack_of(thread.number);
+    thread.stack = stack_of(first_stack + thread.number);
     thread.fiber =
         make_fiber(reinterpret_cast<char*>(thread.stack.start + thread.stack.bytes), thread_main);
     Warp& its_warp = warps[id / WARP_SIZE];
@@ -139,33 +141,36 @@ Block::Block(int64_t number, int rank, size_t dynamic_shared_bytes)
   }
 }
 
-void run_cluster(int64_t first_block, int blocks, size_t shared_bytes) {
-  Cluster resident;
-  for (int rank = 0; rank < blocks; ++rank) {
-    resident.threads += resident.blocks.emplace_back(first_block + rank, rank, shared_bytes).alive;
+Cluster::Cluster(int64_t number, int place)
+    : number(number), place(place), first_thread(number * grid.cluster_threads()) {
+  threads = alive = clock_size = grid.cluster_threads();
+  for (int rank = 0; rank < grid.cluster_blocks; ++rank) {
+    blocks.emplace_back(number, rank, place * threads);
   }
-  resident.alive = resident.clock_size = resident.threads;
+}
+
+bool run_cluster(Cluster& resident) {
   cluster = &resident;
-  watch_block();
+  watch_block(resident.steps);
+  bool has_run = false;
   while (resident.alive > 0 && call.error.empty()) {
     bool progress = false;
     for (Block& each : resident.blocks) progress |= run_warps(each);
-    if (!progress && resident.lingering.empty()) {
-      call.error = describe_deadlock();
-    } else if (!progress) {
-      wake_last_warp(resident.lingering);
-    }
     if (interrupted()) call.error = "interrupted";
+    if (!progress && resident.lingering.empty()) break;
+    if (!progress) wake_last_warp(resident.lingering);
+    has_run = true;
   }
-  if (!interrupted()) report_early_read();
-  raise_to(call.usage.most_shared_bytes, resident.blocks.front().shared.declared_bytes());
+  resident.steps = call.steps;
   cluster = nullptr;
   block = nullptr;
+  return has_run;
 }
 
 // Meanwhile the processor goes straight to another lane if there is one, which halves the switches.
 void wait() {
   call.steps += 16;
+  judge_suspect_stores();
   Warp& own = warp();
   own.runnable &= ~(1u << lane());
   hold_complete_meetings();
@@ -222,5 +227,6 @@ void meet(WarpInstruction instruction, uint32_t mask, void* operands, uintptr_t 
 
 int lane_id() { return lane(); }
 int cluster_rank() { return block->rank; }
+dim3 cluster_size() { return grid.cluster; }
 
 }  // namespace emu

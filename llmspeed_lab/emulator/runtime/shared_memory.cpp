@@ -26,10 +26,7 @@ void* SharedMemory::variable(const void* key, size_t bytes) {
     if (variable.key == key) return reinterpret_cast<void*>(variable.range.start);
   }
   static_bytes_ += bytes;
-  if (static_bytes_ > DEFAULT_SHARED_BYTES ||
-      static_bytes_ + dynamic_bytes_ > call.max_shared_bytes) {
-    return nullptr;
-  }
+  check_shared_bytes(static_bytes_, CALLER);
   return allocate(key, bytes);
 }
 
@@ -43,9 +40,7 @@ void* dynamic_shared() { return block->shared.dynamic(); }
 // Made in all the blocks of the cluster at once, so that it has the same offset in each.
 void* static_shared(const void* key, size_t bytes) {
   for (Block& each : cluster->blocks) {
-    if (!each.shared.variable(key, bytes)) {
-      fail("too much shared memory: __shared__ arrays may take 48 KB together", CALLER);
-    }
+    each.shared.variable(key, bytes);
     if (call.checked()) each.history.resize(each.shared.size());
   }
   return block->shared.variable(key, bytes);
@@ -81,10 +76,6 @@ void* in_block(int rank, const void* own) {
 void* reach_into_block(int rank, const void* own) {
   self->has_reached_out |= rank != block->rank;
   return in_block(rank, own);
-}
-
-void allow_shared_bytes(size_t bytes) {
-  call.allowed_shared_bytes = std::min(bytes, call.max_shared_bytes);
 }
 
 }  // namespace emu

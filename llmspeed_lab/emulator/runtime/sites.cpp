@@ -29,17 +29,18 @@ void* library_of(uintptr_t code) {
   return dladdr(reinterpret_cast<void*>(code), &info) ? info.dli_fbase : nullptr;
 }
 
-std::string describe(const std::vector<uintptr_t>& addresses) {
-  void* const library = library_of(reinterpret_cast<uintptr_t>(call.launcher));
-  std::string text;
+}  // namespace
+
+std::string describe_chain(const std::vector<uintptr_t>& addresses, Launcher launcher) {
+  const auto entry = reinterpret_cast<uintptr_t>(launcher);
+  void* const library = library_of(entry);
+  std::string text = launcher == call.launcher ? "{" : "{" + std::to_string(entry) + ":";
   for (uintptr_t address : addresses) {
     if (library_of(address) != library) continue;
     text += " " + std::to_string(address - reinterpret_cast<uintptr_t>(library));
   }
-  return "{" + text + " }";
+  return text + " }";
 }
-
-}  // namespace
 
 int find_site(uintptr_t where, Access access) {
   const uintptr_t key = (self->callers_hash + where) * 4 + int(access);
@@ -68,9 +69,9 @@ bool in_kernel_library(uintptr_t address) {
 }
 
 std::string describe_place(const std::vector<uintptr_t>& callers, uintptr_t where) {
-  return describe(call_chain(callers, where));
+  return describe_chain(call_chain(callers, where), call.launcher);
 }
 
-std::string describe_site(int site) { return describe(sites[site].addresses); }
+std::string describe_site(int site) { return describe_chain(sites[site].addresses, call.launcher); }
 
 }  // namespace emu

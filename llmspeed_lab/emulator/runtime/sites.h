@@ -43,6 +43,8 @@ void forget_sites();
 bool in_kernel_library(uintptr_t address);
 
 // Places go to Python as "{offset offset ...}" into the kernel's library, to become file and line.
+// Those in an earlier call's library begin with its launcher's address, as "{launcher: offset }".
+std::string describe_chain(const std::vector<uintptr_t>& addresses, Launcher launcher);
 std::string describe_place(const std::vector<uintptr_t>& callers, uintptr_t where);
 std::string describe_site(int site);
 

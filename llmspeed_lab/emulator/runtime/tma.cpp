@@ -5,6 +5,7 @@
 
 #include "events.h"
 #include "sites.h"
+#include "suspect_stores.h"
 
 namespace emu {
 namespace {
@@ -57,9 +58,9 @@ void check_copy(const TensorMap& map, Corner corner, const void* shared, uintptr
   }
 }
 
-// A box is one request, however many sectors it has.
-void observe_box(const TensorMap& map, Corner corner, const void* shared, Access access,
-                 uintptr_t where) {
+// A box is one request, however many sectors it has. Returns its site.
+int observe_box(const TensorMap& map, Corner corner, const void* shared, Access access,
+                uintptr_t where) {
   std::vector<Range> chunks;
   for_each_chunk(map, corner, shared, [&](char* global, size_t, size_t bytes) {
     chunks.push_back({reinterpret_cast<uintptr_t>(global), bytes});
@@ -67,7 +68,14 @@ void observe_box(const TensorMap& map, Corner corner, const void* shared, Access
       fail("out-of-bounds TMA copy: its tensor map claims more than the tensor has", where);
     }
   });
-  if (call.mode >= Mode::counted) count_box(find_site(where, access), chunks);
+  if (!call.checked()) return 0;
+  const int site = find_site(where, access);
+  if (access == Access::global_load) {  // a store is checked as it lands, when its values count
+    for (const Range& chunk : chunks)
+      check_global_access(chunk.start, chunk.bytes, Use::read, site);
+  }
+  if (call.mode >= Mode::counted) count_box(site, chunks);
+  return site;
 }
 
 }  // namespace
@@ -129,12 +137,12 @@ void tma_load(void* shared, const TensorMap& map, Corner corner, void* barrier, 
 
 void tma_store(const TensorMap& map, Corner corner, const void* shared) {
   check_copy(map, corner, shared, CALLER);
-  observe_box(map, corner, shared, Access::global_store, CALLER);
+  const int global_site = observe_box(map, corner, shared, Access::global_store, CALLER);
   const int site = call.checked() ? find_site(CALLER, Access::shared_load) : 0;
   if (call.checked()) check_async_read(reinterpret_cast<uintptr_t>(shared), box_bytes(map), site);
   log_event(Event::store, nullptr, self->committed_stores, box_bytes(map));
-  self->stores.push_back(
-      {map, corner, static_cast<const char*>(shared), self->committed_stores, site, CALLER});
+  self->stores.push_back({map, corner, static_cast<const char*>(shared), self->committed_stores,
+                          site, global_site, CALLER});
 }
 
 void tma_store_commit() { ++self->committed_stores; }
@@ -146,9 +154,14 @@ void tma_store_wait(int pending_groups) {
     if (store.group >= unfinished) return false;
     const auto source = reinterpret_cast<uintptr_t>(store.source);
     if (call.checked()) check_async_read(source, box_bytes(store.map), store.site);
-    for_each_chunk(
-        store.map, store.corner, store.source,
-        [&](char* global, size_t at, size_t bytes) { memcpy(global, store.source + at, bytes); });
+    for_each_chunk(store.map, store.corner, store.source,
+                   [&](char* global, size_t at, size_t bytes) {
+                     const auto address = reinterpret_cast<uintptr_t>(global);
+                     if (call.checked())
+                       check_global_access(address, bytes, Use::write, store.global_site);
+                     memcpy(global, store.source + at, bytes);
+                   });
+    judge_suspect_stores();
     return true;
   });
 }

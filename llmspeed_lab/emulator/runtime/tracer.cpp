@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "sites.h"
+#include "suspect_stores.h"
 
 namespace emu {
 namespace {
@@ -16,37 +17,51 @@ constexpr size_t WIDEST_ACCESS = 16;
 EMU_INLINE bool is_register(uintptr_t address) {
   return address - self->stack.start < self->stack.bytes ||
          address - reinterpret_cast<uintptr_t>(&builtins) < sizeof builtins ||
-         address - reinterpret_cast<uintptr_t>(call.kernel.arguments) < call.kernel.size;
+         address - reinterpret_cast<uintptr_t>(grid.closure.arguments) < grid.closure.size;
 }
 
 std::string describe_access(size_t bytes, Use use, bool shared) {
-  return std::to_string(bytes) + "-byte " + (use == Use::read ? "read from " : "write to ") +
+  return std::to_string(bytes) + "-byte " + (is_load(use) ? "read from " : "write to ") +
          (shared ? "shared" : "global") + " memory";
 }
 
-constexpr int NO_SITE = -1;
+constexpr int NOT_COUNTED = -1;
+
+// The part that a use plays in shared memory, which has no other blocks to tell apart.
+Use in_shared_memory(Use use) {
+  return use == Use::volatile_write ? Use::write : use == Use::block_atomic ? Use::atomic : use;
+}
 
 int check_memory(uintptr_t address, size_t bytes, Use use, size_t alignment, uintptr_t where) {
   call.steps += 4;
+  if (!is_load(use)) judge_suspect_stores();
   const Block* owner = owner_of(address);
   const bool shared = owner;
   if (!(shared ? owner->shared.holds(address, bytes) : is_device_memory(address, bytes))) {
-    if (!in_kernel_library(address)) {
+    if (bytes > PTRDIFF_MAX || !in_kernel_library(address) ||
+        !in_kernel_library(address + bytes - 1)) {
       fail("out-of-bounds " + describe_access(bytes, use, shared), where);
     }
-    if (use == Use::read) return NO_SITE;  // a constant cannot be told from a __device__ variable
+    if (is_load(use)) {  // a constant cannot be told from a __device__ variable
+      check_global_access(address, bytes, use, find_site(where, Access::global_load));
+      return NOT_COUNTED;
+    }
   }
   if (shared && !owner->alive) fail("a block's shared memory is used after it has ended", where);
   if (address & (alignment - 1)) fail("misaligned " + describe_access(bytes, use, shared), where);
 
-  const int site = find_site(where, Access(2 * shared + (use != Use::read)));
-  if (shared) check_shared_access(address, bytes, use, site);
+  const int site = find_site(where, Access(2 * shared + !is_load(use)));
+  if (shared) {
+    check_shared_access(address, bytes, in_shared_memory(use), site);
+  } else {
+    check_global_access(address, bytes, use, site);
+  }
   return site;
 }
 
 int observe_memory(uintptr_t address, size_t bytes, Use use, size_t alignment, uintptr_t where) {
   const int site = check_memory(address, bytes, use, alignment, where);
-  if (site == NO_SITE) return 0;
+  if (site == NOT_COUNTED) return 0;
   if (sites[site].access == Access::global_store) {
     raise_to(call.usage.most_stored_bytes, self->stored_bytes += bytes);
   }
@@ -71,16 +86,51 @@ EMU_INLINE void on_access(const void* pointer, size_t bytes, bool write, size_t 
   }
 }
 
+void on_volatile(const void* pointer, size_t bytes, bool write, size_t alignment, uintptr_t where) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  if (!self || is_register(address)) return on_access(pointer, bytes, write, alignment, where);
+  if (write) {
+    observe_memory(address, bytes, use_of_volatile_store(address), alignment, where);
+    release_through(address);
+  } else {
+    nap_if_spinning(where);
+    observe_memory(address, bytes, Use::poll, alignment, where);
+    note_poll(address, bytes);
+  }
+}
+
 // A struct copy comes without its alignment. One of a vector's size is taken to be a vector.
 size_t alignment_of_copy(size_t bytes) {
   return bytes <= WIDEST_ACCESS && (bytes & (bytes - 1)) == 0 ? bytes : 1;
 }
 
-void* on_copy(void* destination, const void* source, size_t bytes, size_t alignment,
-              uintptr_t where) {
-  if (bytes == 0) return destination;
-  on_access(source, bytes, false, alignment, where);
-  on_access(destination, bytes, true, alignment, where);
+// How long a local array is, nobody says. But none reaches over a function's frame record.
+void check_fits_frame(uintptr_t address, size_t bytes, void* const* frame, uintptr_t where) {
+  bool fits = self->stack.holds(address, bytes);
+  for (size_t depth = 0; fits && depth < self->callers.size(); ++depth) {
+    frame = static_cast<void* const*>(*frame);
+    if (!self->stack.holds(reinterpret_cast<uintptr_t>(frame), sizeof *frame)) break;
+    fits = reinterpret_cast<uintptr_t>(frame) - address >= bytes;
+  }
+  if (!fits)
+    fail("out-of-bounds " + std::to_string(bytes) + "-byte use of a local variable", where);
+}
+
+// Inlined into a hook, so that the frame is the hook's.
+EMU_INLINE void on_bytes(const void* start, size_t bytes, bool write, size_t alignment,
+                         uintptr_t where) {
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  if (bytes == 0) return;
+  if (self && self->stack.holds(address, 1)) {
+    check_fits_frame(address, bytes, static_cast<void**>(__builtin_frame_address(0)), where);
+  }
+  on_access(start, bytes, write, alignment, where);
+}
+
+EMU_INLINE void* on_copy(void* destination, const void* source, size_t bytes, size_t alignment,
+                         uintptr_t where) {
+  on_bytes(source, bytes, false, alignment, where);
+  on_bytes(destination, bytes, true, alignment, where);
   return memmove(destination, source, bytes);
 }
 
@@ -90,30 +140,35 @@ static_assert(HASH_FACTOR * HASH_INVERSE == 1);
 
 }  // namespace
 
+// An instruction's store may come much later, so its value cannot excuse a race.
 int check_access(const void* pointer, size_t bytes, Use use, size_t alignment, uintptr_t where) {
   if (!call.checked()) return 0;
-  return check_memory(reinterpret_cast<uintptr_t>(pointer), bytes, use, alignment, where);
+  const int site = check_memory(reinterpret_cast<uintptr_t>(pointer), bytes, use, alignment, where);
+  if (!is_load(use)) report_suspect_stores();
+  return site;
 }
 
 int observe(const void* pointer, size_t bytes, Use use, size_t alignment, uintptr_t where) {
   if (!call.checked()) return 0;
-  return observe_memory(reinterpret_cast<uintptr_t>(pointer), bytes, use, alignment, where);
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  const int site = observe_memory(address, bytes, use, alignment, where);
+  if (!is_load(use)) report_suspect_stores();
+  return site;
 }
-
-void atomic_read(const void* address, void* value, size_t bytes) {
-  observe(address, bytes, Use::atomic, bytes, CALLER);
-  memcpy(value, address, bytes);
-}
-
-void atomic_write(void* address, const void* value, size_t bytes) { memcpy(address, value, bytes); }
 
 extern "C" {
 
-#define DEFINE_HOOKS(bytes)                                                                     \
-  EMU_API void __tsan_read##bytes(void* p) { on_access(p, bytes, false, bytes, CALLER); }       \
-  EMU_API void __tsan_write##bytes(void* p) { on_access(p, bytes, true, bytes, CALLER); }       \
-  EMU_API void __tsan_unaligned_read##bytes(void* p) { on_access(p, bytes, false, 1, CALLER); } \
-  EMU_API void __tsan_unaligned_write##bytes(void* p) { on_access(p, bytes, true, 1, CALLER); }
+#define DEFINE_HOOK(name, handler, bytes, write, alignment) \
+  EMU_API void __tsan_##name##bytes(void* p) { handler(p, bytes, write, alignment, CALLER); }
+#define DEFINE_HOOKS(bytes)                                          \
+  DEFINE_HOOK(read, on_access, bytes, false, bytes)                  \
+  DEFINE_HOOK(write, on_access, bytes, true, bytes)                  \
+  DEFINE_HOOK(unaligned_read, on_access, bytes, false, 1)            \
+  DEFINE_HOOK(unaligned_write, on_access, bytes, true, 1)            \
+  DEFINE_HOOK(volatile_read, on_volatile, bytes, false, bytes)       \
+  DEFINE_HOOK(volatile_write, on_volatile, bytes, true, bytes)       \
+  DEFINE_HOOK(unaligned_volatile_read, on_volatile, bytes, false, 1) \
+  DEFINE_HOOK(unaligned_volatile_write, on_volatile, bytes, true, 1)
 DEFINE_HOOKS(1)
 DEFINE_HOOKS(2)
 DEFINE_HOOKS(4)
@@ -132,7 +187,12 @@ EMU_API void* __tsan_memmove(void* destination, const void* source, size_t bytes
 }
 
 EMU_API void* __tsan_memset(void* destination, int value, size_t bytes) {
-  on_access(destination, bytes, true, alignment_of_copy(bytes), CALLER);
+  on_bytes(destination, bytes, true, alignment_of_copy(bytes), CALLER);
+  return memset(destination, value, bytes);
+}
+
+EMU_API void* emu_unaligned_memset(void* destination, int value, size_t bytes) {
+  on_bytes(destination, bytes, true, 1, CALLER);
   return memset(destination, value, bytes);
 }
 

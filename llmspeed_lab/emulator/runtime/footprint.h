@@ -1,0 +1,110 @@
+// What one launch has done to global memory: for each address, the last few accesses.
+#pragma once
+#include <algorithm>
+#include <array>
+
+#include "machine.h"
+
+namespace emu {
+
+struct Mark {
+  // Later ticks are recorded as this one, which can hide a race but cannot make one up.
+  static constexpr uint32_t LAST_TICK = (1 << 19) - 1;
+
+  uint64_t thread : 28;  // its number in the grid
+  uint64_t tick : 19;    // 0: never
+  uint64_t site : 14;
+  Use use : 3;
+};
+static_assert(sizeof(Mark) == 8);
+
+// Of reads, and of atomic operations and polls, many can be unordered at once, and two are kept.
+enum Role { WRITE, LAST_READ, OTHER_READ, LAST_ATOMIC, OTHER_ATOMIC, ROLES };
+
+class Footprint {
+ public:
+  // Memory is cut into cells as wide as its narrowest access, with a mark for each role in use.
+  class Page {
+   public:
+    static constexpr size_t BYTES = 4096;
+
+    size_t cell_bytes() const { return size_t(1) << cell_bits_; }
+    size_t cell_of(uintptr_t address) const { return address % BYTES >> cell_bits_; }
+    bool has(Role role) const { return marks_[role] != nullptr; }
+    Mark get(Role role, size_t cell) const { return has(role) ? marks_[role][cell] : Mark(); }
+
+    void set(Role role, size_t cell, Mark mark) {
+      if (!has(role)) [[unlikely]]
+        marks_[role] = std::make_unique<Mark[]>(BYTES >> cell_bits_);
+      marks_[role][cell] = mark;
+    }
+
+    void clear(size_t cell) {
+      for (auto& marks : marks_) {
+        if (marks) marks[cell] = Mark();
+      }
+    }
+
+    void fit(uintptr_t address, size_t bytes) {
+      const int bits = __builtin_ctzll(address | bytes);
+      if (bits < cell_bits_) [[unlikely]]
+        split_cells(bits);
+    }
+
+   private:
+    void split_cells(int bits) {
+      for (auto& marks : marks_) {
+        if (!marks) continue;
+        auto finer = std::make_unique<Mark[]>(BYTES >> bits);
+        for (size_t cell = 0; cell < BYTES >> bits; ++cell) {
+          finer[cell] = marks[cell >> (cell_bits_ - bits)];
+        }
+        marks = std::move(finer);
+      }
+      cell_bits_ = bits;
+    }
+
+    int cell_bits_ = 4;
+    std::unique_ptr<Mark[]> marks_[ROLES];
+  };
+
+  Page& page_at(uintptr_t address) {
+    const uintptr_t number = address / Page::BYTES;
+    Recent& recent = recent_[number % recent_.size()];
+    if (recent.number != number) [[unlikely]] {
+      if (pages_.size() == MOST_PAGES) pages_.clear(), recent_ = {};
+      recent = {number, &pages_[number]};
+    }
+    return *recent.page;
+  }
+
+  // Calls visit(page, cell) for the cells of these bytes, on the pages that have been touched.
+  template <class Visit>
+  void for_each_cell(Range bytes, Visit visit) {
+    const uintptr_t end = bytes.start + bytes.bytes;
+    for (uintptr_t start = bytes.start, next; start < end; start = next) {
+      next = std::min((start / Page::BYTES + 1) * Page::BYTES, end);
+      const auto found = pages_.find(start / Page::BYTES);
+      if (found == pages_.end()) continue;
+      Page& page = found->second;
+      for (size_t cell = page.cell_of(start); cell <= page.cell_of(next - 1); ++cell) {
+        visit(page, cell);
+      }
+    }
+  }
+
+ private:
+  // Marks take two to six times the floats that they describe, so past 256 MB it starts afresh.
+  static constexpr size_t MOST_PAGES = (256 << 20) / Page::BYTES;
+
+  struct Recent {
+    uintptr_t number = 0;
+    Page* page = nullptr;
+  };
+  std::unordered_map<uintptr_t, Page> pages_;
+  std::array<Recent, 256> recent_;
+};
+
+inline std::unique_ptr<Footprint> footprint;  // of the running launch
+
+}  // namespace emu
