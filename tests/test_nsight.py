@@ -108,7 +108,7 @@ def test_every_stage_gets_its_own_kernels(fake_ncu):
     assert [each.kernel for each in kernels["gemm/mma"]] == ["gemm_mma"]
     assert len(kernels["attention/backward"]) == 4  # the forward, the rows' terms, and two passes
     assert nsight.total_counts(kernels["attention/naive"])["bank_conflicts"] == 3 * 2**20
-    with pytest.raises(lab.LabError, match=f"lacks a launch of {jobs[1].kernel_names[0]}"):
+    with pytest.raises(lab.LabError, match=f"lacks a launch of {jobs[2].kernel_names[0]}"):
         nsight.parse(table, jobs[1:])
 
 
