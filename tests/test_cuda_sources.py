@@ -11,7 +11,7 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
-from llmspeed_lab.emulator.rewrite import code_only
+from llmspeed_lab.emulator.frontend.tokens import spell, tokenize
 from llmspeed_lab.jit.resources import SILENT_SLOWDOWN
 from llmspeed_lab.jit.target import Target
 
@@ -54,7 +54,7 @@ def test_no_header_reads_a_stages_settings():
     settings = {name for stage in cuda_stages() for name in stage.variants(HOPPER)[0].defines}
     assert {"BLOCK_M", "HEAD_DIM", "STAGES"} <= settings
     for header in HEADERS:
-        code = code_only(header.read_text())
+        code = spell(each for each in tokenize(header.read_text()) if each.kind != "string")
         own = set(re.findall(r"\b(?:int|bool|class) (\w+)|, (\w+) =", code))  # as in <int ROWS>
         used = set(re.findall(r"(?<!::)\b\w+", code)) - {name for pair in own for name in pair}
         assert used & settings <= OF_A_WHOLE_SOURCE, header.name

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.emulator.rewrite import to_cpp
 from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case
 from tests import instructions
@@ -162,16 +161,6 @@ def test_calls_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         for result, pair in zip(pool.map(lambda x: lab.gemm(*x), inputs), inputs, strict=True):
             assert_right(result, case.expected(*pair))
-
-
-def test_rewriting_keeps_lines_comments_and_strings():
-    cuda = (
-        '// k<<<1, 2>>>()\nputs("__shared__ x;");\nk<A<1>, 2><<<grid,\n  block>>>(x);\nint last;\n'
-    )
-    lines = to_cpp(cuda).splitlines()
-    assert lines[:2] == cuda.splitlines()[:2]
-    assert lines[4] == "int last;"
-    assert "k<A<1>, 2>(arguments_...)" in lines[2]
 
 
 @pytest.mark.slow

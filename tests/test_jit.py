@@ -18,6 +18,7 @@ from llmspeed_lab.jit import builder, toolchain
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.libraries import library_for
 from llmspeed_lab.jit.recipes import Recipe, gpu_recipe
+from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.jit.toolkits import Toolkit
 from llmspeed_lab.progress import reporting_to
@@ -227,12 +228,17 @@ def test_a_build_leaves_the_settings_as_they_were(cache, capfd):
 def test_the_digest_covers_source_defines_architecture_and_toolchain(tmp_path):
     toolkit = Toolkit(tmp_path, (13, 0), tmp_path, frozenset({86, 90}), toy().compiler)
     hopper = Target(torch.device("cuda", 0), 90, 132)
-    base = gpu_recipe("k", "source", {"TILE": 8}, hopper, toolkit)
+    (tmp_path / "k.cu").write_text('#include "k.cuh"')
+    (tmp_path / "k.cuh").write_text("source")
+    source = take_snapshot(tmp_path / "k.cu")
+    (tmp_path / "k.cuh").write_text("edited")
+    edited = take_snapshot(tmp_path / "k.cu")
+    base = gpu_recipe("k", source, {"TILE": 8}, hopper, toolkit)
     others = [
-        gpu_recipe("k", "edited", {"TILE": 8}, hopper, toolkit),
-        gpu_recipe("k", "source", {"TILE": 16}, hopper, toolkit),
-        gpu_recipe("k", "source", {"TILE": 8}, replace(hopper, arch=86), toolkit),
-        gpu_recipe("k", "source", {"TILE": 8}, hopper, replace(toolkit, version=(13, 1))),
+        gpu_recipe("k", edited, {"TILE": 8}, hopper, toolkit),
+        gpu_recipe("k", source, {"TILE": 16}, hopper, toolkit),
+        gpu_recipe("k", source, {"TILE": 8}, replace(hopper, arch=86), toolkit),
+        gpu_recipe("k", source, {"TILE": 8}, hopper, replace(toolkit, version=(13, 1))),
         replace(base, compiler=replace(base.compiler, version=(99, 0))),
     ]
     assert len({recipe.entry for recipe in [base, *others]}) == 6

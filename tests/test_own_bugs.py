@@ -102,7 +102,6 @@ def test_running_out_of_stack(before, body):
         ("", "x[t] = __match_any_sync(~0u, t);", "__match_any_sync"),
         ("", "x[t] = tex1Dfetch<float>(0, t);", "tex1Dfetch"),
         ("", 'asm volatile("bar.sync 0;");', "inline PTX"),
-        ("__shared__ float global_tile[4];", "", "__shared__ variables outside a function"),
     ],
 )
 def test_a_missing_construct_is_named(before, body, name):

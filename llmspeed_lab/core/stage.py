@@ -1,7 +1,6 @@
 """What all stages have in common, and the usual kind: one CUDA source."""
 
 import operator
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 
-from llmspeed_lab.emulator.rewrite import code_only
+from llmspeed_lab.emulator.frontend.outline import Outline
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.recipes import Defines
@@ -26,7 +25,6 @@ ON_CUDA_CORES = {torch.float32: 75, torch.float16: 75, torch.bfloat16: 75}
 ON_TENSOR_CORES = {torch.float16: 75, torch.bfloat16: 80}
 ON_HOPPER = {torch.float16: HOPPER, torch.bfloat16: HOPPER}
 
-_KERNEL_NAME = re.compile(r"__global__\s+void\s+(?:__\w+__\([^()]*\)\s*)*(\w+)\s*\(")
 
 Problem = TypeVar("Problem")
 Tuning = dict[str, int]
@@ -189,8 +187,9 @@ class CudaStage(Stage[Problem]):
 
     def launched_functions(self, tuning: Tuning) -> list[str]:
         """One for each launch of a call. Most stages launch each kernel of their source once."""
-        code = code_only(self.source.read_text(encoding="utf-8"))
-        return list(dict.fromkeys(_KERNEL_NAME.findall(code)))  # `#if` may give one two bodies
+        functions = Outline(self.source.read_text(encoding="utf-8")).functions
+        names = (function.name for function in functions if function.is_kernel)
+        return list(dict.fromkeys(names))  # `#if` may give one two bodies
 
     def kernel(self, problem: Problem, target: Target, overrides: Overrides = ()) -> Kernel:
         if self.hopper_only and target.emulated:

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
+from llmspeed_lab.emulator.frontend.unit import LINE_MARKER
 from llmspeed_lab.exercises.verdict import NotYet
 
 MAX_CHARACTERS = 30_000  # the text is read in the grader's own process, with no time limit
@@ -33,7 +34,7 @@ STANDARD_HEADERS = frozenset(
 )
 
 _CONTINUATION = re.compile(r"\\[^!-~\n]*\n")
-# Whatever a compiler may take for space, and the word that emulator/rewrite.py can delete.
+# Whatever a compiler may take for space, and a word that the front end deletes.
 _BLANK = r"[^!-~\n]|\\[uU][0-9a-fA-F]+|\\[uN]\{[^}\n]*\}|__device__"
 _RISKY_DIRECTIVE = re.compile(
     rf"(?:^|\*/)(?:{_BLANK})*+(?:#|%:)[ \t]*+(?=include|import|embed|line\b|\d|/\*|{_BLANK})", re.M
@@ -49,9 +50,10 @@ _ATTRIBUTE = re.compile(
     )""",
     re.VERBOSE,
 )
-_PRAGMA = re.compile(
-    r"^[ \t]*#(?![ \t]*pragma[ \t]+(?:unroll|nounroll|once|nv_|pack|(?:end)?region"
-    r"|(?:GCC|clang)[ \t]+(?:unroll|ivdep|loop|diagnostic))).*",
+# The compiler's preprocessor sees the text once more, so it must find nothing to do.
+_DIRECTIVE = re.compile(
+    r"^[^!-~\n]*+(?:#|%:)(?![ \t]*pragma[ \t]+(?:unroll|nounroll|once|nv_|pack|(?:end)?region"
+    r"|(?:GCC|clang)[ \t]+(?:unroll|ivdep|loop|diagnostic))).*|\b_Pragma\b|\\(?=[^!-~\n]*+\n)",
     re.M,
 )
 
@@ -62,6 +64,8 @@ def with_vetted_includes(answer: str) -> str:
         raise NotYet(f"the answer has {len(answer):,} characters; the limit is {MAX_CHARACTERS:,}")
     if "\0" in answer:  # the file would be read back as UTF-16, and so as another text
         raise NotYet("the answer holds a null character")
+    if "__has_include" in answer:  # the lab would look for the file, and read it
+        raise NotYet(_not_a_header("__has_include"))
     lab_headers = {path.relative_to(CUDA_DIRECTORY).as_posix() for path in _lab_headers()}
 
     def vetted(include: re.Match[str]) -> str:
@@ -71,7 +75,7 @@ def with_vetted_includes(answer: str) -> str:
         return f'#include "{name}"' if name in lab_headers else f"#include <{name}>"
 
     answer = _INCLUDE.sub(vetted, answer)
-    # The lab pastes headers in line by line, and the compiler joins continued lines first.
+    # The lab looks for headers in the text as it is, and the compiler joins continued lines first.
     for text in (answer, _CONTINUATION.sub("", answer)):
         rest = _INCLUDE.sub(";", _INCLUDE.sub(vetted, text))
         if found := _RISKY_DIRECTIVE.search(rest):
@@ -79,14 +83,12 @@ def with_vetted_includes(answer: str) -> str:
     return answer
 
 
-def check_expanded(text: str) -> None:
-    """`text` is the answer as the preprocessor leaves it, so that no macro can hide a word."""
-    if _ASSEMBLY.search(text):
-        raise NotYet(
-            "an answer may not use asm, and the emulator lacks inline PTX: common/ptx.cuh has the "
-            "instructions that it knows"
-        )
-    if found := _ATTRIBUTE.search(text) or _PRAGMA.search(text):
+def check_rewritten(text: str) -> None:
+    """`text` is the answer as the compiler gets it, so that no macro can hide a word."""
+    text = LINE_MARKER.sub("", text)
+    if _ASSEMBLY.search(text):  # which the front end leaves only where it is not PTX
+        raise NotYet("an answer may not use asm outside its kernels and __device__ functions")
+    if found := _ATTRIBUTE.search(text) or _DIRECTIVE.search(text):
         raise NotYet(f"an answer may not use `{found[0].strip()[:80]}`")
 
 

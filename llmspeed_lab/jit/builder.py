@@ -16,12 +16,11 @@ from pathlib import Path
 
 from torch.utils import cpp_extension
 
-from llmspeed_lab.emulator.symbols import DEBUG_SUFFIX
-from llmspeed_lab.errors import BuildError, SetupError
-from llmspeed_lab.jit.diagnostics import first_error
+from llmspeed_lab.jit.diagnostics import ToolFailed
+from llmspeed_lab.jit.linking import debug_information, link_flags
 from llmspeed_lab.jit.recipes import LIBRARY_NAME, Recipe
 from llmspeed_lab.jit.sources import write_sources
-from llmspeed_lab.jit.toolchain import find_ninja, find_program, output_of
+from llmspeed_lab.jit.toolchain import find_ninja
 
 # What stands in cpp_extension's variables during a build.
 REPLACEMENTS = {
@@ -33,18 +32,14 @@ REPLACEMENTS = {
     "get_compiler_abi_compatibility_and_version": lambda _: None,
 }
 _NVCC_LOG = "nvcc.log"
-_MACHINE_FAULT = re.compile(
-    r"No space left on device|Disk quota exceeded|Cannot allocate memory|Killed signal terminated"
-    r"|failed to map segment"  # a folder that is mounted noexec
-)
 
 
 def build_and_load(recipe: Recipe, folder: Path, log: Path) -> list[Path]:
     """Build in the empty `folder`. Returns the library, loaded once, and what belongs beside it."""
     write_sources(recipe.files, folder)
     source = folder / next(iter(recipe.files))
-    link_flags = _link_tools(recipe, folder)
-    flags = list(recipe.flags)
+    _link_tools(recipe, folder)
+    flags = [*map(_for_ninja, recipe.flags)]
 
     with _settings.applied():
         try:
@@ -54,42 +49,27 @@ def build_and_load(recipe: Recipe, folder: Path, log: Path) -> list[Path]:
                 sources=[str(source)],
                 extra_cflags=[] if recipe.toolkit else flags,
                 extra_cuda_cflags=[*flags, "-ccbin", _for_ninja(recipe.compiler.path)],
-                extra_ldflags=link_flags,
+                extra_ldflags=[*map(_for_ninja, link_flags(recipe))],
                 build_directory=str(folder),
                 is_python_module=False,
             )
         except (RuntimeError, OSError, subprocess.SubprocessError) as error:
-            output = f"{error}\n{error.__cause__ or ''}\n"
-            log.write_text(output, errors="replace")
-            fault = first_error(output, flags, emulated=recipe.toolkit is None, files=recipe.files)
-            kind = SetupError if _MACHINE_FAULT.search(fault.partition("\n")[0]) else BuildError
-            failure = kind(f"cannot build {recipe.purpose}: {fault}")
-            failure.add_note(f"The whole log is in {log}")
-            raise failure from None
+            raise ToolFailed(f"{error}\n{error.__cause__ or ''}\n") from None
     report = (folder / _NVCC_LOG).read_bytes() if recipe.toolkit else b""
     log.write_bytes(_commands(folder) + report)
     library = Path(built).rename(folder / LIBRARY_NAME)
-    return [library, *(_debug_information(library) if recipe.compiler.for_mac else [])]
+    return [library, *debug_information(library, recipe.compiler)]
 
 
-def _link_tools(recipe: Recipe, folder: Path) -> list[str]:
-    """Make the links that the settings name, and return the linker's flags."""
+def _link_tools(recipe: Recipe, folder: Path) -> None:
+    """Make the links that the settings name."""
     # A script, not a link: compilers look at the name by which they are called.
     _write_script(folder / "host-compiler", f'exec {shlex.quote(str(recipe.compiler.path))} "$@"')
-    libraries = [*map(_for_ninja, recipe.libraries)]
-    if recipe.compiler.for_mac:
-        # Whatever links against a library records this name. It would else be this attempt's.
-        name = f"@rpath/{recipe.entry.name}/{LIBRARY_NAME}"
-        flags = [f"-Wl,-install_name,{name}", *libraries, *_rpath(recipe.entry.parent)]
-    else:  # the emulator is reached through a kernel's library, even one that never calls it
-        flags = ["-Wl,--no-as-needed", *libraries]
     if recipe.toolkit:
         (folder / "toolkit").symlink_to(recipe.toolkit.home)
         # load() drops what a build that succeeds has said, and ptxas's warnings with it.
         keep_output = f"2>{_NVCC_LOG}; status=$?; cat {_NVCC_LOG} >&2; exit $status"
         _write_script(folder / "nvcc", f'toolkit/bin/nvcc "$@" {keep_output}')
-        flags += [_for_ninja(recipe.toolkit.cudart), *_rpath(recipe.toolkit.cudart.parent)]
-    return [*flags, *recipe.link_flags]
 
 
 def _write_script(path: Path, command: str) -> None:
@@ -97,23 +77,8 @@ def _write_script(path: Path, command: str) -> None:
     path.chmod(0o755)
 
 
-def _rpath(folder: Path) -> list[str]:
-    return ["-Xlinker", "-rpath", "-Xlinker", _for_ninja(folder)]
-
-
-def _debug_information(library: Path) -> list[Path]:
-    """Apple's linker leaves the line numbers in the object file, which goes with the attempt."""
-    debug_file = library.with_suffix(DEBUG_SUFFIX)
-    dsymutil = find_program("dsymutil")
-    said = output_of(dsymutil, "--flat", str(library), "-o", str(debug_file)) if dsymutil else ""
-    if not debug_file.exists():
-        reason = said.strip() or "it is missing"
-        raise SetupError(f"dsymutil does not work ({reason}): run `xcode-select --install`")
-    return [debug_file]
-
-
-def _for_ninja(path: Path) -> str:
-    return shlex.quote(str(path)).replace("$", "$$")
+def _for_ninja(word: str | Path) -> str:
+    return shlex.quote(str(word)).replace("$", "$$")
 
 
 def _commands(folder: Path) -> bytes:

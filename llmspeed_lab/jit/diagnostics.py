@@ -22,6 +22,10 @@ _CUDA_NAME = re.compile(
 )
 
 
+class ToolFailed(Exception):
+    """With the tool's output."""
+
+
 def first_error(
     output: str,
     flags: Sequence[str],

@@ -16,7 +16,7 @@ from llmspeed_lab.errors import BuildError, KernelError, LabError
 from llmspeed_lab.jit.libraries import library_for, load, load_emulator
 from llmspeed_lab.jit.recipes import Defines, emulator_recipe, gpu_recipe
 from llmspeed_lab.jit.resources import rehearse, warn_of_slowdown
-from llmspeed_lab.jit.sources import Snapshot, take_snapshot
+from llmspeed_lab.jit.sources import Snapshot
 from llmspeed_lab.jit.structs import Struct
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.jit.variant import SHIPPED, Origin, Variant
@@ -122,7 +122,7 @@ class GpuKernel(Kernel):
     _next_look = 0.0
 
     def build(self) -> Path:
-        return self._build(take_snapshot(self.source))
+        return self._build(self.snapshot())
 
     def launch(self, params: bytes, used: Iterable[object]) -> None:
         index = self.target.device.index
@@ -140,7 +140,7 @@ class GpuKernel(Kernel):
 
     def _load(self) -> _Loaded:
         if self._loaded is None or not self._loaded.snapshot.is_current():
-            snapshot = take_snapshot(self.source)
+            snapshot = self.snapshot()
             library = self._build(snapshot)
             warn_of_slowdown(self, library)
             self._loaded = _Loaded(library, snapshot, self.origin)
@@ -151,7 +151,7 @@ class GpuKernel(Kernel):
         target, wrap = self.target, self.origin.free_standing
         toolkit = target.toolkit()
         recipe = gpu_recipe(
-            self.name, snapshot.text, self.defines, target, toolkit, wrap_streams=wrap
+            self.name, snapshot, self.defines, target, toolkit, self.origin.needs, wrap_streams=wrap
         )
         return library_for(recipe.checking(self.params, self.origin.prefix))
 
@@ -173,7 +173,7 @@ class EmulatedKernel(Kernel):
         return self.origin.checked or current_observation.get() is not None
 
     def build(self) -> Path:
-        return self._build(take_snapshot(self.source), self._traced)
+        return self._build(self.snapshot(), self._traced)
 
     def launch(self, params: bytes, used: Iterable[object]) -> None:
         loaded = self._load()
@@ -193,7 +193,7 @@ class EmulatedKernel(Kernel):
     def _load(self) -> _Emulated:
         traced = self._traced
         if traced not in self._builds or not self._builds[traced].snapshot.is_current():
-            snapshot = take_snapshot(self.source)
+            snapshot = self.snapshot()
             build = functools.partial(self._build, snapshot, traced)
             self._builds[traced] = _Emulated(build, snapshot, self.origin)
         return self._builds[traced]
@@ -201,6 +201,6 @@ class EmulatedKernel(Kernel):
     def _build(self, snapshot: Snapshot, traced: bool) -> Path:
         runtime, watch = load_emulator(), {"traced": traced, "guarded": self.origin.readers}
         recipe = emulator_recipe(
-            self.name, snapshot.text, self.defines, self.target, runtime, **watch
+            self.name, snapshot, self.defines, self.target, runtime, self.origin.needs, **watch
         )
         return library_for(recipe.checking(self.params, self.origin.prefix))

@@ -2,26 +2,58 @@
 
 import ctypes
 import logging
+import re
 from pathlib import Path
 
 from llmspeed_lab.errors import BuildError, SetupError
-from llmspeed_lab.jit import cache
-from llmspeed_lab.jit.recipes import LIBRARY_NAME, Recipe, runtime_recipe
+from llmspeed_lab.jit import cache, host_build
+from llmspeed_lab.jit.diagnostics import ToolFailed, first_error
+from llmspeed_lab.jit.recipes import LIBRARY_NAME, EmulatorRecipe, Recipe, runtime_recipe
+
+_MACHINE_FAULT = re.compile(
+    r"No space left on device|Disk quota exceeded|Cannot allocate memory|Killed signal terminated"
+    r"|failed to map segment"  # a folder that is mounted noexec
+)
 
 
-def library_for(recipe: Recipe) -> Path:
-    """It enters the cache only once it has been loaded."""
+def library_for(recipe: Recipe, *, try_loading: bool = True) -> Path:
+    """It enters the cache only once it has been loaded, which for the emulator can be left out."""
     entry = recipe.entry
+    log = entry / cache.LOG_NAME
 
     def build(folder: Path) -> list[Path]:
+        try:
+            return _build(recipe, folder, log, try_loading)
+        except ToolFailed as failure:
+            raise _explained(recipe, str(failure), log) from None
+
+    cache.fill(entry, build, f"Building {recipe.purpose} ...")
+    return entry / LIBRARY_NAME
+
+
+def _build(recipe: Recipe, folder: Path, log: Path, try_loading: bool) -> list[Path]:
+    if not isinstance(recipe, EmulatorRecipe):
         logging.getLogger("torch.utils.cpp_extension").addFilter(_is_worth_showing)
         # Importing torch's builder takes time, and a cached library does not need it.
         from llmspeed_lab.jit.builder import build_and_load
 
-        return build_and_load(recipe, folder, log=entry / cache.LOG_NAME)
+        return build_and_load(recipe, folder, log)
+    library, *others = host_build.build(recipe, folder, log)
+    try:
+        if try_loading:
+            ctypes.CDLL(str(library))
+    except OSError as error:
+        raise ToolFailed(error) from None
+    return [library, *others]
 
-    cache.fill(entry, build, f"Building {recipe.purpose} ...")
-    return entry / LIBRARY_NAME
+
+def _explained(recipe: Recipe, output: str, log: Path) -> BuildError:
+    log.write_text(output, errors="replace")
+    fault = first_error(output, recipe.flags, emulated=recipe.toolkit is None, files=recipe.files)
+    kind = SetupError if _MACHINE_FAULT.search(fault.partition("\n")[0]) else BuildError
+    failure = kind(f"cannot build {recipe.purpose}: {fault}")
+    failure.add_note(f"The whole log is in {log}")
+    return failure
 
 
 def load(library: Path) -> ctypes.CDLL:

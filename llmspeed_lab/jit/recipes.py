@@ -1,15 +1,17 @@
 """A recipe is everything that decides what a build produces. It names the build's entry."""
 
+import functools
+import hashlib
 import platform
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from llmspeed_lab import emulator
-from llmspeed_lab.emulator.rewrite import to_cpp
 from llmspeed_lab.jit.cache import entry_for
-from llmspeed_lab.jit.sources import read_source, take_snapshot
+from llmspeed_lab.jit.sources import Snapshot, read_source
 from llmspeed_lab.jit.structs import CHECKS_HEADER, Struct
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.jit.toolchain import HostCompiler, find_host_compiler
@@ -43,9 +45,24 @@ _HOST_FLAGS = (
     "-fvisibility=hidden",  # variants of one kernel must not share symbols
     "-fno-strict-aliasing",
     "-ffp-contract=off",
+    "-fPIC",
     "-w",
-    "-Iinclude",
 )
+_ALWAYS_INCLUDED = "cuda_runtime.h"  # as by nvcc
+_OFTEN_INCLUDED = ("cuda_bf16.h", "cuda_fp16.h")
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    """What a source needs beyond CUDA and the headers beside it."""
+
+    include: tuple[Path, ...] = ()  # folders of the reader's own headers, which may be edited
+    flags: tuple[str, ...] = ()  # for the compiler, such as -isystem for a library's headers
+    link_flags: tuple[str, ...] = ()
+    precompiled: tuple[str, ...] = ()  # a library's headers, which the emulator's build reads first
+
+
+NO_DEPENDENCIES = Dependencies()
 
 
 @dataclass(frozen=True)
@@ -63,13 +80,32 @@ class Recipe:
     def entry(self) -> Path:
         return entry_for(self.name, f"{self!r} {sys.platform} {platform.machine()}")
 
-    def checking(self, params: Struct | None, prefix: str) -> "Recipe":
+    def checking(self, params: Struct | None, prefix: str) -> Self:
         """The same, but it fails unless the source's launcher takes `params`."""
         if params is None:
             return self
         main, source = next(iter(self.files.items()))
         added = {main: params.checked(source), CHECKS_HEADER: params.checks(f"{prefix}launch")}
         return replace(self, files=self.files | added)
+
+
+@dataclass(frozen=True)
+class Prelude:
+    """Headers that are precompiled, for all the builds with these flags."""
+
+    headers: tuple[str, ...]
+    flags: tuple[str, ...]
+    compiler: HostCompiler
+    headers_digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmulatorRecipe(Recipe):
+    """Its files are CUDA, which goes through the front end."""
+
+    prelude: Prelude
+    arch: int
+    frontend_digest: str
 
 
 def nvcc_flags(defines: Defines, target: Target, toolkit: Toolkit) -> tuple[str, ...]:
@@ -88,43 +124,65 @@ def nvcc_flags(defines: Defines, target: Target, toolkit: Toolkit) -> tuple[str,
 
 def gpu_recipe(
     name: str,
-    source: str,
+    source: Snapshot,
     defines: Defines,
     target: Target,
     toolkit: Toolkit,
+    needs: Dependencies = NO_DEPENDENCIES,
     *,
     wrap_streams: bool = False,
 ) -> Recipe:
-    flags, files = nvcc_flags(defines, target, toolkit), {"kernel.cu": source, **toolkit.files}
-    wraps = tuple(f"-Wl,--wrap={call}" for call in _WRAPPED_CALLS if wrap_streams)
-    purpose = f"{name} for {target}"
-    return Recipe(name, purpose, files, flags, toolkit.compiler, toolkit, link_flags=wraps)
+    flags = (*nvcc_flags(defines, target, toolkit), *needs.flags)
+    files = source.copies("kernel.cu") | toolkit.files
+    wraps = [f"-Wl,--wrap={call}" for call in _WRAPPED_CALLS if wrap_streams]
+    purpose, link_flags = f"{name} for {target}", (*wraps, *needs.link_flags)
+    return Recipe(name, purpose, files, flags, toolkit.compiler, toolkit, link_flags=link_flags)
 
 
 def emulator_recipe(
     name: str,
-    source: str,
+    source: Snapshot,
     defines: Defines,
     target: Target,
     runtime: Path,
+    needs: Dependencies = NO_DEPENDENCIES,
     *,
     traced: bool,
     guarded: bool,
-) -> Recipe:
+) -> EmulatorRecipe:
     compiler = find_host_compiler()
-    flags = [
+    flags = (
         *_HOST_FLAGS,
-        "-include",
-        "cuda_runtime.h",
-        *_define_flags(defines, target, target.arch),
-    ]
+        *_watching_flags(compiler, traced=traced, guarded=guarded),
+        *needs.flags,
+        *_define_flags({}, target, target.arch),
+    )
+    headers = (_ALWAYS_INCLUDED, *sorted(source.library_headers.intersection(_OFTEN_INCLUDED)))
+    prelude = Prelude((*headers, *needs.precompiled), flags, compiler, _digest_of("include/**/*"))
+    # The lab's own kernels need no library that the runtime lacks, and link far faster without.
+    no_libraries = () if guarded or compiler.for_mac else ("-nodefaultlibs", "-lgcc")
+    return EmulatorRecipe(
+        name,
+        f"{name} for {target}" + (", to be traced" if traced and not guarded else ""),
+        source.copies("kernel.cu"),
+        (*(f"-D{name}={value}" for name, value in sorted(defines.items())), *flags),
+        compiler,
+        libraries=(runtime,),
+        link_flags=(*no_libraries, *needs.link_flags),
+        prelude=prelude,
+        arch=target.arch,
+        frontend_digest=_digest_of("frontend/*.py", "ptx/**/*.py"),
+    )
+
+
+def _watching_flags(compiler: HostCompiler, *, traced: bool, guarded: bool) -> list[str]:
     if not traced:
-        flags += ["-O2"]
+        flags = ["-O2"]
     else:
         # Unoptimised, so that every access in the source happens. These flags do not reach the
         # linker, so the sanitizer's hooks resolve to the runtime's (runtime/tracer.cpp).
-        flags += ["-O0", "-DEMU_TRACED", "-fsanitize=thread"]
-        flags += ["-fno-exceptions", "-fno-threadsafe-statics"]  # or it needs more hooks
+        flags = ["-O0", "-DEMU_TRACED", "-fsanitize=thread", "-fno-threadsafe-statics"]
+        flags += [] if guarded else ["-fno-exceptions"]  # which only a reader's host code uses
         if compiler.kind == "clang++":  # or the load in `x += y` goes unseen
             flags += ["-mllvm", "-tsan-instrument-read-before-write"]
             flags += ["-mllvm", "-tsan-distinguish-volatile"]
@@ -135,16 +193,18 @@ def emulator_recipe(
         if compiler.kind == "clang++":  # or an empty loop takes no steps, and cannot be stopped
             flags += ["-fsanitize-coverage=no-prune"]
         flags += ["-fsanitize=bounds,integer-divide-by-zero"] if traced else []
-    files = {"kernel.cpp": to_cpp(source), **_emulator_headers()}
-    purpose = f"{name} for {target}" + (", to be traced" if traced and not guarded else "")
-    return Recipe(name, purpose, files, tuple(flags), compiler, libraries=(runtime,))
+    return flags
 
 
 def runtime_recipe() -> Recipe:
-    files = {"runtime.cpp": take_snapshot(emulator.RUNTIME_SOURCE).text, **_emulator_headers()}
+    files = {emulator.RUNTIME_SOURCE: "", **_emulator_files("runtime/*"), **emulator_headers()}
     # Fibers swap stacks behind the back of a shadow stack, so the library must not ask for one.
-    flags = (*_HOST_FLAGS, "-O3", "-fcf-protection=none")
+    flags = (*_HOST_FLAGS, "-Iinclude", "-O3", "-fcf-protection=none")
     return Recipe("emulator", "the emulator", files, flags, find_host_compiler())
+
+
+def emulator_headers() -> dict[str, str]:
+    return _emulator_files("include/**/*")
 
 
 def _define_flags(defines: Defines, target: Target, arch: int) -> list[str]:
@@ -152,6 +212,13 @@ def _define_flags(defines: Defines, target: Target, arch: int) -> list[str]:
     return [f"-D{name}={value}" for name, value in sorted(everything.items())]
 
 
-def _emulator_headers() -> dict[str, str]:
-    headers = sorted(emulator.INCLUDE_DIRECTORY.glob("*.h"))
-    return {f"include/{header.name}": read_source(header) for header in headers}
+@functools.cache
+def _emulator_files(pattern: str) -> dict[str, str]:
+    """Read once, so that a process builds with the runtime that it has loaded."""
+    paths = sorted(path for path in emulator.DIRECTORY.glob(pattern) if path.is_file())
+    return {path.relative_to(emulator.DIRECTORY).as_posix(): read_source(path) for path in paths}
+
+
+@functools.cache
+def _digest_of(*patterns: str) -> str:
+    return hashlib.sha256(repr([*map(_emulator_files, patterns)]).encode()).hexdigest()

@@ -20,7 +20,7 @@ from llmspeed_lab.jit import cache
 from llmspeed_lab.jit.diagnostics import first_error
 from llmspeed_lab.jit.occupancy import LaunchCheck, check_launch
 from llmspeed_lab.jit.recipes import Recipe, gpu_recipe
-from llmspeed_lab.jit.sources import read_source, take_snapshot, write_sources
+from llmspeed_lab.jit.sources import read_source, write_sources
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.jit.toolkits import OLD_PTXAS_COST, Toolkit
 from llmspeed_lab.jit.variant import Origin, Variant
@@ -168,8 +168,10 @@ def _events(program: Path, params: bytes) -> Iterator[list[str]]:
 
 def recipe_to_compile(kernel: Variant, toolkit: Toolkit) -> Recipe:
     target = replace(kernel.target, imitated=False)
-    text, wrap = take_snapshot(kernel.source).text, kernel.origin.free_standing
-    recipe = gpu_recipe(kernel.name, text, kernel.defines, target, toolkit, wrap_streams=wrap)
+    source, needs, wrap = kernel.snapshot(), kernel.origin.needs, kernel.origin.free_standing
+    recipe = gpu_recipe(
+        kernel.name, source, kernel.defines, target, toolkit, needs, wrap_streams=wrap
+    )
     return recipe.checking(kernel.params, kernel.origin.prefix)
 
 

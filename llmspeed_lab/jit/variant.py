@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmspeed_lab.jit.recipes import Defines
+from llmspeed_lab.jit.recipes import NO_DEPENDENCIES, Defines, Dependencies
+from llmspeed_lab.jit.sources import Snapshot, take_snapshot
 from llmspeed_lab.jit.structs import Struct
 from llmspeed_lab.jit.target import Target
 
@@ -15,6 +16,7 @@ class Origin:
     readers: bool = False  # the emulator watches for endless loops
     checked: bool = False  # and checks every access, traced or not
     free_standing: bool = False  # no stage, but launchers wrapped by cuda/common/launchers.cuh
+    needs: Dependencies = NO_DEPENDENCIES
 
     @property
     def prefix(self) -> str:
@@ -33,3 +35,6 @@ class Variant:
     target: Target
     origin: Origin
     params: Struct | None = None  # what its launcher takes, which every build then checks
+
+    def snapshot(self) -> Snapshot:
+        return take_snapshot(self.source, self.origin.needs.include)

@@ -120,4 +120,6 @@ def _kernel_of(program: Program, arch: int) -> Kernel:
 
 def _digest(program: Program, kernel: Kernel) -> str:
     """Of the code and its tuning."""
-    return take_snapshot(program.source).digest(str(sorted(kernel.defines.items())))
+    return take_snapshot(program.source, kernel.origin.needs.include).digest(
+        str(sorted(kernel.defines.items()))
+    )

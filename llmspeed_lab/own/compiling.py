@@ -8,7 +8,7 @@ from typing import Any
 from llmspeed_lab.core import registry
 from llmspeed_lab.core.stage import CudaStage, Edit, Stage
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.jit.sources import read_source
+from llmspeed_lab.jit.sources import read_source, with_full_paths
 from llmspeed_lab.jit.target import STANDARD_EMULATOR, Target, usable_target
 from llmspeed_lab.jit.variant import Origin
 from llmspeed_lab.own.files import save_source
@@ -28,7 +28,7 @@ def compile_kernel(
     is many times faster there, but a bad access can then damage the process.
     """
     if isinstance(source, os.PathLike):
-        source = read_source(Path(source))
+        source = with_full_paths(read_source(Path(source)), [Path(source).parent])
     if not isinstance(source, str):
         raise InputError(f"source is a {type(source).__name__}, but must be CUDA text or a Path")
     target = usable_target()
@@ -39,7 +39,7 @@ def compile_kernel(
 
 
 def _edited(original: CudaStage[Any], text: str, checked: bool, target: Target) -> Stage[Any]:
-    path = save_source(text, headers=original.source.parent)
+    path = save_source(text, original.source.parent)
     edit = Edit(original, path, Origin(readers=True, checked=checked))
     stage = replace(original, name=f"your {original.name}", edit=edit)
     variants = stage.variants(target) or stage.variants(STANDARD_EMULATOR)

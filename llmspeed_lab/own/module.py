@@ -3,22 +3,24 @@
 import ctypes
 import itertools
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
-from llmspeed_lab.emulator.rewrite import code_only
+from llmspeed_lab.emulator.frontend.tokens import words_in
 from llmspeed_lab.emulator.tracing import current_observation
 from llmspeed_lab.errors import InputError, KernelError
 from llmspeed_lab.jit.cache import keep_source
+from llmspeed_lab.jit.declarations import outline_of
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.libraries import load
+from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.structs import INT64, POINTER, FieldType, Struct
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.jit.variant import Origin
@@ -29,13 +31,7 @@ from llmspeed_lab.own.files import FILE_NAME, save_source
 # As many slots as the launcher has parameters, which are packed apart and appended.
 _SLOTS = FieldType("0q", "an array of 8-byte slots", "sizeof(std::remove_extent_t<{0}>) == 8")
 _CALL = Struct("lab::Call", launcher=INT64, result=POINTER, arguments=_SLOTS)
-_EXTERN_C = re.compile(r'\bextern\s*+" "|\bEXPORT\b')
-_MARK = re.compile(r'(?P<extern_block>\bextern\s*+" "\s*+\{)|[{};]|#.*')
-# It gives up at the next extern "C", which has its own turn. Else a long text could take minutes.
-_DEFINITION = re.compile(
-    rf"(?P<head>(?:(?!{_EXTERN_C.pattern})[^;{{}}()#])*?)"
-    r"\b(?P<name>\w++)\s*+\((?P<parameters>[^(){};]*+)\)\s*+\{"
-)
+_DEFINES = {"ELEMENT": "fp16"}  # for a source that includes the lab's headers
 
 
 class Module:
@@ -44,8 +40,8 @@ class Module:
     def __init__(self, text: str, *, checked: bool, target: Target) -> None:
         """Builds for `target` at once, and for another device when its tensors come."""
         source = save_source(text)
-        code = code_only(source.read_text(encoding="utf-8"))
-        launchers = dict(_find_launchers(code))
+        words = set(words_in(source.read_text(encoding="utf-8")))
+        launchers = dict(_find_launchers(source, words))
         if not launchers:
             raise InputError(
                 'source has no extern "C" host function for Python to call: add one that starts '
@@ -59,7 +55,7 @@ class Module:
         self._wrapper = keep_source(source.with_name("launchers.cuh"), wrapper)
         self._origin = Origin(readers=True, checked=checked, free_standing=True)
         self._state = graph_op.new_state()
-        self._prints, self._target = "printf" in code, target
+        self._prints, self._target = "printf" in words, target
         library = load(self._kernel(target.device).build())
         self._launchers = {
             name: Launcher(self, number, name, parameters, _read_types(library, number))
@@ -80,9 +76,8 @@ class Module:
         return f"<CUDA module:{''.join(gap + repr(each) for each in self._launchers.values())}>"
 
     def _kernel(self, device: torch.device) -> Kernel:
-        defines = {"ELEMENT": "fp16"}  # for a source that includes the lab's headers
         target = self._target if device == self._target.device else target_for(device)
-        return kernel_for("your kernel", self._wrapper, defines, target, self._origin, _CALL)
+        return kernel_for("your kernel", self._wrapper, _DEFINES, target, self._origin, _CALL)
 
     def _launch(self, params: bytes, tensors: dict[str, torch.Tensor]) -> Kernel:
         untraced = current_observation.get() is None
@@ -144,26 +139,12 @@ class Launcher:
 _CPU = torch.device("cpu")
 
 
-def _find_launchers(code: str) -> Iterator[tuple[str, list[str]]]:
-    """The name and the parameters' names of each host function with C linkage."""
-    after_extern = (extern.end() for extern in _EXTERN_C.finditer(code))
-    for start in sorted([*after_extern, *_statements_in_extern_blocks(code)]):
-        found = _DEFINITION.match(code, start)
-        if found and not re.search(r"__global__|__device__", found["head"]):
-            declared = (re.sub(r"\[.*|=.*", "", each) for each in found["parameters"].split(","))
-            names = [words[-1] for each in declared if (words := re.findall(r"\w+", each))]
-            yield found["name"], list(dict.fromkeys(names))
-
-
-def _statements_in_extern_blocks(code: str) -> Iterator[int]:
-    are_extern: list[bool] = []  # for each open brace
-    for mark in _MARK.finditer(code):
-        if mark["extern_block"] or mark[0] == "{":
-            are_extern.append(bool(mark["extern_block"]))
-        elif mark[0] == "}" and are_extern:
-            are_extern.pop()
-        if are_extern and are_extern[-1]:
-            yield mark.end()
+def _find_launchers(source: Path, words: set[str]) -> Iterator[tuple[str, list[str]]]:
+    """The name and the parameters' names of each host function with C linkage, among `words`."""
+    for function in outline_of(take_snapshot(source), _DEFINES).functions:
+        is_launcher = function.is_extern_c and function.body and not function.runs_on_device
+        if is_launcher and function.name in words:
+            yield function.name, [each.name for each in function.parameters if each.name]
 
 
 def _read_types(library: ctypes.CDLL, launcher: int) -> list[CType]:

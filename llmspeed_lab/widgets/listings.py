@@ -1,7 +1,6 @@
 """Shows CUDA in colour, and parts of a kernel's real source, found by their text."""
 
 import html
-import re
 import textwrap
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -12,6 +11,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import CudaLexer
 
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
+from llmspeed_lab.emulator.frontend.outline import Outline
 from llmspeed_lab.emulator.symbols import Place
 from llmspeed_lab.emulator.tracing import Counts, Trace
 from llmspeed_lab.errors import InputError
@@ -30,7 +30,6 @@ _COLUMNS: dict[str, Callable[[Counts], int]] = {
     "wavefronts": shared_wavefronts,
     "conflicts": lambda counts: counts.bank_conflicts,
 }
-_COMMENT = re.compile(r"//.*")
 
 
 def source(
@@ -127,36 +126,23 @@ def _whole(path: Path) -> tuple[Path, list[str], range]:
 
 
 def _find_definition(main: Path, name: str) -> tuple[Path, list[str], range]:
-    word = re.escape(name)
-    opening = re.compile(
-        rf"(?:__global__|__device__|EXPORT|^cudaError_t)\b[^=]*?\b{word}\("
-        rf"|^(?:struct|class|union) (?:alignas\(.*\) )?{word}\b"
-    )
-    for path in take_snapshot(main).stamps:
-        _, lines, _ = _whole(path)
-        for number, line in enumerate(lines):
-            # A kernel's name may be on the line after its __launch_bounds__.
-            below = lines[number + 1 : number + 2] if line.rstrip().endswith(")") else []
-            if opening.search(" ".join([line, *below]) if "__global__" in line else line):
-                return path, lines, range(_lead_in(lines, number), _closing_line(lines, number) + 1)
+    for path, text in take_snapshot(main).texts.items():
+        outline = Outline(text)
+        defined = [*(each for each in outline.functions if each.body), *outline.classes]
+        if spans := [each.span for each in defined if each.name == name]:
+            span, lines = min(spans, key=lambda span: span.start), text.splitlines()
+            first, last = (
+                text.count("\n", 0, outline.code.tokens[at].start) for at in (span[0], span[-1])
+            )
+            return path, lines, range(_lead_in(lines, first), last + 1)
     raise InputError(f"{main.name} and its headers define no function, struct or class {name!r}")
 
 
 def _lead_in(lines: list[str], number: int) -> int:
-    """Goes up over the definition's template line and its comment."""
-    while number > 0 and lines[number - 1].lstrip().startswith(("//", "template")):
+    """Goes up over the definition's comment."""
+    while number > 0 and lines[number - 1].lstrip().startswith("//"):
         number -= 1
     return number
-
-
-def _closing_line(lines: list[str], first: int) -> int:
-    depth = 0
-    for number in range(first, len(lines)):
-        code = _COMMENT.sub("", lines[number])
-        depth += code.count("{") - code.count("}")
-        if depth == 0 and "}" in code:
-            return number
-    return len(lines) - 1
 
 
 def _line_with(text: str, lines: list[str], span: range) -> int:

@@ -1,10 +1,13 @@
 """A source's tokens, with the means to step over brackets. Positions are indices of tokens."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from llmspeed_lab.emulator.frontend.tokens import Token, pair_brackets, spell, word_set
 
 _NOTHING = Token("symbol", "", 0)
+_CONTROL = ("if", "for", "while", "switch")
 
 
 class Code:
@@ -46,6 +49,52 @@ class Code:
 
     def spell(self, span: range) -> str:
         return spell(self.tokens[span.start : span.stop])
+
+    def after_attributes(self, at: int) -> int:
+        """Steps over any `[[...]]`, before which nothing may be put."""
+        while self.texts[at] == self.texts[at + 1] == "[":
+            at = self.after(at)
+        return at
+
+    def block_around(self, at: int) -> range:
+        """The inside of the innermost braces, or else everything."""
+        edges, blocks = self._blocks
+        return blocks[bisect_right(edges, at) - 1]
+
+    @cached_property
+    def _blocks(self) -> tuple[list[int], list[range]]:
+        """Each position at which the innermost block changes, and to which."""
+        edges, blocks, opened = [0], [range(self.length)], [range(self.length)]
+        for at in sorted(self.partners):
+            if self.texts[at] == "{":
+                opened.append(self.inside(at))
+            elif self.texts[at] == "}":
+                opened.pop()
+            else:
+                continue
+            edges.append(at + (self.texts[at] == "{"))
+            blocks.append(opened[-1])
+        return edges, blocks
+
+    def start_of_statement(self, at: int) -> int:
+        """Of the declaration that has a specifier at this position."""
+        while self.texts[at - 1] not in ("", ";", "{", "}", ":", "else", "do"):
+            before = self.partners.get(at - 1, at - 1)
+            if self.texts[at - 1] in ("(", "[") or self.texts[before - 1] in _CONTROL:
+                break
+            at = min(before, at - 1)
+        return at
+
+    def lambda_body(self, at: int) -> range | None:
+        """With its braces, if the `[` here begins a lambda."""
+        texts = self.texts
+        is_subscript = self.is_word(at - 1) and texts[at - 1] != "return"
+        if is_subscript or texts[at - 1] in (")", "]", "[", ">") or texts[at + 1] == "[":
+            return None
+        at = self.after(at)
+        while texts[at] not in ("{", "", ";", "[", "]", ")", "}", "="):
+            at = self.after(at)
+        return range(at, self.after(at)) if texts[at] == "{" else None
 
     def start_of_name(self, last: int) -> int:
         """Where a name such as `a::b<1>::c<2>` begins."""

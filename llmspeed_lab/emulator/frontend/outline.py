@@ -4,6 +4,7 @@ This reads the shape of declarations, and looks up no names. Before the preproce
 macro counts as one more word.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -55,6 +56,7 @@ class Function(Declaration):
     result: str
     template: tuple[Parameter, ...] | None
     parameters: tuple[Parameter, ...]
+    parameter_list: range  # without its parentheses
     body: range | None  # with its braces
 
     @property
@@ -65,6 +67,14 @@ class Function(Declaration):
     def is_device(self) -> bool:
         """True also of one that is `__host__` too."""
         return "__device__" in self.specifiers
+
+    @property
+    def runs_on_device(self) -> bool:
+        return self.is_kernel or self.is_device
+
+    @property
+    def runs_on_host(self) -> bool:
+        return "__host__" in self.specifiers or not self.runs_on_device
 
     @property
     def is_extern_c(self) -> bool:
@@ -80,6 +90,13 @@ class Outline:
         self.classes: list[Declaration] = []
         self.variables: list[Declaration] = []  # one for each statement, by its first name
         self._read_scope(range(self.code.length), Scope(), depth=0)
+
+    def function_around(self, at: int) -> Function | None:
+        """The one whose definition holds this position, if it is not just in its head."""
+        before = bisect_right(self.functions, at, key=lambda function: function.head.stop)
+        return (
+            self.functions[before - 1] if before and at in self.functions[before - 1].span else None
+        )
 
     def _read_scope(self, span: range, scope: Scope, depth: int) -> None:
         texts, at = self.code.texts, span.start
@@ -176,6 +193,7 @@ class Outline:
                 spell(code.tokens[each] for each in self._of_the_type(head)),
                 template,
                 self._parameters(parentheses),
+                code.inside(parentheses),
                 range(at, end) if texts[at] == "{" and at < rest.stop else None,
             )
         )
@@ -216,8 +234,10 @@ def declared_name(code: Code, span: range, *, has_type: bool = False) -> int | N
         elif texts[at] == "(" and texts[at + 1] in ("*", "&"):  # float (*name)[2]
             span, name_at = code.inside(at), None
             at = span.start
-        elif texts[at] in BASIC_TYPES or texts[at] in ("typename", "class"):
-            has_type = True
+        elif texts[at] in BASIC_TYPES or texts[at] == "{":
+            name_at, has_type = None, True
+        elif texts[at] in ("typename", "class"):
+            has_type = texts[at + 2] not in ("::", "<")
         elif code.is_word(at) and texts[at] not in KEYWORDS:
             is_qualified = "::" in (texts[at - 1], texts[at + 1])
             name_at, has_type = (at if has_type and not is_qualified else None), True

@@ -2,6 +2,8 @@
 #pragma once
 #include <cstdio>
 #include <cstdlib>
+#include <type_traits>
+#include <utility>
 
 #include "device_atomics.h"
 #include "device_math.h"
@@ -12,15 +14,14 @@
 #include "runtime_api.h"
 #include "vector_types.h"
 
-#define __CUDA_ARCH__ (ARCH * 10)
-#define __global__
-#define __device__
-#define __host__
-#define __constant__
-#define __grid_constant__
-#define __launch_bounds__(...)
+// The front end rewrites these words. They are macros for the sources that ask if they are.
+#define __global__ __global__
+#define __device__ __device__
+#define __host__ __host__
+#define __shared__ __shared__
+#define __constant__ __constant__
+#define __managed__ __managed__
 #define __forceinline__ EMU_INLINE
-#define EMU_ALWAYS_INLINE __attribute__((always_inline))  // rewrite.py's __device__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 #define printf emu_printf
@@ -50,7 +51,7 @@ EMU_INLINE T __ldg(const T* address) {
   return *address;
 }
 
-// What rewrite.py puts in the place of the constructs that are not C++.
+// What the front end puts in the place of the constructs that are not C++.
 namespace emu {
 
 // __shared__ ...; becomes a struct with the same members, which belongs to the running block.
@@ -60,15 +61,10 @@ EMU_INLINE Variables& shared_variables() {
   return *static_cast<Variables*>(static_shared(&key, sizeof(Variables)));
 }
 
-// extern __shared__ T name[]; outside a function, where no block is running yet.
-template <class T>
-struct DynamicShared {
-  EMU_INLINE operator T*() const { return static_cast<T*>(dynamic_shared()); }
-
-  template <class Other>
-  EMU_INLINE explicit operator Other*() const {
-    return static_cast<Other*>(dynamic_shared());
-  }
-};
+// extern __shared__ T name[];
+template <class Array>
+EMU_INLINE Array& dynamic_variable() {
+  return *static_cast<Array*>(dynamic_shared());
+}
 
 }  // namespace emu

@@ -1,0 +1,68 @@
+"""CUDA's words in a declaration, such as `__global__`, go, and C++ says what they meant."""
+
+from llmspeed_lab.emulator.frontend.outline import Function
+from llmspeed_lab.emulator.frontend.tokens import word_set
+from llmspeed_lab.emulator.frontend.unit import Unit
+
+_PLAIN = word_set("__global__ __device__ __host__ __constant__ __managed__ __grid_constant__")
+_WITH_ARGUMENTS = ("__launch_bounds__", "__cluster_dims__", "__maxnreg__")
+
+
+def remove_qualifiers(unit: Unit) -> None:
+    """Comes before the other edits, which may add text beside these words."""
+    code = unit.code
+    for at in unit.positions_of(*_PLAIN):
+        unit.replace(at, "")
+    for at in unit.positions_of(*_WITH_ARGUMENTS):
+        unit.remove(range(at, code.after(at + 1) if code.texts[at + 1] == "(" else at + 1))
+    for at in unit.positions_of("__noinline__"):
+        if code.texts[at - 1] not in ("(", ","):  # where it is the host compiler's own word
+            unit.replace(at, "")
+
+
+def inline_device_functions(unit: Unit) -> None:
+    """g++ does not show the tracer a struct that is passed by value, unless the call is inlined.
+
+    And as with nvcc, no code is made for a function that nothing calls.
+    """
+    definitions = [each for each in unit.outline.functions if each.body and each.is_device]
+    last_defined = {each.name: each.span.start for each in definitions}
+    for function in definitions:
+        words = [] if function.specifiers & {"inline", "__inline__", "__inline"} else ["inline"]
+        if "__noinline__" not in function.specifiers and not _may_recur(
+            unit, function, last_defined
+        ):
+            words.append("__attribute__((always_inline))")
+        unit.prepend(unit.code.after_attributes(function.head.start), " ".join(words))
+
+
+def _may_recur(unit: Unit, function: Function, last_defined: dict[str, int]) -> bool:
+    """Every cycle of calls has one that leads to the caller itself, or further down."""
+    texts = unit.code.texts
+    return any(
+        last_defined.get(texts[at], -1) >= function.span.start and texts[at + 1] in ("(", "<")
+        for at in function.body or ()
+    )
+
+
+def introduce_kernels(unit: Unit) -> None:
+    """A launch asks a kernel who it is, by calling it: see include/launches.h."""
+    code = unit.code
+    for kernel in unit.outline.functions:
+        if not (kernel.is_kernel and kernel.body):
+            continue
+        arguments = {
+            code.texts[at]: code.spell(code.inside(at + 1))
+            for at in code.outermost(range(kernel.head.start, kernel.body.start))
+            if code.texts[at] in _WITH_ARGUMENTS
+        }
+        bounds, cluster = arguments.get("__launch_bounds__", ""), arguments.get("__cluster_dims__")
+        parameters = ", ".join(
+            unit.spell(range(span.start, code.find(("=",), span)))
+            for span in code.split(kernel.parameter_list)
+        )
+        unit.append(
+            kernel.body.start,
+            f"static emu::Kernel emu_kernel_{{emu::launch_bounds({bounds}), dim3({cluster or 0})}};"
+            f" if (emu::introduce<void({parameters})>(emu_kernel_)) return;",
+        )

@@ -1,0 +1,53 @@
+"""Turns the preprocessor's output into C++, keeping every line's number.
+
+It reads and writes files in a build's folder, so that it can also run as a program.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from llmspeed_lab.emulator.frontend import qualifiers
+from llmspeed_lab.emulator.frontend.assembly import rewrite_assembly
+from llmspeed_lab.emulator.frontend.launches import rewrite_launches
+from llmspeed_lab.emulator.frontend.passes import merge_passes
+from llmspeed_lab.emulator.frontend.shared import rewrite_shared_variables
+from llmspeed_lab.emulator.frontend.unit import Unit, sections_of
+
+DEVICE_PASS, HOST_PASS, REWRITTEN = "device.ii", "host.ii", "kernel.cpp"
+_OPTIONS = "rewrite.json"
+
+
+@dataclass(frozen=True)
+class Options:
+    arch: int
+    precompiled: tuple[str, ...] = ()  # headers that the preprocessor has read a second time
+
+    def save(self, folder: Path) -> None:
+        (folder / _OPTIONS).write_text(json.dumps(asdict(self)))
+
+
+def rewrite_files(folder: Path) -> None:
+    """The host's pass is there only if it may differ from the device's. Raises `Refusal`."""
+    options = Options(**json.loads((folder / _OPTIONS).read_text()))
+    passes = [
+        read_pass(path) for name in (DEVICE_PASS, HOST_PASS) if (path := folder / name).exists()
+    ]
+    cpp = to_cpp(merge_passes(*passes) if len(passes) > 1 else passes[0], options)
+    (folder / REWRITTEN).write_text(cpp, "utf-8", "surrogateescape")
+
+
+def read_pass(path: Path) -> str:
+    return path.read_text("utf-8", "surrogateescape")
+
+
+def to_cpp(preprocessed: str, options: Options) -> str:
+    kept = sections_of(preprocessed, without=frozenset(options.precompiled))
+    unit = Unit("".join(preprocessed[section.start : section.end] for section in kept))
+    qualifiers.remove_qualifiers(unit)
+    rewrite_shared_variables(unit)
+    rewrite_assembly(unit, options.arch)
+    rewrite_launches(unit)
+    qualifiers.inline_device_functions(unit)
+    qualifiers.introduce_kernels(unit)
+    return unit.edited_text()
