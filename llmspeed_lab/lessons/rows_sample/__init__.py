@@ -1,0 +1,3 @@
+"""Lesson 74. Choosing a token without sorting."""
+
+NAME = "rows/sample"

@@ -1,0 +1,3 @@
+"""Lesson 04. Softmax: three passes become one."""
+
+NAME = "rows/softmax"
