@@ -38,6 +38,7 @@ class Verdict(NamedTuple):
     comparison: Comparison
     pytorchs: Comparison  # of PyTorch's own op, on the same inputs
     result: torch.Tensor
+    pytorchs_result: torch.Tensor
 
     @property
     def passed(self) -> bool:
@@ -88,9 +89,9 @@ def _verdict_on(topic: Topic, case: Case, inputs: Inputs) -> Verdict:
             )
         if _has_derived_tolerance(topic):
             expected = case.expected(*inputs)
-            return Verdict(case, judge(result, expected), judge(own, expected), result)
+            return Verdict(case, judge(result, expected), judge(own, expected), result, own)
         ours = compare(lambda *_: result, case.reference, *inputs)
-        return Verdict(case, ours, compare(lambda *_: own, case.reference, *inputs), result)
+        return Verdict(case, ours, compare(lambda *_: own, case.reference, *inputs), result, own)
 
 
 def _draw(
@@ -107,9 +108,12 @@ def _draw(
     verdict = _verdict_on(topic, case, inputs)
 
     style.headline(figure, f"{topic.label}: {verdict}")
-    bars, error_map = figure.subplots(1, 2, width_ratios=(1, 1.15))
-    _draw_worst_elements(bars, contender.name, verdict)
-    _draw_error_map(error_map, verdict, checks)
+    if verdict.result.ndim == 1 and not verdict.result.is_floating_point():
+        _draw_choices(figure.subplots(), contender.name, verdict, checks)
+    else:
+        bars, error_map = figure.subplots(1, 2, width_ratios=(1, 1.15))
+        _draw_worst_elements(bars, contender.name, verdict)
+        _draw_error_map(error_map, verdict, checks)
 
     overflow = ""
     if verdict.comparison.overflows:
@@ -130,6 +134,19 @@ def _describe_tolerance(dtype: torch.dtype, slack: str) -> str:
         return f"The tolerance is zero: {slack or 'integer sums are not rounded.'}"
     step = f"one step of the result's dtype ({torch.finfo(dtype).eps:.1e} of its value)"
     return f"Each element may be off by {step}" + (f", plus {slack}" if slack else ".")
+
+
+def _draw_choices(axes: Axes, name: str, verdict: Verdict, checks: Checks) -> None:
+    """An index is right or wrong, and the size of its error means nothing."""
+    ours, theirs = verdict.result.cpu().numpy(), verdict.pytorchs_result.cpu().numpy()
+    axes.plot(theirs, "o", ms=12, mfc="none", color=style.MUTED, label="the reference")
+    axes.plot(ours, "o", ms=6, color=style.color_of(name), label=name)
+    if verdict.wrong:
+        wrong = np.flatnonzero((verdict.comparison.ratios > 1).cpu().numpy())
+        axes.vlines(wrong, ours[wrong], theirs[wrong], color=style.RED, label="wrong")
+    axes.set(ylabel=checks.rows_and_columns[0], xlabel=checks.rows_and_columns[1])
+    axes.locator_params(integer=True, min_n_ticks=1)
+    axes.figure.legend(loc="outside right center")
 
 
 def _draw_worst_elements(axes: Axes, name: str, verdict: Verdict) -> None:

@@ -165,10 +165,12 @@ FAMILIES = (
             _SHAPES,
             SampleCase,
             inputs="random normal logits",
-            rows_and_columns=("", "sequence"),
+            rows_and_columns=("token id", "sequence"),
             same_for_all=True,
         ),
-        memory=Growth({"cols": 256}, {"cols": 256}, ", 256 tokens, top_p=0.9", "batch {:,}"),
+        memory=Growth(
+            {"cols": 256}, {"cols": 256}, ", a vocabulary of 256, top_p=0.9", "batch {:,}"
+        ),
         speed=Speed(
             spotlight=Spotlight(
                 "Batch and filters, bf16",
