@@ -1,4 +1,4 @@
-"""The emulator: its twins against the hardware, its counts, and the bugs that it finds."""
+"""The emulator: its instructions against the hardware, its counts, and the bugs that it finds."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""The emulator's Hopper: its twins against the hardware, its counts, and the bugs that it finds."""
+"""The emulator's Hopper: its instructions against the hardware, its counts, and bugs it finds."""
 
 import re
 from collections import Counter

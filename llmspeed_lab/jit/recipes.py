@@ -177,7 +177,7 @@ def emulator_recipe(
 
 def _watching_flags(compiler: HostCompiler, *, traced: bool, guarded: bool) -> list[str]:
     if not traced:
-        flags = ["-O2"]
+        flags = ["-O2"] + ["-fno-var-tracking"] * (compiler.kind == "g++")  # lines will do
     else:
         # Unoptimised, so that every access in the source happens. These flags do not reach the
         # linker, so the sanitizer's hooks resolve to the runtime's (runtime/tracer.cpp).

@@ -1,4 +1,4 @@
-// Runs Hopper's instructions on a cluster of two warpgroups, so that the emulator's twins can be
+// Runs Hopper's instructions on a cluster of two warpgroups, so that the emulator's can be
 // held to the real things. The input is a matrix that the boxes overhang.
 #include "../../llmspeed_lab/cuda/hopper/cluster_launch.cuh"
 #include "../../llmspeed_lab/cuda/hopper/tma_tile.cuh"

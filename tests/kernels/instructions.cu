@@ -1,4 +1,4 @@
-// Runs one instruction on one warp, so that the emulator's twin can be held to the real thing.
+// Runs one instruction on one warp, so that the emulator's can be held to the real thing.
 #include <mma.h>
 
 #include "../../llmspeed_lab/cuda/common/fragment.cuh"

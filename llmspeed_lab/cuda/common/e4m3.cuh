@@ -1,5 +1,5 @@
 // FP8 in the format e4m3: a sign, four bits of exponent and three of mantissa, with no infinity.
-// From sm_89 one instruction converts a pair. Before that, and on the emulator, arithmetic does.
+// From sm_89 one instruction converts a pair. Before that, arithmetic does.
 #pragma once
 #include <math.h>
 
@@ -9,7 +9,7 @@ constexpr float E4M3_MAX = 448;
 
 // Rounds to nearest, ties to even, and saturates. `low` goes in the low byte. NaN gives any byte.
 __device__ __forceinline__ uint16_t to_e4m3_pair(float low, float high) {
-#if defined(__CUDACC__) && ARCH >= 89
+#if ARCH >= 89
   uint16_t pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
   return pair;
@@ -28,7 +28,7 @@ __device__ __forceinline__ uint16_t to_e4m3_pair(float low, float high) {
 
 // Two FP16 values in one register. FP16 holds every e4m3 number exactly.
 __device__ __forceinline__ uint32_t e4m3_pair_to_fp16(uint16_t pair) {
-#if defined(__CUDACC__) && ARCH >= 89
+#if ARCH >= 89
   uint32_t halves;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
   return halves;

@@ -1,10 +1,7 @@
-// One wrapper per PTX instruction. On a CPU, the emulator supplies a twin of each.
+// One wrapper per PTX instruction.
 #pragma once
 #include "element.cuh"
 
-#ifndef __CUDACC__
-#include <ptx_twins.h>
-#else
 namespace ptx {
 
 __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
@@ -85,4 +82,3 @@ __device__ __forceinline__ float exp2(float x) {
 }
 
 }  // namespace ptx
-#endif

@@ -8,9 +8,6 @@ struct IntSums {
   int at[4];
 };
 
-#ifndef __CUDACC__
-#include <byte_twins.h>
-#else
 namespace ptx {
 
 // The warp computes sums (16x8) += a (16x32) @ b (32x8). From sm_80.
@@ -49,12 +46,13 @@ __device__ __forceinline__ void wgmma_wait(IntSums (&sums)[BLOCKS]) {
 }
 
 // clang-format off
-#define WGMMA_OF_BYTES(TYPES, SIGNS, N, A, B, ADD) \
+#define WGMMA_OF_BYTES(TYPES, SUM, SIGNS, N, A, B, ADD) \
   if constexpr (8 * BLOCKS == N) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k32." TYPES " {" NAMES_##N "}, %" #A \
-                 ", %" #B ", %" #ADD SIGNS ";" : SUMS_##N : "l"(a), "l"(b), "n"(int(ADDS)) : "memory");
-#define WGMMA_E4M3(N, A, B, ADD, ...) WGMMA_OF_BYTES("f32.e4m3.e4m3", ", 1, 1", N, A, B, ADD)
-#define WGMMA_S8(N, A, B, ADD, ...) WGMMA_OF_BYTES("s32.s8.s8", "", N, A, B, ADD)
+                 ", %" #B ", %" #ADD SIGNS ";" \
+                 : SUMS_##N(SUM) : "l"(a), "l"(b), "n"(int(ADDS)) : "memory");
+#define WGMMA_E4M3(N, A, B, ADD, ...) WGMMA_OF_BYTES("f32.e4m3.e4m3", FLOAT_SUM, ", 1, 1", N, A, B, ADD)
+#define WGMMA_S8(N, A, B, ADD, ...) WGMMA_OF_BYTES("s32.s8.s8", INT_SUM, "", N, A, B, ADD)
 // clang-format on
 
 // Starts sums (64 x N) += a (64 x 32) @ b (32 x N). It cannot transpose bytes, so the rows of both
@@ -62,22 +60,16 @@ __device__ __forceinline__ void wgmma_wait(IntSums (&sums)[BLOCKS]) {
 template <bool ADDS = true, int BLOCKS>
 __device__ __forceinline__ void wgmma_e4m3(Sums (&sums)[BLOCKS], uint64_t a, uint64_t b) {
   static_assert(BLOCKS % 2 == 0 && BLOCKS <= 32, "wgmma is wrapped for multiples of 16, to 256");
+  float* const d = reinterpret_cast<float*>(sums);
   FOR_EACH_WIDTH(WGMMA_E4M3)
 }
-
-// wgmma_widths.cuh spells out float registers. The last wrapper wants integer ones.
-#pragma push_macro("FOUR")
-#undef FOUR
-#define FOUR(j) "+r"(sums[j].at[0]), "+r"(sums[j].at[1]), "+r"(sums[j].at[2]), "+r"(sums[j].at[3])
 
 // The same for INT8, and exact.
 template <bool ADDS = true, int BLOCKS>
 __device__ __forceinline__ void wgmma_s8(IntSums (&sums)[BLOCKS], uint64_t a, uint64_t b) {
   static_assert(BLOCKS % 2 == 0 && BLOCKS <= 32, "wgmma is wrapped for multiples of 16, to 256");
+  int* const d = reinterpret_cast<int*>(sums);
   FOR_EACH_WIDTH(WGMMA_S8)
 }
 
-#pragma pop_macro("FOUR")
-
 }  // namespace ptx
-#endif

@@ -1,5 +1,5 @@
 // Hopper's barriers, clusters and copy engine (TMA): one wrapper per PTX instruction, as in
-// common/ptx.cuh. On a CPU, the emulator supplies a twin of each.
+// common/ptx.cuh.
 #pragma once
 #include <cuda.h>
 
@@ -11,9 +11,6 @@ struct Mbarrier {
   uint64_t state;
 };
 
-#ifndef __CUDACC__
-#include <async_twins.h>
-#else
 namespace ptx {
 
 // True in one lane of the warp, always the same. Unlike `lane == 0`, the compiler knows that.
@@ -204,4 +201,3 @@ __device__ __forceinline__ void let_next_kernel_start() {
 }
 
 }  // namespace ptx
-#endif

@@ -1,6 +1,7 @@
 // Hopper's matrix instruction, which four warps issue together and which runs in the background.
 #pragma once
 #include "../common/fragment.cuh"
+#include "wgmma_widths.cuh"
 
 constexpr int WARPGROUP_SIZE = 4 * WARP_SIZE;
 constexpr int WARPGROUP_M = 64;  // the rows of one wgmma
@@ -14,11 +15,6 @@ __device__ __forceinline__ int warp_index() { return uniform(threadIdx.x / WARP_
 __device__ __forceinline__ uint64_t moved_by(uint64_t descriptor, uint32_t distance) {
   return descriptor >> 32 << 32 | (uint32_t(descriptor) + distance);
 }
-
-#ifndef __CUDACC__
-#include <wgmma_twins.h>
-#else
-#include "wgmma_widths.cuh"
 
 namespace ptx {
 
@@ -56,6 +52,7 @@ __device__ __forceinline__ void wgmma_wait(Sums (&sums)[BLOCKS]) {
 template <bool A_ALONG_K, bool B_ALONG_K, bool ADDS = true, int BLOCKS>
 __device__ __forceinline__ void wgmma(Sums (&sums)[BLOCKS], uint64_t a, uint64_t b) {
   static_assert(BLOCKS % 2 == 0 && BLOCKS <= 32, "wgmma is wrapped for multiples of 16, to 256");
+  float* const d = reinterpret_cast<float*>(sums);
   FOR_EACH_WIDTH(WGMMA_FROM_SHARED)
 }
 
@@ -63,6 +60,7 @@ __device__ __forceinline__ void wgmma(Sums (&sums)[BLOCKS], uint64_t a, uint64_t
 template <bool B_ALONG_K, bool ADDS = true, int BLOCKS>
 __device__ __forceinline__ void wgmma(Sums (&sums)[BLOCKS], const FragmentA& a, uint64_t b) {
   static_assert(BLOCKS % 2 == 0 && BLOCKS <= 32, "wgmma is wrapped for multiples of 16, to 256");
+  float* const d = reinterpret_cast<float*>(sums);
   FOR_EACH_WIDTH(WGMMA_FROM_REGISTERS)
 }
 
@@ -79,4 +77,3 @@ __device__ __forceinline__ void claim_registers() {
 }
 
 }  // namespace ptx
-#endif

@@ -19,23 +19,25 @@
 #define NAMES_240 NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define NAMES_256 NAMES_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define FOUR(j) "+f"(sums[j].at[0]), "+f"(sums[j].at[1]), "+f"(sums[j].at[2]), "+f"(sums[j].at[3])
-#define SUMS_16 FOUR(0), FOUR(1)
-#define SUMS_32 SUMS_16, FOUR(2), FOUR(3)
-#define SUMS_48 SUMS_32, FOUR(4), FOUR(5)
-#define SUMS_64 SUMS_48, FOUR(6), FOUR(7)
-#define SUMS_80 SUMS_64, FOUR(8), FOUR(9)
-#define SUMS_96 SUMS_80, FOUR(10), FOUR(11)
-#define SUMS_112 SUMS_96, FOUR(12), FOUR(13)
-#define SUMS_128 SUMS_112, FOUR(14), FOUR(15)
-#define SUMS_144 SUMS_128, FOUR(16), FOUR(17)
-#define SUMS_160 SUMS_144, FOUR(18), FOUR(19)
-#define SUMS_176 SUMS_160, FOUR(20), FOUR(21)
-#define SUMS_192 SUMS_176, FOUR(22), FOUR(23)
-#define SUMS_208 SUMS_192, FOUR(24), FOUR(25)
-#define SUMS_224 SUMS_208, FOUR(26), FOUR(27)
-#define SUMS_240 SUMS_224, FOUR(28), FOUR(29)
-#define SUMS_256 SUMS_240, FOUR(30), FOUR(31)
+// The operands, from an array `d` that holds all the sums.
+#define FLOAT_SUM(i) "+f"(d[i])
+#define INT_SUM(i) "+r"(d[i])
+#define SUMS_16(X) X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7)
+#define SUMS_32(X) SUMS_16(X), X(8), X(9), X(10), X(11), X(12), X(13), X(14), X(15)
+#define SUMS_48(X) SUMS_32(X), X(16), X(17), X(18), X(19), X(20), X(21), X(22), X(23)
+#define SUMS_64(X) SUMS_48(X), X(24), X(25), X(26), X(27), X(28), X(29), X(30), X(31)
+#define SUMS_80(X) SUMS_64(X), X(32), X(33), X(34), X(35), X(36), X(37), X(38), X(39)
+#define SUMS_96(X) SUMS_80(X), X(40), X(41), X(42), X(43), X(44), X(45), X(46), X(47)
+#define SUMS_112(X) SUMS_96(X), X(48), X(49), X(50), X(51), X(52), X(53), X(54), X(55)
+#define SUMS_128(X) SUMS_112(X), X(56), X(57), X(58), X(59), X(60), X(61), X(62), X(63)
+#define SUMS_144(X) SUMS_128(X), X(64), X(65), X(66), X(67), X(68), X(69), X(70), X(71)
+#define SUMS_160(X) SUMS_144(X), X(72), X(73), X(74), X(75), X(76), X(77), X(78), X(79)
+#define SUMS_176(X) SUMS_160(X), X(80), X(81), X(82), X(83), X(84), X(85), X(86), X(87)
+#define SUMS_192(X) SUMS_176(X), X(88), X(89), X(90), X(91), X(92), X(93), X(94), X(95)
+#define SUMS_208(X) SUMS_192(X), X(96), X(97), X(98), X(99), X(100), X(101), X(102), X(103)
+#define SUMS_224(X) SUMS_208(X), X(104), X(105), X(106), X(107), X(108), X(109), X(110), X(111)
+#define SUMS_240(X) SUMS_224(X), X(112), X(113), X(114), X(115), X(116), X(117), X(118), X(119)
+#define SUMS_256(X) SUMS_240(X), X(120), X(121), X(122), X(123), X(124), X(125), X(126), X(127)
 
 // X(the width, and the numbers of the operands that follow its sums)
 #define FOR_EACH_WIDTH(X) \
@@ -56,13 +58,19 @@
   X(240, 120, 121, 122, 123, 124, 125, 126) \
   X(256, 128, 129, 130, 131, 132, 133, 134)
 
+// PTX's name for the ELEMENT.
+#define PTX_fp16 "f16"
+#define PTX_bf16 "bf16"
+#define PTX_fp32 "f16"  // which wgmma does not take, but a kernel may include this all the same
+#define PTX_NAMED(name) PTX_##name
+#define PTX_TYPE(element) PTX_NAMED(element)
+
 // The instruction up to its sums, then OPERANDS, which name the inputs that come last.
-#define WGMMA_OF_TYPE(TYPE, N, OPERANDS, ...) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE \
-               " {" NAMES_##N "}, " OPERANDS ";" : SUMS_##N : __VA_ARGS__ : "memory")
-#define WGMMA_IF_THAT_WIDE(N, ...) \
-  if constexpr (8 * BLOCKS == N && is_bf16<Element>) WGMMA_OF_TYPE("bf16", N, __VA_ARGS__); \
-  if constexpr (8 * BLOCKS == N && !is_bf16<Element>) WGMMA_OF_TYPE("f16", N, __VA_ARGS__);
+#define WGMMA_IF_THAT_WIDE(N, OPERANDS, ...) \
+  if constexpr (8 * BLOCKS == N) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." PTX_TYPE(ELEMENT) "." \
+                 PTX_TYPE(ELEMENT) " {" NAMES_##N "}, " OPERANDS ";" \
+                 : SUMS_##N(FLOAT_SUM) : __VA_ARGS__ : "memory");
 
 // The two ones say to negate neither operand.
 #define WGMMA_FROM_SHARED(N, A, B, ADD, TRANSPOSE_A, TRANSPOSE_B, ...) \

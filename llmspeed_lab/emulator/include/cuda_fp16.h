@@ -4,22 +4,21 @@
 
 using __half = emu::Float16<emu::Format::fp16>;
 using __half2 = emu::Pair16<emu::Format::fp16>;
+using __half_raw = emu::Raw16<emu::Format::fp16>;
+using __half2_raw = emu::RawPair16<emu::Format::fp16>;
 using half = __half;
 using half2 = __half2;
+using nv_half = __half;
+using nv_half2 = __half2;
+using __nv_half = __half;
+using __nv_half2 = __half2;
 
-EMU_INLINE half __float2half(float value) { return value; }
-EMU_INLINE half __float2half_rn(float value) { return value; }
-EMU_INLINE half __int2half_rn(int value) { return float(value); }
-EMU_INLINE float __half2float(half value) { return value; }
-EMU_INLINE unsigned short __half_as_ushort(half value) { return value.bits; }
-EMU_INLINE half __ushort_as_half(unsigned short bits) { return __builtin_bit_cast(half, bits); }
+EMU_CONVERSIONS(half, __half, __half2, emu::Format::fp16)
 
-EMU_INLINE half2 make_half2(half x, half y) { return {x, y}; }
-EMU_INLINE half2 __halves2half2(half x, half y) { return {x, y}; }
-EMU_INLINE half2 __half2half2(half value) { return {value, value}; }
-EMU_INLINE half2 __floats2half2_rn(float x, float y) { return {x, y}; }
-EMU_INLINE half2 __float2half2_rn(float value) { return {value, value}; }
-EMU_INLINE half2 __float22half2_rn(float2 pair) { return {pair.x, pair.y}; }
-EMU_INLINE float2 __half22float2(half2 pair) { return {pair.x, pair.y}; }
-EMU_INLINE half __low2half(half2 pair) { return pair.x; }
-EMU_INLINE half __high2half(half2 pair) { return pair.y; }
+#define CUDART_ZERO_FP16 __ushort_as_half(0)
+#define CUDART_NEG_ZERO_FP16 __ushort_as_half(0x8000)
+#define CUDART_ONE_FP16 __ushort_as_half(0x3c00)
+#define CUDART_MIN_DENORM_FP16 __ushort_as_half(1)
+#define CUDART_MAX_NORMAL_FP16 __ushort_as_half(0x7bff)
+#define CUDART_INF_FP16 __ushort_as_half(0x7c00)
+#define CUDART_NAN_FP16 __ushort_as_half(0x7fff)

@@ -9,6 +9,7 @@
 #include "device_math.h"
 #include "device_warps.h"
 #include "emulator.h"
+#include "inline_ptx.h"
 #include "launches.h"
 #include "memcpy_hook.h"
 #include "runtime_api.h"
@@ -45,11 +46,6 @@ EMU_INLINE int __syncthreads_or(int vote) { return emu::sync_block(vote) > 0; }
 EMU_INLINE int __syncthreads_and(int vote) { return emu::sync_block(!vote) == 0; }
 
 EMU_INLINE void __trap() { emu::reject("the kernel called __trap()"); }
-
-template <class T>
-EMU_INLINE T __ldg(const T* address) {
-  return *address;
-}
 
 // What the front end puts in the place of the constructs that are not C++.
 namespace emu {

@@ -1,8 +1,8 @@
-// The arithmetic that CUDA adds to <math.h>. Its fast approximations are exact here.
+// The arithmetic on floats that CUDA adds to <math.h>. Its fast approximations are exact here.
 #pragma once
 #include <math.h>
 
-#include "emulator.h"
+#include "number_formats.h"
 
 // Like fminf and fmaxf, these pass over a NaN.
 template <class A, class B>
@@ -15,9 +15,77 @@ EMU_INLINE constexpr auto max(A a, B b) -> decltype(a + b) {
   return a < b || a != a ? b : a;
 }
 
-// glibc declares these names itself, so they have to be macros.
+// clang-format off
+EMU_INLINE unsigned umin(unsigned a, unsigned b) { return min(a, b); }
+EMU_INLINE unsigned umax(unsigned a, unsigned b) { return max(a, b); }
+EMU_INLINE long long llmin(long long a, long long b) { return min(a, b); }
+EMU_INLINE long long llmax(long long a, long long b) { return max(a, b); }
+EMU_INLINE unsigned long long ullmin(unsigned long long a, unsigned long long b) { return min(a, b); }
+EMU_INLINE unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }
+// clang-format on
+
+namespace emu {
+
+EMU_API double inverse_erfc(double y);
+EMU_API double inverse_erf(double y);
+// sin(pi * (x + quarters / 2)), exact wherever that is 0 or 1.
+EMU_API double sine_of_half_turns(double x, int quarters);
+
+// Some C libraries declare these names themselves and others lack them, so macros lead here.
+namespace math {
+
+#define EMU_FUNCTION(name, of_x)          \
+  EMU_INLINE float name##f(float given) { \
+    const double x = given;               \
+    return of_x;                          \
+  }                                       \
+  template <class T>                      \
+  EMU_INLINE auto name(T given) {         \
+    const double x = given;               \
+    if constexpr (same<T, float>)         \
+      return float(of_x);                 \
+    else                                  \
+      return of_x;                        \
+  }
+EMU_FUNCTION(emu_exp10, pow(10, x))
+EMU_FUNCTION(emu_sinpi, sine_of_half_turns(x, 0))
+EMU_FUNCTION(emu_cospi, sine_of_half_turns(x, 1))
+EMU_FUNCTION(emu_rsqrt, 1 / sqrt(x))
+EMU_FUNCTION(rcbrt, 1 / cbrt(x))
+EMU_FUNCTION(erfinv, inverse_erf(x))
+EMU_FUNCTION(erfcinv, inverse_erfc(x))
+EMU_FUNCTION(normcdf, erfc(-x* M_SQRT1_2) / 2)
+EMU_FUNCTION(normcdfinv, -M_SQRT2* inverse_erfc(2 * x))
+#undef EMU_FUNCTION
+
+template <class T>
+EMU_INLINE void emu_sincos(double x, T* sine, T* cosine) {
+  *sine = sin(x), *cosine = cos(x);
+}
+
+template <class T>
+EMU_INLINE void emu_sincospi(double x, T* sine, T* cosine) {
+  *sine = emu_sinpi(x), *cosine = emu_cospi(x);
+}
+
+}  // namespace math
+}  // namespace emu
+using namespace emu::math;
+
+#define exp10f(...) emu_exp10f(__VA_ARGS__)
+#define exp10(...) emu_exp10(__VA_ARGS__)
+#define sinpif(...) emu_sinpif(__VA_ARGS__)
+#define sinpi(...) emu_sinpi(__VA_ARGS__)
+#define cospif(...) emu_cospif(__VA_ARGS__)
+#define cospi(...) emu_cospi(__VA_ARGS__)
+#define rsqrtf(...) emu_rsqrtf(__VA_ARGS__)
+#define rsqrt(...) emu_rsqrt(__VA_ARGS__)
+#define sincosf(...) emu_sincos(__VA_ARGS__)
+#define sincos(...) emu_sincos(__VA_ARGS__)
+#define sincospif(...) emu_sincospi(__VA_ARGS__)
+#define sincospi(...) emu_sincospi(__VA_ARGS__)
 #define __expf expf
-#define __exp10f(x) powf(10, x)
+#define __exp10f emu_exp10f
 #define __logf logf
 #define __log2f log2f
 #define __log10f log10f
@@ -25,31 +93,48 @@ EMU_INLINE constexpr auto max(A a, B b) -> decltype(a + b) {
 #define __sinf sinf
 #define __cosf cosf
 #define __tanf tanf
-#define __sincosf(x, sine, cosine) (*(sine) = sinf(x), *(cosine) = cosf(x))
-#define rsqrtf(x) (1.0f / sqrtf(x))
-#define rsqrt(x) (1 / sqrt(x))
+#define __tanhf tanhf
+#define __sincosf emu_sincos
+
+// clang-format off
+EMU_INLINE float __fdividef(float a, float b) { return a / b; }
+EMU_INLINE float fdividef(float a, float b) { return a / b; }
+EMU_INLINE float __frsqrt_rn(float x) { return emu_rsqrtf(x); }
+EMU_INLINE float __saturatef(float x) { return emu::clamp_to_unit(x); }
+EMU_INLINE float rhypotf(float x, float y) { return 1 / hypot(double(x), double(y)); }
+EMU_INLINE float norm3df(double x, double y, double z) { return sqrt(x * x + y * y + z * z); }
+EMU_INLINE float rnorm3df(double x, double y, double z) { return 1 / sqrt(x * x + y * y + z * z); }
 
 // The build turns contraction off, so no product is fused with a sum.
-EMU_INLINE float __fmul_rn(float a, float b) { return a * b; }
-EMU_INLINE float __fadd_rn(float a, float b) { return a + b; }
-EMU_INLINE float __fsub_rn(float a, float b) { return a - b; }
-EMU_INLINE float __fdiv_rn(float a, float b) { return a / b; }
-EMU_INLINE float __fdividef(float a, float b) { return a / b; }
-EMU_INLINE float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
-EMU_INLINE float __frcp_rn(float x) { return 1 / x; }
-EMU_INLINE float __fsqrt_rn(float x) { return sqrtf(x); }
-EMU_INLINE float __frsqrt_rn(float x) { return 1 / sqrt(double(x)); }
-EMU_INLINE float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
-EMU_INLINE float normcdff(float x) { return 0.5f * erfcf(-x * 0.70710678f); }
+#define EMU_NEAREST(T, prefix, fused, f) \
+  EMU_INLINE T prefix##add_rn(T a, T b) { return a + b; } \
+  EMU_INLINE T prefix##sub_rn(T a, T b) { return a - b; } \
+  EMU_INLINE T prefix##mul_rn(T a, T b) { return a * b; } \
+  EMU_INLINE T prefix##div_rn(T a, T b) { return a / b; } \
+  EMU_INLINE T prefix##rcp_rn(T x) { return 1 / x; } \
+  EMU_INLINE T prefix##sqrt_rn(T x) { return sqrt##f(x); } \
+  EMU_INLINE T fused##_rn(T a, T b, T c) { return fma##f(a, b, c); }
+EMU_NEAREST(float, __f, __fmaf, f)
+EMU_NEAREST(double, __d, __fma, )
+#undef EMU_NEAREST
 
-// A GPU's conversion saturates, and turns NaN into 0.
-EMU_INLINE int __float2int_rz(float x) {
-  return x != x ? 0 : x >= 0x1p31f ? INT32_MAX : x <= -0x1p31f ? INT32_MIN : int(x);
-}
-EMU_INLINE int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
-EMU_INLINE int __float2int_rd(float x) { return __float2int_rz(floorf(x)); }
-EMU_INLINE int __float2int_ru(float x) { return __float2int_rz(ceilf(x)); }
-EMU_INLINE float __int2float_rn(int x) { return x; }
+#define EMU_ROUNDED(T, how, operation, ...) emu::rounded<T>(emu::Rounding::how, emu::Operation::operation, __VA_ARGS__)
+#define EMU_DIRECTED(T, prefix, fused, r, how) \
+  EMU_INLINE T prefix##add_##r(T a, T b) { return EMU_ROUNDED(T, how, add, a, b); } \
+  EMU_INLINE T prefix##sub_##r(T a, T b) { return EMU_ROUNDED(T, how, add, a, -b); } \
+  EMU_INLINE T prefix##mul_##r(T a, T b) { return EMU_ROUNDED(T, how, multiply, a, b); } \
+  EMU_INLINE T prefix##div_##r(T a, T b) { return EMU_ROUNDED(T, how, divide, a, b); } \
+  EMU_INLINE T prefix##rcp_##r(T x) { return EMU_ROUNDED(T, how, divide, 1, x); } \
+  EMU_INLINE T prefix##sqrt_##r(T x) { return EMU_ROUNDED(T, how, sqrt, x); } \
+  EMU_INLINE T fused##_##r(T a, T b, T c) { return EMU_ROUNDED(T, how, fma, a, b, c); }
+EMU_DIRECTED(float, __f, __fmaf, rz, zero)
+EMU_DIRECTED(float, __f, __fmaf, rd, down)
+EMU_DIRECTED(float, __f, __fmaf, ru, up)
+EMU_DIRECTED(double, __d, __fma, rz, zero)
+EMU_DIRECTED(double, __d, __fma, rd, down)
+EMU_DIRECTED(double, __d, __fma, ru, up)
+#undef EMU_DIRECTED
+#undef EMU_ROUNDED
 
 EMU_INLINE int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 EMU_INLINE unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
@@ -57,28 +142,26 @@ EMU_INLINE float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 EMU_INLINE float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 EMU_INLINE long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 EMU_INLINE double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+EMU_INLINE int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
+EMU_INLINE int __double2loint(double x) { return __double_as_longlong(x); }
+EMU_INLINE double __hiloint2double(int high, int low) { return __longlong_as_double(uint64_t(high) << 32 | uint32_t(low)); }
 
-EMU_INLINE int __popc(unsigned x) { return __builtin_popcount(x); }
-EMU_INLINE int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
-EMU_INLINE int __ffs(int x) { return __builtin_ffs(x); }
-EMU_INLINE int __clz(int x) { return x ? __builtin_clz(x) : 32; }
-EMU_INLINE unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
-
-EMU_INLINE unsigned __brev(unsigned x) {
-  unsigned reversed = 0;
-  for (int bit = 0; bit < 32; ++bit) reversed |= (x >> bit & 1) << (31 - bit);
-  return reversed;
-}
-
-EMU_INLINE int __dp4a(int a, int b, int sum) {
-  for (int bit = 0; bit < 32; bit += 8) sum += int8_t(a >> bit) * int8_t(b >> bit);
-  return sum;
-}
-
-// Each of the selector's four lowest hex digits picks one of the eight bytes of high:low.
-EMU_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
-  const unsigned long long bytes = (unsigned long long)high << 32 | low;
-  unsigned picked = 0;
-  for (int i = 0; i < 4; ++i) picked |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
-  return picked;
-}
+// __float2int_rn and its kin, between floats and integers, in each direction of rounding.
+#define EMU_CONVERSIONS(name, Int, r, how) \
+  EMU_INLINE Int __float2##name##_##r(float x) { return emu::float_to_integer<Int, 32>(emu::round_to_integer(x, how)); } \
+  EMU_INLINE Int __double2##name##_##r(double x) { return emu::float_to_integer<Int, 64>(emu::round_to_integer(x, how)); } \
+  EMU_INLINE float __##name##2float_##r(Int x) { return __double2float_##r(emu::to_odd_double(x)); } \
+  EMU_INLINE double __##name##2double_##r(Int x) { return emu::integer_to_double(x, how); }
+#define EMU_DIRECTION(r, how) \
+  EMU_INLINE float __double2float_##r(double x) { return __uint_as_float(emu::narrow(x, emu::Format::fp32, how)); } \
+  EMU_CONVERSIONS(int, int, r, how) \
+  EMU_CONVERSIONS(uint, unsigned, r, how) \
+  EMU_CONVERSIONS(ll, long long, r, how) \
+  EMU_CONVERSIONS(ull, unsigned long long, r, how)
+EMU_DIRECTION(rn, emu::Rounding::nearest)
+EMU_DIRECTION(rz, emu::Rounding::zero)
+EMU_DIRECTION(rd, emu::Rounding::down)
+EMU_DIRECTION(ru, emu::Rounding::up)
+#undef EMU_DIRECTION
+#undef EMU_CONVERSIONS
+// clang-format on

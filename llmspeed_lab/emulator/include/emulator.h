@@ -109,13 +109,6 @@ EMU_API void check_device_range(const void* start, size_t bytes);
 EMU_API void fill_bytes(void* start, int byte, size_t bytes);
 EMU_API void copy_bytes(void* to, const void* from, size_t bytes);
 
-enum class Format { fp16, bf16, s8, e4m3 };
-EMU_API void ldmatrix(uint32_t* regs, const void* row, bool transpose);
-// sums (16x8) += a (16 x depth) @ b (depth x 8), where depth is 8 or 16.
-EMU_API void mma(float* sums, const uint32_t* a, const uint32_t* b, int depth, Format format);
-// The same for INT8, with 16 rows and a depth of 32, or else 8 and 16.
-EMU_API void mma_s8(int* sums, const uint32_t* a, const uint32_t* b, int rows);
-
 EMU_API void cp_async(void* shared, const void* global, int bytes, int source_bytes);
 EMU_API void cp_async_commit();
 EMU_API void cp_async_wait(int pending_groups);
@@ -125,11 +118,5 @@ extern "C" EMU_API int emu_printf(const char* format, ...);
 
 // Ends the call with a KernelError that names the caller's line.
 [[noreturn]] EMU_API void reject(const char* reason);
-
-// Conversions round to nearest, ties to even, and give the GPU's NaN.
-EMU_API uint16_t float_to_fp16(float value);
-EMU_API uint16_t float_to_bf16(float value);
-EMU_API float fp16_to_float(uint16_t bits);
-EMU_API float bf16_to_float(uint16_t bits);
 
 }  // namespace emu

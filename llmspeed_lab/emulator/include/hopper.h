@@ -17,8 +17,13 @@ EMU_API void wait_for_cluster();
 EMU_API void named_barrier(int number, int threads, bool wait);
 
 EMU_API void mbarrier_init(void* barrier, int arrivals);
-EMU_API void mbarrier_arrive(void* barrier, int more_bytes);
+EMU_API void mbarrier_invalidate(void* barrier);
+EMU_API void mbarrier_expect(void* barrier, int more_bytes);
+// Returns the number of the phase that it arrives in.
+EMU_API uint32_t mbarrier_arrive(void* barrier, int more_bytes, int arrivals = 1);
 EMU_API void mbarrier_wait(void* barrier, unsigned parity);
+// Whether that wait would be over at once. If not, the others get a turn.
+EMU_API bool mbarrier_test(void* barrier, unsigned parity);
 EMU_API void fence_for_async();
 
 // The contents of a CUtensorMap. Dimension 0 is the contiguous one.
@@ -31,6 +36,7 @@ struct TensorMap {
   uint16_t box[MOST_DIMENSIONS];
   uint16_t dimensions;
   uint16_t swizzled_bytes;  // 0, 32, 64 or 128
+  bool is_run;              // of bytes, for a copy that has no map of its own
 };
 
 // A box's first element, in the map's order of dimensions.
@@ -40,23 +46,14 @@ struct Corner {
 
 // Why the driver would refuse the map, or null.
 EMU_API const char* fault_of(const TensorMap& map);
+// These two give an instruction's map, once they have checked its arguments.
+EMU_API const TensorMap& tensor_map(uint64_t address, int dimensions);
+EMU_API TensorMap run_of_bytes(const void* global, uint32_t bytes);
 // `blocks` has a bit for each block of the cluster that gets the box.
 EMU_API void tma_load(void* shared, const TensorMap& map, Corner corner, void* barrier,
                       unsigned blocks);
 EMU_API void tma_store(const TensorMap& map, Corner corner, const void* shared);
 EMU_API void tma_store_commit();
 EMU_API void tma_store_wait(int pending_groups);
-
-EMU_API void stmatrix(void* row, const uint32_t* regs);
-
-struct WgmmaOperand {
-  uint64_t descriptor;
-  bool along_k;
-  const uint32_t* registers = nullptr;  // a lane's fragment, in place of a descriptor
-};
-EMU_API void wgmma(float* sums, int width, WgmmaOperand a, WgmmaOperand b, bool adds,
-                   Format format);
-EMU_API void wgmma_commit();
-EMU_API void wgmma_wait(int pending_groups);
 
 }  // namespace emu

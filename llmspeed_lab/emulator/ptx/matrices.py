@@ -59,6 +59,32 @@ def _braced(items: list[str]) -> str:
     return f"{{{', '.join(items)}}}"
 
 
+class _Arrays:
+    """Hands lists of registers to the runtime as arrays: where they lie, or else as copies."""
+
+    def __init__(self, op: Instruction) -> None:
+        self._op = op
+        self._before: list[str] = []
+        self._after: list[str] = []
+
+    def of(self, argument: str, count: int, *, written: bool = False) -> str:
+        op, name = self._op, f"words{len(self._before)}_"
+        elements = elements_of(argument, count)
+        is_one_run = len(op.registers.runs(elements)) == 1
+        if is_one_run and (in_place := op.registers.in_place(elements, written=written)):
+            return in_place
+        if written:
+            self._before.append(f"uint32_t {name}[{count}];")
+            self._after += (op.write(each, B32, f"{name}[{i}]") for i, each in enumerate(elements))
+        else:
+            words = _braced([op.read(each, B32) for each in elements])
+            self._before.append(f"const uint32_t {name}[] = {words};")
+        return name
+
+    def around(self, call: str) -> str:
+        return " ".join([*self._before, call, *self._after])
+
+
 @DEFINITIONS.of("ldmatrix", "stmatrix")
 def _load_or_store(op: Instruction) -> str:
     _take_aligned(op)
@@ -66,14 +92,16 @@ def _load_or_store(op: Instruction) -> str:
     op.require("b16")
     count, space = int(op.require("x1", "x2", "x4")[1]), take_space(op, "shared")
     transposed = cpp_bool(op.take("trans"))
+    arrays = _Arrays(op)
     if op.name == "ldmatrix":
         results, row = op.arguments(2)
-        words = [op.registers.pointer_to(r, written=True) for r in elements_of(results, count)]
+        words = arrays.of(results, count, written=True)
     else:
         op.needs(HOPPER)
         row, sources = op.arguments(2)
-        words = [op.read(each, U32) for each in elements_of(sources, count)]
-    return f"emu::{op.name}({pointer(op, row, space)}, {_braced(words)}, {count}, {transposed});"
+        words = arrays.of(sources, count)
+    call = f"emu::{op.name}({pointer(op, row, space)}, {words}, {count}, {transposed});"
+    return arrays.around(call)
 
 
 @DEFINITIONS.of("movmatrix")
@@ -100,20 +128,14 @@ def _multiply(op: Instruction) -> str:
 
     sum_bits = rows * columns * _BITS.get(sums, 32)
     bits = (sum_bits, rows * depth * _BITS[a], depth * columns * _BITS[b], sum_bits)
-    code: list[str] = []
-    lists = []
-    for position, (argument, size) in enumerate(zip(op.arguments(4), bits, strict=True)):
-        pointers = []
-        for each in elements_of(argument, size // _WARP_BITS):
-            if position == 0 or op.registers.is_register(each):
-                pointers.append(op.registers.pointer_to(each, written=position == 0))
-            else:
-                pointers.append(f"&constant{len(code)}_")
-                code.append(f"uint32_t constant{len(code)}_ = {op.read(each, B32)};")
-        lists.append(_braced(pointers))
+    arrays = _Arrays(op)
+    pointers = [
+        arrays.of(argument, size // _WARP_BITS, written=position == 0)
+        for position, (argument, size) in enumerate(zip(op.arguments(4), bits, strict=True))
+    ]
     saturates = cpp_bool(sums == "s32" and op.take("satfinite"))
     form = _braced([str(rows), str(depth), *map(format_of, (a, b, sums)), saturates])
-    return " ".join([*code, f"emu::mma({form}, {_braced(lists)});"])
+    return arrays.around(f"emu::mma({form}, {', '.join(pointers)});")
 
 
 @DEFINITIONS.of("wgmma.mma_async")
@@ -143,8 +165,15 @@ def _start_product(op: Instruction) -> str:
         raise UntranslatableError(f"wgmma takes a predicate or a constant for `{adds}`")
     count = width // (4 if sums == "f16" else 2)
     form = _braced([str(width), format_of(inputs), format_of(sums), op.read(adds, PREDICATE), sign])
-    lent = _braced([op.registers.lend(each) for each in elements_of(results, count)])
+    lent = _braced([_lend(op, run) for run in op.registers.runs(elements_of(results, count))])
     return f"emu::wgmma({form}, {left}, {{{op.read(b, U64)}, {b_along_k}}}, {lent});"
+
+
+def _lend(op: Instruction, run: list[str]) -> str:
+    """The sums are written after the statement has ended, so a copy would not do."""
+    if in_place := op.registers.in_place(run, written=True):
+        return f"{{{in_place}, {len(run)}}}"
+    raise UntranslatableError(f"the emulator lacks wgmma sums that are not outputs, like {run[0]}")
 
 
 @DEFINITIONS.of("wgmma.commit_group", "wgmma.wait_group", "wgmma.fence")

@@ -81,7 +81,8 @@ def _load_or_store(op: Instruction) -> str:
         op.needs(100)
         op.ignore(*_L2_PRIORITIES)
     first, second, *_ = op.arguments(2 + take_policy(op))
-    order = op.take("volatile", "relaxed", "release" if op.name == "st" else "acquire")
+    data = "volatile Data_" if op.take("volatile") else "Data_"
+    order = op.take("relaxed", "release" if op.name == "st" else "acquire")
     scope = take_scope(op) if order else ""
     vector = f" __attribute__((vector_size({count * kind.bits // 8})))" * (count > 1)
     start = f"typedef {kind.cpp} Data_{vector};"
@@ -90,13 +91,13 @@ def _load_or_store(op: Instruction) -> str:
         values = [op.read(each, kind, may_be_wider=True) for each in elements_of(second, count)]
         start, to = f"{start} Data_ data_ = {{{', '.join(values)}}};", _data_pointer(op, first)
         if not order:
-            return f"{start} *(Data_*){to} = data_;"
+            return f"{start} *({data}*){to} = data_;"
         fence = f"emu::fence({scope}); " * (order == "release")
         return f"{start} {fence}emu::atomic_store({to}, &data_, sizeof data_);"
 
     source = _data_pointer(op, second)
     load = (
-        f"; emu::atomic_load({source}, &data_, sizeof data_)" if order else f" = *(Data_*){source}"
+        f"; emu::atomic_load({source}, &data_, sizeof data_)" if order else f" = *({data}*){source}"
     )
     writes = (
         op.write(each, kind, f"data_[{i}]" if count > 1 else "data_", may_be_wider=True)

@@ -65,6 +65,10 @@ _TERM = re.compile(
     """,
     re.VERBOSE,
 )
+# With no call or assignment in it, so that it may be evaluated any number of times.
+_ELEMENT = re.compile(
+    r"(?!.*(?:\+\+|--))(?P<array>(?:[\w. ]|->|\[[^][()=]*\])+)\[ *(?P<index>0|[1-9]\d*) *\] *"
+)
 _MOST_REGISTERS = 4096
 
 
@@ -75,21 +79,28 @@ class _Register:
     writable: bool = True
     operand: Operand | None = None
     is_named: bool = False  # by the C++ so far
-    is_pointed_to: bool = False
-    is_lent: bool = False
+
+    def element(self) -> tuple[tuple[str, str], int] | None:
+        """Its constraint and array, and its index, if it is an operand like `a[i][2]`."""
+        if self.operand and (found := _ELEMENT.fullmatch(self.operand.expression)):
+            return (self.operand.constraint, found["array"]), int(found["index"])
+        return None
 
 
 class Registers:
     """The names that are known at some point of a statement."""
 
-    def __init__(self, outputs: Sequence[Operand], inputs: Sequence[Operand]) -> None:
-        operands = {
+    def __init__(
+        self, outputs: Sequence[Operand], inputs: Sequence[Operand], *, instructions: int
+    ) -> None:
+        self._operands = {
             f"%{number}": _bind(number, operand, is_output=number < len(outputs))
             for number, operand in enumerate([*outputs, *inputs])
             if not operand.constraint.isdigit()
         }
-        self._operands = list(operands.values())
-        self._scopes = ChainMap(operands)
+        self._scopes = ChainMap({**self._operands})
+        self._is_one_instruction = instructions == 1
+        self._in_place: set[str] = set()
         self._locals: list[str] = []
         # An input whose constraint is an output's number starts that output off.
         for number, operand in enumerate(inputs, start=len(outputs)):
@@ -117,15 +128,12 @@ class Registers:
             self._scopes[name] = _Register(f"register{len(self._locals)}_", bits)
             self._locals.append(f"{held_as} {self._scopes[name].variable} = -1;")
 
-    def declarations(self, *, instructions: int) -> str:
-        """To come before the instructions, once they have all been translated.
-
-        Inputs are copied, since an earlier instruction may write the same variable as an output.
-        """
+    def declarations(self) -> str:
+        """To come before the instructions, once they have all been translated."""
         operands = (
-            _declare(each, each.operand, copied=instructions > 1 or not each.is_pointed_to)
-            for each in self._operands
-            if each.operand and (each.is_named or not each.is_lent)
+            _declare(each, each.operand)
+            for name, each in self._operands.items()
+            if each.operand and (each.is_named or name not in self._in_place)
         )
         return " ".join([*operands, *self._locals])
 
@@ -153,21 +161,31 @@ class Registers:
             f"{register.variable} = __builtin_bit_cast(__typeof__({register.variable}), {value});"
         )
 
-    def pointer_to(self, argument: str, *, written: bool = False) -> str:
-        """For the runtime to read or write a 32-bit register where it is."""
-        register = self._sized(argument, U32, may_be_wider=False)
-        if written and not register.writable:
-            raise UntranslatableError(f"`{argument}` is written, but is not an output")
-        register.is_pointed_to = True
-        return f"(uint32_t*)&{register.variable}"
+    def runs(self, arguments: list[str]) -> list[list[str]]:
+        """The arguments, in runs of operands that are neighbours in an array: a[0], a[1], ..."""
+        runs: list[list[str]] = []
+        expected = None
+        for argument in arguments:
+            register = self._scopes.get(argument)
+            element = register.element() if register else None
+            if element is None or element != expected:
+                runs.append([])
+            runs[-1].append(argument)
+            expected = element and (element[0], element[1] + 1)
+        return runs
 
-    def lend(self, argument: str) -> str:
-        """The address of an output's own variable, for what writes it after the statement."""
-        register = self._scopes.get(argument)
-        if register is None or register.operand is None or not register.writable:
-            raise UntranslatableError(f"the emulator lacks sums that are not outputs: `{argument}`")
-        register.is_lent = True
-        return f"&({register.operand.expression})"
+    def in_place(self, run: list[str], *, written: bool) -> str | None:
+        """A pointer by which the runtime can use these 32-bit operands with no copy, if it can."""
+        first, last = self._scopes.get(run[0]), self._scopes.get(run[-1])
+        if not (first and first.operand and last and last.operand and first.bits == B32.bits):
+            return None
+        if not first.writable and (written or not self._is_one_instruction):
+            return None  # an earlier instruction may have written an input's variable as an output
+        if len(run) == 1:
+            return f"(uint32_t*)&{self._find(run[0]).variable}"
+        self._in_place.update(run)
+        ends = f"{first.operand.expression}, {last.operand.expression}"
+        return f"emu::neighbours<'{first.operand.constraint[-1]}'>({ends}, {len(run)})"
 
     def address(self, argument: str) -> str:
         """`register`, or `register + constant`, as a 64-bit number."""
@@ -230,10 +248,9 @@ def _bind(number: int, operand: Operand, *, is_output: bool) -> _Register:
     return _Register(f"operand{number}_", _CONSTRAINTS[letter][0], is_output, operand)
 
 
-def _declare(register: _Register, operand: Operand, *, copied: bool) -> str:
+def _declare(register: _Register, operand: Operand) -> str:
     letter, name = operand.constraint[-1], register.variable
-    binding = "const auto" if copied else "const auto&"
-    binding = "auto&" if register.writable else "constexpr auto" if letter == "n" else binding
+    binding = "auto&" if register.writable else "constexpr auto" if letter == "n" else "const auto"
     complaint = f"the asm constraint '{letter}' takes {_CONSTRAINTS[letter][1]}"
     check = f"static_assert(emu::fits_constraint<'{letter}', __typeof__({name})>, \"{complaint}\");"
     return f"{binding} {name} = ({operand.expression}); {check}"

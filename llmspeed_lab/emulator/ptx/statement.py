@@ -44,7 +44,7 @@ def translate(
     if extended:
         template = _number_operands(template, [*outputs, *inputs])
     try:
-        body = _translate(template, Registers(outputs, inputs), arch)
+        body = _translate(template, outputs, inputs, arch)
     except UntranslatableError as error:
         name = f"untranslatable_{zlib.crc32(str(error).encode()):x}_"
         body = f"extern void {name}() __attribute__((error({json.dumps(str(error))}))); {name}();"
@@ -58,8 +58,9 @@ def _number_operands(template: str, operands: Sequence[Operand]) -> str:
     return re.sub(r"%(?:\[\w+\]|[%={}|])", lambda each: escapes.get(each[0], each[0]), template)
 
 
-def _translate(ptx: str, registers: Registers, arch: int) -> str:
+def _translate(ptx: str, outputs: Sequence[Operand], inputs: Sequence[Operand], arch: int) -> str:
     pieces = list(pieces_of(ptx))
+    registers = Registers(outputs, inputs, instructions=sum(bool(p["opcode"]) for p in pieces))
     names = [piece["label"] for piece in pieces if piece["label"]]
     labels = {name: f"label{number}_" for number, name in enumerate(names)}
     if len(labels) < len(names):
@@ -84,7 +85,7 @@ def _translate(ptx: str, registers: Registers, arch: int) -> str:
             guard = f"if ({registers.read(piece['guard'], PREDICATE)}) " if piece["guard"] else ""
             code.append(f"{guard}{{ {_define(instruction, labels)} }}")
     local_labels = f"__label__ {', '.join(labels.values())}; " if labels else ""
-    return f"{local_labels}{registers.declarations(instructions=len(code))} {' '.join(code)}"
+    return f"{local_labels}{registers.declarations()} {' '.join(code)}"
 
 
 def _define(instruction: Instruction, labels: dict[str, str]) -> str:

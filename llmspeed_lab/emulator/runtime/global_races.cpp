@@ -104,6 +104,7 @@ void check_global_access(uintptr_t address, size_t bytes, Use use, int site) {
   if (grid.is_dependent && !has_waited_for_previous_kernel()) {
     check_against_running_kernels(address, bytes, use, site);
   }
+  if (!is_load(use)) remember_old_bytes(address, bytes);
   const Mark now = {uint64_t(cluster->first_thread + self->number),
                     std::min(self->tick, Mark::LAST_TICK), uint64_t(site), use};
   for (uintptr_t at = address; at < address + bytes;) {

@@ -147,9 +147,12 @@ void run_grid(const Configuration& configuration, Closure closure) {
 
   builtins.grid_dim = grid.grid;
   builtins.block_dim = grid.block;
-  suspect_stores.clear();
-  begin_overlap();
-  run_clusters();
+  run_judging_shuffles([] {
+    suspect_stores.clear();
+    take_flags();
+    begin_overlap();
+    run_clusters();
+  });
   end_overlap();
   if (!call.error.empty()) abandon_call();
 }

@@ -1,12 +1,14 @@
 // The emulated GPU's state: a call from Python, and its clusters, blocks, warps and threads.
 #pragma once
 #include <hopper.h>
+#include <tensor_cores.h>
 
 #include <deque>
 #include <list>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -55,20 +57,21 @@ struct Store {
 
 // A warp's sums while the tensor cores have them.
 struct LentSums {
-  float* registers[WARP_SIZE];
-  std::vector<float> values;  // 16 rows
+  size_t runs;                       // of neighbours, in each lane's registers
+  std::vector<Registers> registers;  // lane after lane
+  std::vector<float> values;         // 16 rows
+
+  std::span<const Registers> of(int lane) const { return {&registers[lane * runs], runs}; }
 };
 
 // A warp's part of one wgmma on its way.
 struct Product {
+  WgmmaForm form;
   WgmmaOperand a, b;
-  int width;
-  bool adds;
-  Format format;
   uintptr_t where;
   int site = 0, group = 0;
   std::shared_ptr<LentSums> sums;
-  const uint32_t* fragments[WARP_SIZE] = {};  // of a, if that is in registers
+  uint32_t fragments[16][8];  // the rows of a, if that is in registers
 };
 
 // A thread's atomic and volatile reads, which show when it is waiting in a loop (atomics.cpp).
@@ -315,8 +318,18 @@ void linger();  // until no other thread can go on
 constexpr uint32_t WHOEVER_COMES = 0;
 void meet(WarpInstruction instruction, uint32_t mask, void* operands, uintptr_t where);
 
+template <class Operands>
+Operands& operands_of(const Thread& thread) {
+  return *static_cast<Operands*>(thread.operands);
+}
+
 // warp_instructions.cpp
 void require_all_lanes(const Thread* lanes, uint32_t present, const char* instruction);
+
+// stray_shuffles.cpp
+uint64_t stray_value(const Thread& reader, int source, uint32_t mask);
+void remember_old_bytes(uintptr_t address, size_t bytes);  // before a store to global memory
+void run_judging_shuffles(void (*run_launch)());
 
 // barriers.cpp
 int number_of(Barrier& barrier);
@@ -390,5 +403,7 @@ void forget_uses_of(Range memory);
 // mode they do nothing.
 int check_access(const void* pointer, size_t bytes, Use use, size_t alignment, uintptr_t where);
 int observe(const void* pointer, size_t bytes, Use use, size_t alignment, uintptr_t where);
+// A word that an instruction takes for a register, wherever it lies. For checked runs only.
+void observe_operand(const void* pointer, Use use, uintptr_t where);
 
 }  // namespace emu

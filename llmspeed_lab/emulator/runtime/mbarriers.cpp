@@ -18,7 +18,7 @@ Block& block_with(const void* barrier, uintptr_t where) {
 Barrier& find_mbarrier(void* address, uintptr_t where) {
   auto& known = block_with(address, where).mbarriers;
   const auto found = known.find(address);
-  if (found == known.end()) {
+  if (found == known.end() || !found->second.expected_arrivals) {
     fail("an mbarrier is used before mbarrier_init (a missing barrier after it?)", where);
   }
   check_access(address, sizeof(uint64_t), Use::atomic, sizeof(uint64_t), where);
@@ -40,6 +40,17 @@ void land_deliveries(Barrier& barrier) {
   });
 }
 
+bool is_open(const Barrier& barrier, unsigned parity) {
+  return (barrier.phase - barrier.first_phase) % 2 != parity;
+}
+
+void go_through(Barrier& barrier) {
+  barrier.seen[self->id] = barrier.phase;
+  self->awaited_mbarrier = nullptr;
+  land_deliveries(barrier);
+  pass(barrier);
+}
+
 std::string count_of(int64_t count, const char* thing) {
   return std::to_string(count) + " " + thing + (count == 1 ? "" : "s");
 }
@@ -58,29 +69,47 @@ void mbarrier_init(void* address, int arrivals) {
   barrier.seen.assign(block->threads.size(), barrier.phase);
 }
 
-void mbarrier_arrive(void* address, int more_bytes) {
+void mbarrier_invalidate(void* address) { find_mbarrier(address, CALLER).expected_arrivals = 0; }
+
+void mbarrier_expect(void* address, int more_bytes) {
+  find_mbarrier(address, CALLER).missing_bytes += more_bytes;
+}
+
+uint32_t mbarrier_arrive(void* address, int more_bytes, int arrivals) {
   Barrier& barrier = find_mbarrier(address, CALLER);
-  if (barrier.arrivals == barrier.expected_arrivals) {
+  if (arrivals < 1) fail("an arrival at an mbarrier has to count for one or more", CALLER);
+  if (arrivals > barrier.expected_arrivals - barrier.arrivals) {
     fail("an mbarrier that " + describe_lack(barrier) + " gets one arrival too many", CALLER);
   }
+  const uint32_t phase = barrier.phase - barrier.first_phase;
   barrier.missing_bytes += more_bytes;
   log_event(Event::arrive, &barrier, barrier.phase);
+  barrier.arrivals += arrivals - 1;
   arrive(barrier);
   complete_if_due(barrier);
+  return phase;
 }
 
 void mbarrier_wait(void* address, unsigned parity) {
   Barrier& barrier = find_mbarrier(address, CALLER);
   self->awaited_mbarrier = &barrier;
-  const auto is_open = [&] { return (barrier.phase - barrier.first_phase) % 2 != parity; };
   // A wait for a phase that this thread has seen already is most likely wrong. On a GPU it passes
   // if it comes early and hangs if it comes late, so here it comes as late as it can.
-  if (is_open() && barrier.seen[self->id] == barrier.phase) linger();
-  while (!is_open()) sleep_at(barrier, CALLER);
-  barrier.seen[self->id] = barrier.phase;
+  if (is_open(barrier, parity) && barrier.seen[self->id] == barrier.phase) linger();
+  while (!is_open(barrier, parity)) sleep_at(barrier, CALLER);
+  go_through(barrier);
+}
+
+bool mbarrier_test(void* address, unsigned parity) {
+  Barrier& barrier = find_mbarrier(address, CALLER);
+  if (is_open(barrier, parity)) {
+    go_through(barrier);
+    return true;
+  }
+  self->awaited_mbarrier = &barrier;
+  nap_at(CALLER);
   self->awaited_mbarrier = nullptr;
-  land_deliveries(barrier);
-  pass(barrier);
+  return false;
 }
 
 void deliver(void* address, Delivery delivery, uintptr_t where) {

@@ -1,4 +1,5 @@
 // The runtime as one translation unit, and the functions that Python calls (emulator/runtime.py).
+#include "addresses.cpp"
 #include "async_copies.cpp"
 #include "atomics.cpp"
 #include "barriers.cpp"
@@ -11,6 +12,7 @@
 #include "global_races.cpp"
 #include "guard.cpp"
 #include "launches.cpp"
+#include "matrix_instructions.cpp"
 #include "mbarriers.cpp"
 #include "races.cpp"
 #include "reports.cpp"
@@ -18,6 +20,7 @@
 #include "scheduler.cpp"
 #include "shared_memory.cpp"
 #include "sites.cpp"
+#include "stray_shuffles.cpp"
 #include "tma.cpp"
 #include "tracer.cpp"
 #include "warp_instructions.cpp"

@@ -26,7 +26,7 @@ void for_each_chunk(const TensorMap& map, Corner corner, const void* shared, Vis
   const size_t start = shared_offset(shared), width = row_bytes(map);
   const int64_t first_byte = corner.at[0] * int64_t(map.strides[0]);
   const int64_t end_byte = map.sizes[0] * map.strides[0];
-  for (size_t row = 0; row < box_bytes(map) / width; ++row) {
+  for (size_t row = 0; row * width < box_bytes(map); ++row) {
     char* global = map.data;
     bool inside = true;
     for (size_t d = 1, rest = row; d < map.dimensions; rest /= map.box[d++]) {
@@ -45,14 +45,16 @@ void for_each_chunk(const TensorMap& map, Corner corner, const void* shared, Vis
 
 void check_copy(const TensorMap& map, Corner corner, const void* shared, uintptr_t where) {
   call.steps += box_bytes(map) / CHUNK_BYTES;
-  if (fault_of(map)) fail("TMA was given a tensor map that was never encoded", where);
   const auto address = reinterpret_cast<uintptr_t>(shared);
   if (!block->shared.holds(address, box_bytes(map))) {
     fail("out-of-bounds TMA copy: its box of " + std::to_string(box_bytes(map)) +
              " bytes is not all in shared memory",
          where);
   }
-  if (address % BOX_ALIGNMENT) fail("misaligned TMA copy: a box needs 128 bytes' alignment", where);
+  if (const size_t alignment = map.is_run ? CHUNK_BYTES : BOX_ALIGNMENT; address % alignment) {
+    fail("misaligned TMA copy: a box needs " + std::to_string(alignment) + " bytes' alignment",
+         where);
+  }
   if (corner.at[0] * map.strides[0] % CHUNK_BYTES) {
     fail("misaligned TMA copy: a box's rows must start on a multiple of 16 bytes", where);
   }
@@ -65,7 +67,9 @@ int observe_box(const TensorMap& map, Corner corner, const void* shared, Access 
   for_each_chunk(map, corner, shared, [&](char* global, size_t, size_t bytes) {
     chunks.push_back({reinterpret_cast<uintptr_t>(global), bytes});
     if (!is_device_memory(chunks.back().start, bytes)) {
-      fail("out-of-bounds TMA copy: its tensor map claims more than the tensor has", where);
+      fail(map.is_run ? "out-of-bounds TMA copy: its bytes are not all in one tensor"
+                      : "out-of-bounds TMA copy: its tensor map claims more than the tensor has",
+           where);
     }
   });
   if (!call.checked()) return 0;
@@ -82,8 +86,7 @@ int observe_box(const TensorMap& map, Corner corner, const void* shared, Access 
 
 // Each 128 bytes have their chunks permuted, by the next bits of their address.
 size_t swizzle(size_t offset, int swizzled_bytes) {
-  return swizzled_bytes ? offset ^ offset / 128 % (swizzled_bytes / CHUNK_BYTES) * CHUNK_BYTES
-                        : offset;
+  return swizzled_bytes ? offset ^ (offset / 128 * CHUNK_BYTES & (swizzled_bytes - 1)) : offset;
 }
 
 const char* fault_of(const TensorMap& map) {
@@ -110,6 +113,27 @@ const char* fault_of(const TensorMap& map) {
     return "the emulator lacks boxes that are narrower than their swizzle, as";
   }
   return nullptr;
+}
+
+const TensorMap& tensor_map(uint64_t address, int dimensions) {
+  const auto& map = *reinterpret_cast<const TensorMap*>(address);
+  if (fault_of(map)) fail("TMA was given a tensor map that was never encoded", CALLER);
+  if (map.dimensions != dimensions) {
+    fail("TMA was given " + std::to_string(dimensions) + " coordinates for a tensor map of " +
+             std::to_string(map.dimensions) + " dimensions",
+         CALLER);
+  }
+  return map;
+}
+
+// One row, whose elements are chunks.
+TensorMap run_of_bytes(const void* global, uint32_t bytes) {
+  if (bytes % CHUNK_BYTES || reinterpret_cast<uintptr_t>(global) % CHUNK_BYTES) {
+    fail("misaligned TMA copy: its address and its size must be multiples of 16 bytes", CALLER);
+  }
+  const uint16_t chunks = std::min<size_t>(bytes / CHUNK_BYTES, UINT16_MAX);
+  return {
+      static_cast<char*>(const_cast<void*>(global)), {CHUNK_BYTES}, {chunks}, {chunks}, 1, 0, true};
 }
 
 void tma_load(void* shared, const TensorMap& map, Corner corner, void* barrier, unsigned blocks) {

@@ -156,6 +156,10 @@ int observe(const void* pointer, size_t bytes, Use use, size_t alignment, uintpt
   return site;
 }
 
+void observe_operand(const void* pointer, Use use, uintptr_t where) {
+  on_access(pointer, sizeof(uint32_t), use == Use::write, sizeof(uint32_t), where);
+}
+
 extern "C" {
 
 #define DEFINE_HOOK(name, handler, bytes, write, alignment) \

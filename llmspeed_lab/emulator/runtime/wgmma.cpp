@@ -5,32 +5,39 @@
 
 #include "byte_products.h"
 #include "events.h"
+#include "fragments.h"
 #include "sites.h"
 
 namespace emu {
 namespace {
 
-constexpr int DEPTH = 16, WARPGROUP_WARPS = 4;
-constexpr int CHUNK_VALUES = 8, PANEL_BYTES = 128;
+constexpr int WARPGROUP_WARPS = 4;
 
 struct Issue {
-  float* sums;
-  Product product;
+  WgmmaForm form;
+  const WgmmaOperand &a, &b;
+  std::initializer_list<Registers> sums;
 };
 
 // Calls visit(chunk, outer, k) for each 16 bytes of an operand, from `first` to `first + count` of
-// its outer dimension. A chunk's values run along k, or else along that dimension.
+// its outer dimension. A chunk's values run along k, or else along that dimension. To descriptors
+// all values have 16 bits, so k counts pairs of bytes.
 template <class Visit>
-void for_each_operand_chunk(WgmmaOperand operand, int first, int count, Visit visit) {
+void for_each_operand_chunk(const WgmmaOperand& operand, int first, int count, Visit visit) {
+  constexpr int DEPTH = BYTE_DEPTH / 2, CHUNK_VALUES = 8;
   const auto field = [&](int bit) { return size_t(operand.descriptor >> bit & 0x3fff) * 16; };
-  const size_t start = field(0), to_next_panel = field(16), to_next_8_rows = field(32);
+  const int mode = operand.descriptor >> 62, panel_bits = mode ? 8 - mode : 4;
+  const size_t start = field(0), panel_bytes = 1 << panel_bits;
+  size_t to_next_panel = field(16), to_next_8_rows = field(32);
+  if (!mode && !operand.along_k) std::swap(to_next_panel, to_next_8_rows);
+
   const int outer_step = operand.along_k ? 1 : CHUNK_VALUES, k_step = CHUNK_VALUES / outer_step;
   for (int outer = first; outer < first + count; outer += outer_step) {
     for (int k = 0; k < DEPTH; k += k_step) {
-      const int row = operand.along_k ? outer : k, byte = 2 * (operand.along_k ? k : outer);
-      const size_t offset = start + row / 8 * to_next_8_rows + row % 8 * PANEL_BYTES +
-                            byte / PANEL_BYTES * to_next_panel + byte % PANEL_BYTES;
-      visit(block->shared.at(swizzle(offset, PANEL_BYTES)), outer - first, k);
+      const size_t row = operand.along_k ? outer : k, byte = 2 * (operand.along_k ? k : outer);
+      const size_t offset = start + row / 8 * to_next_8_rows + row % 8 * panel_bytes +
+                            (byte >> panel_bits) * to_next_panel + (byte & (panel_bytes - 1));
+      visit(block->shared.at(swizzle(offset, panel_bytes)), outer - first, k);
     }
   }
 }
@@ -45,125 +52,141 @@ void check_operands(const Product& product) {
     }
     if (call.checked()) check_async_read(address, 16, product.site);
   };
-  if (!product.a.registers)
+  if (!product.a.in_registers) {
     for_each_operand_chunk(product.a, first_row_of_warp(), WARP_ROWS, check);
-  for_each_operand_chunk(product.b, 0, product.width, check);
+  }
+  for_each_operand_chunk(product.b, 0, product.form.width, check);
 }
 
-template <float (*decode)(uint16_t)>
-void read_operand(float (&values)[DEPTH][MOST_WIDTH], WgmmaOperand operand, int first, int count) {
+// Gives each of `count` rows of a, or columns of b, with its values in the order of k.
+void read_operand(ByteRow* rows, const WgmmaOperand& operand, int first, int count) {
   for_each_operand_chunk(operand, first, count, [&](const char* chunk, int outer, int k) {
-    for (int i = 0; i < CHUNK_VALUES; ++i) {
-      const float value = decode(reinterpret_cast<const uint16_t*>(chunk)[i]);
-      (operand.along_k ? values[k + i][outer] : values[k][outer + i]) = value;
-    }
+    if (operand.along_k) return void(memcpy(&rows[outer][2 * k], chunk, 16));
+    for (int i = 0; i < 8; ++i) memcpy(&rows[outer + i][2 * k], chunk + 2 * i, 2);
   });
 }
 
-template <float (*decode)(uint16_t)>
-void read_fragments(float (&values)[DEPTH][MOST_WIDTH], const Product& product) {
-  for (int l = 0; l < WARP_SIZE; ++l) {
-    for (int i = 0; i < 8; ++i) {
-      const int row = l / 4 + i / 2 % 2 * 8, k = i / 4 * 8 + l % 4 * 2 + i % 2;
-      values[k][row] = decode(product.fragments[l][i / 2] >> i % 2 * 16);
-    }
-  }
-}
-
 // Rounds as run_mma does.
-template <float (*decode)(uint16_t)>
-void multiply(const Product& product) {
-  static float a[DEPTH][MOST_WIDTH], b[DEPTH][MOST_WIDTH];
-  if (product.a.registers) {
-    read_fragments<decode>(a, product);
-  } else {
-    read_operand<decode>(a, product.a, first_row_of_warp(), WARP_ROWS);
+template <int DEPTH>
+void add_float_products(float* sums, const ByteRow* a_rows, const ByteRow* b_rows, WgmmaForm form) {
+  static float a[WARP_ROWS][DEPTH], b_columns[MOST_WIDTH][DEPTH], b[DEPTH][MOST_WIDTH];
+  constexpr int ROW_WORDS = sizeof(ByteRow) / 4;
+  unpack(form.inputs, reinterpret_cast<const uint32_t*>(a_rows), WARP_ROWS * ROW_WORDS, a[0]);
+  unpack(form.inputs, reinterpret_cast<const uint32_t*>(b_rows), form.width * ROW_WORDS,
+         b_columns[0]);
+  for (int n = 0; n < form.width; ++n) {
+    for (int k = 0; k < DEPTH; ++k) b[k][n] = b_columns[n][k];
   }
-  read_operand<decode>(b, product.b, 0, product.width);
-  for (int m = 0; m < WARP_ROWS; ++m) {
+  for (int m = 0; m < WARP_ROWS; ++m, sums += form.width) {
     float row[MOST_WIDTH] = {};
     for (int k = 0; k < DEPTH; ++k) {
-      for (int n = 0; n < product.width; ++n) row[n] += a[k][m] * b[k][n];
+      for (int n = 0; n < form.width; ++n) row[n] += a[m][k] * b[k][n];
     }
-    float* sums = &product.sums->values[m * product.width];
-    for (int n = 0; n < product.width; ++n) sums[n] = (product.adds ? sums[n] : 0) + row[n];
+    for (int n = 0; n < form.width; ++n) sums[n] += row[n];
+    if (form.sums != Format::fp16) continue;
+    for (int n = 0; n < form.width; ++n) sums[n] = fp16_to_float(float_to_fp16(sums[n]));
   }
 }
 
-// To the descriptors, two bytes along k are one 16-bit value.
-template <void (*add_products)(float*, const ByteRow*, const ByteRow*, int)>
-void multiply_bytes(const Product& product) {
-  static ByteRow a[WARP_ROWS], b[MOST_WIDTH];
-  const auto into = [](ByteRow* rows) {
-    return
-        [=](const char* chunk, int outer, int pair) { memcpy(&rows[outer][2 * pair], chunk, 16); };
-  };
-  for_each_operand_chunk(product.a, first_row_of_warp(), WARP_ROWS, into(a));
-  for_each_operand_chunk(product.b, 0, product.width, into(b));
-  std::vector<float>& sums = product.sums->values;
-  if (!product.adds) std::fill(sums.begin(), sums.end(), 0);
-  add_products(sums.data(), a, b, product.width);
+void negate(ByteRow* rows, Format format) {
+  const int bytes = bits_of(format) / 8;
+  for (int row = 0; row < WARP_ROWS; ++row) {
+    for (int last = bytes - 1; last < BYTE_DEPTH; last += bytes) rows[row][last] ^= 0x80;
+  }
 }
 
 void finish(const Product& product) {
-  switch (product.format) {
-    case Format::fp16:
-      return multiply<fp16_to_float>(product);
-    case Format::bf16:
-      return multiply<bf16_to_float>(product);
+  const WgmmaForm& form = product.form;
+  alignas(16) static ByteRow a[WARP_ROWS], b[MOST_WIDTH];
+  if (product.a.in_registers) {
+    memcpy(a, product.fragments, sizeof a);
+  } else {
+    read_operand(a, product.a, first_row_of_warp(), WARP_ROWS);
+  }
+  read_operand(b, product.b, 0, form.width);
+  if (form.sign < 0) negate(a, form.inputs);
+  std::vector<float>& sums = product.sums->values;
+  if (!form.adds) std::fill(sums.begin(), sums.end(), 0);
+  switch (form.inputs) {
     case Format::s8:
-      return multiply_bytes<add_s8_products>(product);
+      return add_s8_products(sums.data(), a, b, form.width);
     case Format::e4m3:
-      return multiply_bytes<add_e4m3_products>(product);
+      return add_e4m3_products(sums.data(), a, b, form.width);
+    case Format::tf32:
+      return add_float_products<8>(sums.data(), a, b, form);
+    default:
+      return add_float_products<16>(sums.data(), a, b, form);
   }
 }
 
-// Calls visit(a lane's register, its value in the warp's 16 rows).
+// Calls visit(a lane's register, the first of its values in the warp's 16 rows).
 template <class Visit>
-void for_each_sum(LentSums& sums, Visit visit) {
-  const int width = sums.values.size() / WARP_ROWS;
+void for_each_sum(LentSums& sums, WgmmaForm form, Visit visit) {
+  const int step = 32 / bits_of(form.sums);
   for (int l = 0; l < WARP_SIZE; ++l) {
-    for (int i = 0; i < width / 2; ++i) {
-      const int row = l / 4 + i % 4 / 2 * 8, col = i / 4 * 8 + l % 4 * 2 + i % 2;
-      visit(sums.registers[l][i], sums.values[row * width + col]);
+    float* const values = &sums.values[l / 4 * form.width + l % 4 * 2];
+    size_t i = 0;
+    for (const auto& [first, count] : sums.of(l)) {
+      for (uint32_t* own = first; own < first + count; ++own, i += step) {
+        visit(*own, values + i % 4 / 2 * 8 * form.width + i / 4 * 8 + i % 2);
+      }
     }
   }
 }
 
 // A wgmma may follow another on the same sums without a wait.
-std::shared_ptr<LentSums> borrow_sums(Thread* lanes, int width) {
-  const auto registers_of = [&](int l) { return static_cast<Issue*>(lanes[l].operands)->sums; };
+std::shared_ptr<LentSums> borrow_sums(Thread* lanes, WgmmaForm form) {
+  const auto registers_of = [&](int l) { return operands_of<Issue>(lanes[l]).sums; };
   for (const Product& earlier : warp().products) {
-    if (earlier.sums->registers[0] == registers_of(0) && earlier.width == width)
+    if (earlier.form.width == form.width && earlier.form.sums == form.sums &&
+        earlier.sums->registers[0].first == registers_of(0).begin()->first) {
       return earlier.sums;
+    }
   }
   auto sums = std::make_shared<LentSums>();
-  for (int l = 0; l < WARP_SIZE; ++l) sums->registers[l] = registers_of(l);
-  sums->values.resize(WARP_ROWS * width);
-  for_each_sum(*sums, [](float& own, float& value) {
-    value = own;
-    memset(&own, 0xff, sizeof own);
+  sums->runs = registers_of(0).size();
+  for (int l = 0; l < WARP_SIZE; ++l)
+    sums->registers.insert(sums->registers.end(), registers_of(l));
+  sums->values.resize(WARP_ROWS * form.width);
+  for_each_sum(*sums, form, [&](uint32_t& own, float* values) {
+    if (form.sums == Format::fp16) {
+      unpack(Format::fp16, &own, 1, values);
+    } else {
+      *values = std::bit_cast<float>(own);
+    }
+    own = ~0u;
   });
   return sums;
 }
 
+void return_sums(const Product& product) {
+  const bool in_pairs = product.form.sums == Format::fp16;
+  for_each_sum(*product.sums, product.form, [&](uint32_t& own, float* values) {
+    own = in_pairs ? pack_fp16(values[0], values[1]) : std::bit_cast<uint32_t>(*values);
+  });
+}
+
 void run_issue(Thread* lanes, uint32_t present) {
   require_all_lanes(lanes, present, "wgmma");
-  Product product = static_cast<Issue*>(self->operands)->product;
+  const Issue& own = operands_of<Issue>(*self);
+  Product product = {own.form, own.a, own.b, self->waiting_at};
   for (int l = 0; l < WARP_SIZE; ++l) {
-    const Product& other = static_cast<Issue*>(lanes[l].operands)->product;
-    if (other.a.descriptor != product.a.descriptor || other.b.descriptor != product.b.descriptor) {
+    const Issue& other = operands_of<Issue>(lanes[l]);
+    if (other.a.descriptor != own.a.descriptor || other.b.descriptor != own.b.descriptor ||
+        other.form.width != own.form.width || other.sums.size() != own.sums.size()) {
       fail("the lanes of a warp give wgmma different descriptors", product.where);
     }
-    product.fragments[l] = other.a.registers;
+    for (int i = 0; i < 4; ++i) {
+      product.fragments[l / 4 + i % 2 * 8][i / 2 * 4 + l % 4] = other.a.fragment[i];
+    }
   }
   if (call.checked()) product.site = find_site(product.where, Access::shared_load);
   check_operands(product);
   product.group = warp().committed_products;
-  product.sums = borrow_sums(lanes, product.width);
-  call.steps += WARP_ROWS * product.width;
-  const int depth = product.format >= Format::s8 ? BYTE_DEPTH : DEPTH;
-  log_event(Event::multiply, nullptr, product.group, WARP_ROWS * product.width * depth);
+  product.sums = borrow_sums(lanes, own.form);
+  call.steps += WARP_ROWS * own.form.width;
+  const int depth = 8 * BYTE_DEPTH / bits_of(own.form.inputs);
+  log_event(Event::multiply, nullptr, product.group, WARP_ROWS * own.form.width * depth);
   warp().products.push_back(product);
 }
 
@@ -181,8 +204,7 @@ void run_wait(Thread* lanes, uint32_t present) {
     const Product& product = products.front();
     if (call.checked()) check_operands(product);
     finish(product);
-    if (product.sums.use_count() > 1) continue;
-    for_each_sum(*product.sums, [](float& own, float& value) { own = value; });
+    if (product.sums.use_count() == 1) return_sums(product);
   }
   log_event(Event::multiply_wait, nullptr, unfinished - 1);
   if (call.checked()) synchronize_lanes(lanes, present);
@@ -190,16 +212,15 @@ void run_wait(Thread* lanes, uint32_t present) {
 
 }  // namespace
 
-void wgmma(float* sums, int width, WgmmaOperand a, WgmmaOperand b, bool adds, Format format) {
+void wgmma(WgmmaForm form, WgmmaOperand a, WgmmaOperand b, std::initializer_list<Registers> sums) {
   constexpr int WARPGROUP_SIZE = WARPGROUP_WARPS * WARP_SIZE;
   if (self->id / WARPGROUP_SIZE >= int(block->threads.size()) / WARPGROUP_SIZE) {
     fail("wgmma needs a whole warpgroup of 128 threads, but some are missing", CALLER);
   }
-  if (width > MOST_WIDTH) fail("wgmma is at most 256 wide", CALLER);
-  if ((!a.registers && a.descriptor >> 46 != 1 << 16) || b.descriptor >> 46 != 1 << 16) {
-    fail("the emulator lacks wgmma descriptors other than those of a 128-byte swizzle, as", CALLER);
+  if ((a.descriptor | b.descriptor) >> 49 & 7) {
+    fail("the emulator lacks wgmma descriptors with a base offset, as", CALLER);
   }
-  Issue issue = {sums, {a, b, width, adds, format, CALLER}};
+  Issue issue = {form, a, b, sums};
   meet(run_issue, ALL_LANES, &issue, CALLER);
 }
 
@@ -208,8 +229,8 @@ void wgmma_wait(int pending_groups) { meet(run_wait, ALL_LANES, &pending_groups,
 
 void check_not_lent(uintptr_t address, uintptr_t where) {
   for (const Product& product : warp().products) {
-    const auto registers = reinterpret_cast<uintptr_t>(product.sums->registers[lane()]);
-    if (address - registers < product.width / 2 * sizeof(float)) {
+    for (const auto& [first, count] : product.sums->of(lane())) {
+      if (address - uintptr_t(first) >= count * sizeof *first) continue;
       fail("the wgmma at " + describe_site(product.site) +
                " has not been waited for, but its sums are used",
            where);
