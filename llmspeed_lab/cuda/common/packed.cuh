@@ -6,8 +6,8 @@
 #include "element.cuh"
 
 template <class T, int N>
-struct Packed {
-  Vector<uint32_t, N * sizeof(T) / 4> words;
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packed {
+  uint32_t words[N * sizeof(T) / 4];
 
   static __device__ __forceinline__ Packed load(const T* first) {
     return *reinterpret_cast<const Packed*>(first);
@@ -18,7 +18,9 @@ struct Packed {
   }
 
   __device__ __forceinline__ Vector<T, N> values() const {
-    return same_bits_as<Vector<T, N>>(*this);
+    Vector<T, N> values;
+    reinterpret_cast<Packed&>(values) = *this;
+    return values;
   }
 
   __device__ __forceinline__ Vector<float, N> floats() const {
@@ -26,7 +28,7 @@ struct Packed {
     Vector<float, N> wide;  // a BF16 is the upper half of a float
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const uint32_t word = words.at[i / 2];
+      const uint32_t word = words[i / 2];
       wide.at[i] = same_bits_as<float>(i % 2 ? word & 0xffff0000 : word << 16);
     }
     return wide;

@@ -8,12 +8,15 @@
 // Tunables: PASSES; VECTORS, those that a thread holds. The number of warps is an argument.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
-     04_softmax.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DPASSES=1 -DVECTORS=4
+     04_softmax.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DWHOLE_VECTORS=1 \
+     -DPASSES=1 -DVECTORS=4
 */
 #include "../common/ptx.cuh"
 #include "reduce.cuh"
 
 constexpr int MAX_THREADS = VECTORS <= 4 ? 1024 : 512;  // whose registers fit on a multiprocessor
+
+using Slice = RowSlice<VECTORS, WHOLE_VECTORS>;
 
 // families/rows/stages/softmax.py packs the same fields.
 struct SoftmaxParams {
@@ -95,7 +98,7 @@ struct Exponentials {
   RowVector<float> at[VECTORS];
   MaxAndSum own;
 
-  __device__ __forceinline__ Exponentials(const SoftmaxParams& p, const RowSlice<VECTORS>& slice) {
+  __device__ __forceinline__ Exponentials(const SoftmaxParams& p, const Slice& slice) {
     Loaded<Element> loaded[VECTORS];  // all the loads are in flight before the first is used
 #pragma unroll
     for (int v = 0; v < VECTORS; ++v) loaded[v] = slice.load(p.x, v, -INFINITY);
@@ -109,13 +112,16 @@ struct Exponentials {
 #pragma unroll
     for (int v = 0; v < VECTORS; ++v) {
 #pragma unroll
-      for (float& x : at[v].at) own.sum += x = exp_below(own.max, x);
+      for (float& x : at[v].at) {
+        x = exp_below(own.max, x);
+        own.sum += x;
+      }
     }
   }
 };
 
 __global__ void __launch_bounds__(MAX_THREADS, 1) softmax_in_registers(const SoftmaxParams p) {
-  const RowSlice<VECTORS> slice(p.grid);
+  const Slice slice(p.grid);
   wait_for_inputs();
   let_dependents_start();
   if (slice.row >= p.grid.rows) return;
@@ -134,7 +140,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) softmax_in_registers(const Sof
 __global__ void __launch_bounds__(MAX_THREADS, 1) softmax_totals(const SoftmaxParams p) {
   wait_for_inputs();
   let_dependents_start();
-  leave_in_workspace(Exponentials(p, RowSlice<VECTORS>(p.grid)).own, p.grid);
+  leave_in_workspace(Exponentials(p, Slice(p.grid)).own, p.grid);
 }
 
 EXPORT int launch(const SoftmaxParams* p, cudaStream_t stream) {

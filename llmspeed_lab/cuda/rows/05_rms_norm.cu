@@ -8,11 +8,13 @@
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      05_rms_norm.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DWEIGHT=fp16 \
-     -DRESIDUAL=1 -DVECTORS=2
+     -DRESIDUAL=1 -DWHOLE_VECTORS=1 -DVECTORS=4
 */
 #include "reduce.cuh"
 
 constexpr int MAX_THREADS = VECTORS <= 4 ? 1024 : 512;  // whose registers fit on a multiprocessor
+
+using Slice = RowSlice<VECTORS, WHOLE_VECTORS>;
 
 // families/rows/stages/rms_norm.py packs the same fields.
 struct NormParams {
@@ -27,7 +29,7 @@ struct NormParams {
 struct Summed {
   Loaded<Element> at[VECTORS];
 
-  __device__ __forceinline__ Summed(const NormParams& p, const RowSlice<VECTORS>& slice) {
+  __device__ __forceinline__ Summed(const NormParams& p, const Slice& slice) {
     Loaded<Element> residual[VECTORS];
 #pragma unroll
     for (int v = 0; v < VECTORS; ++v) {
@@ -59,7 +61,7 @@ struct Summed {
 };
 
 __global__ void __launch_bounds__(MAX_THREADS, 1) rms_norm(const NormParams p) {
-  const RowSlice<VECTORS> slice(p.grid);
+  const Slice slice(p.grid);
   wait_for_inputs();
   let_dependents_start();
   if (slice.row >= p.grid.rows) return;
@@ -68,7 +70,9 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) rms_norm(const NormParams p) {
   constexpr bool PREFETCHED = VECTORS <= 2;
   Loaded<WEIGHT> weights[VECTORS];
 #pragma unroll
-  for (int v = 0; v < VECTORS * PREFETCHED; ++v) weights[v] = slice.load(p.weight, v);
+  for (int v = 0; v < VECTORS; ++v) {
+    if (PREFETCHED) weights[v] = slice.load(p.weight, v);
+  }
 
   const Summed x(p, slice);
   const float mean_square = over_row(x.squares(), p.grid).value / p.grid.cols;
@@ -87,7 +91,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) rms_norm(const NormParams p) {
 __global__ void __launch_bounds__(MAX_THREADS, 1) rms_norm_totals(const NormParams p) {
   wait_for_inputs();
   let_dependents_start();
-  leave_in_workspace(Summed(p, RowSlice<VECTORS>(p.grid)).squares(), p.grid);
+  leave_in_workspace(Summed(p, Slice(p.grid)).squares(), p.grid);
 }
 
 EXPORT int launch(const NormParams* p, cudaStream_t stream) {

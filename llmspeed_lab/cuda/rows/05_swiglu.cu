@@ -6,10 +6,13 @@
 // Tunable: VECTORS, those that a thread takes. The number of warps is an argument.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
-     05_swiglu.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DVECTORS=1
+     05_swiglu.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DWHOLE_VECTORS=1 \
+     -DVECTORS=1
 */
 #include "row_slice.cuh"
 #include "silu.cuh"
+
+using Slice = RowSlice<VECTORS, WHOLE_VECTORS>;
 
 // families/rows/stages/swiglu.py packs the same fields.
 struct SwigluParams {
@@ -19,7 +22,7 @@ struct SwigluParams {
 };
 
 __global__ void __launch_bounds__(1024, 1) swiglu(const SwigluParams p) {
-  const RowSlice<VECTORS> slice(p.grid);
+  const Slice slice(p.grid);
   wait_for_inputs();
   let_dependents_start();
   if (slice.row >= p.grid.rows) return;

@@ -112,6 +112,15 @@ struct Sampler {
     return over_cluster(race, p.grid, turn++);
   }
 
+  __device__ __forceinline__ float weight_above(float logit) {
+    RowSum weight;
+    read_row(p, [&](int, Vector<float, 4> four) {
+#pragma unroll
+      for (float x : four.at) weight.value += x > logit ? ptx::exp2((x - max) * p.scale) : 0;
+    });
+    return over_cluster(weight, p.grid, turn++).value;
+  }
+
   __device__ __forceinline__ float top_k_floor() const {
     if (p.top_k == 0) return -FLT_MAX;
     const auto for_each = [&](auto count) {
@@ -128,10 +137,8 @@ struct Sampler {
     const float nucleus = p.top_p * race.weight;
     while (p.top_p < 1) {
       const float logit = cleaned(to_float(p.logits[p.grid.row()][race.winner]));
-      if (logit == max) break;
-      const Race likelier = race_from(nextafterf(logit, INFINITY));
-      if (likelier.weight < nucleus) break;
-      race = likelier;
+      if (logit == max || weight_above(logit) < nucleus) break;
+      race = race_from(nextafterf(logit, INFINITY));
     }
     return race.winner;
   }

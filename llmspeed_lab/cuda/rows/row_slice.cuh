@@ -40,8 +40,15 @@ struct Rows {
 
 template <class T>
 __device__ __forceinline__ bool is_whole_vector(const T* row, int col, int cols) {
-  return col >= 0 && col + ROW_WIDTH <= cols &&
-         reinterpret_cast<uintptr_t>(row + col) % sizeof(RowVector<T>) == 0;
+  return col >= 0 && col + ROW_WIDTH <= cols && reinterpret_cast<uintptr_t>(row + col) % 16 == 0;
+}
+
+template <class T>
+__device__ __forceinline__ RowVector<T> filled(float filler) {
+  RowVector<T> values;
+#pragma unroll
+  for (T& value : values.at) value = from_float<T>(filler);
+  return values;
 }
 
 // One instruction where the address allows it. What lies outside the row reads as `filler`.
@@ -49,9 +56,7 @@ template <class T>
 __device__ __forceinline__ Loaded<T> load_from_row(const T* row, int col, int cols, float filler) {
   const T* first = row + col;
   if (is_whole_vector(row, col, cols)) return Loaded<T>::load(first);
-  RowVector<T> values;
-#pragma unroll
-  for (int i = 0; i < ROW_WIDTH; ++i) values.at[i] = from_float<T>(filler);
+  RowVector<T> values = filled<T>(filler);
   if (col >= cols) return Loaded<T>::of(values);
 #pragma unroll
   for (int i = 0; i < ROW_WIDTH; ++i) {
@@ -74,7 +79,8 @@ __device__ __forceinline__ void store_to_row(Element* row, int col, int cols,
 }
 
 // A thread's share of a row: COUNT vectors, each beside those of the neighbouring threads.
-template <int COUNT>
+// If all rows are WHOLE, aligned vectors, that spares the code and the registers for their ends.
+template <int COUNT, bool WHOLE>
 struct RowSlice {
   int row, cols, first_col;
 
@@ -82,7 +88,7 @@ struct RowSlice {
   // 50,257, moves in whole vectors too, but for its two ends.
   __device__ __forceinline__ explicit RowSlice(const RowGrid& grid)
       : row(grid.row()), cols(grid.cols) {
-    const int lead = unsigned(row) * cols % ROW_WIDTH;
+    const int lead = WHOLE ? 0 : unsigned(row) * cols % ROW_WIDTH;
     first_col = (grid.part() * COUNT * blockDim.x + threadIdx.x) * ROW_WIDTH - lead;
   }
 
@@ -90,10 +96,12 @@ struct RowSlice {
 
   template <class T>
   __device__ __forceinline__ Loaded<T> load(Rows<const T> from, int v, float filler = 0) const {
-    return load_from_row(from[row], col(v), cols, filler);
+    if (!WHOLE) return load_from_row(from[row], col(v), cols, filler);
+    return col(v) < cols ? Loaded<T>::load(from[row] + col(v)) : Loaded<T>::of(filled<T>(filler));
   }
 
   __device__ __forceinline__ void store(Rows<Element> to, int v, RowVector<Element> values) const {
-    store_to_row(to[row], col(v), cols, values);
+    if (!WHOLE) return store_to_row(to[row], col(v), cols, values);
+    if (col(v) < cols) vector_at<ROW_WIDTH>(to[row] + col(v)) = values;
   }
 };

@@ -26,11 +26,16 @@ class RowProblem(NamedTuple):
     dtype: torch.dtype
     residual: bool = False
     weight_dtype: torch.dtype | None = None
+    misaligned: bool = False  # some input's rows start off a vector
 
     @property
     def width(self) -> int:
         """The elements in a vector."""
         return VECTOR_BYTES // self.dtype.itemsize
+
+    @property
+    def whole_vectors(self) -> bool:
+        return self.cols % self.width == 0 and not self.misaligned
 
     def emulated_work(self, target: Target) -> int:
         return _EMULATED_WORK_PER_VALUE * self.rows * self.cols if target.emulated else 0
@@ -55,7 +60,7 @@ class RowStage(CudaStage[RowProblem]):
                 f"{name} has shape {list(x.shape)}, but {self.name} takes up to {MAX_SIZE:,} rows "
                 f"of up to {most_cols:,}"
             )
-        return RowProblem(rows, cols, x.dtype)
+        return RowProblem(rows, cols, x.dtype, misaligned=not x.has_vector_rows())
 
 
 def check_alike(name: str, layout: Layout, first_name: str, first: Layout) -> None:

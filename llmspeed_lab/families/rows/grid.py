@@ -1,5 +1,7 @@
 """How rows are shared out among blocks: the host's side of cuda/rows/row_slice.cuh."""
 
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from llmspeed_lab.core.plan import Plan
 from llmspeed_lab.core.stage import Overrides, Tuning
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.rows.call import RowProblem, RowStage
+from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.structs import INT, INT64, POINTER, Struct
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import ceil_div
@@ -44,9 +47,33 @@ class GridPlan(Plan):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GridStage(RowStage):
-    """One whose threads hold slices of a row, and reduce over it."""
+    @abstractmethod
+    def grid(self, problem: RowProblem, target: Target, tuning: Tuning) -> Grid: ...
+
+    def workspace_bytes(
+        self, problem: RowProblem, target: Target, overrides: Overrides = ()
+    ) -> int:
+        return self.grid(problem, target, self.tuning(problem, target, overrides)).workspace_bytes
+
+    def plan(self, problem: RowProblem, device: torch.device, overrides: Overrides) -> GridPlan:
+        target = target_for(device)
+        grid = self.grid(problem, target, self.tuning(problem, target, overrides))
+        kernel = self.kernel(problem, target, overrides)
+        return GridPlan(kernel, problem.emulated_work(target), grid)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SliceStage(GridStage):
+    """One whose threads each hold a slice of a row."""
 
     arguments = ("warps",)
+
+    def problem_defines(self, problem: RowProblem) -> Defines:
+        return {**super().problem_defines(problem), "WHOLE_VECTORS": int(problem.whole_vectors)}
+
+    def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[RowProblem]:
+        for problem in super().sample_problems(dtype, every_layout=every_layout):
+            yield from (problem, problem._replace(misaligned=True))[: 1 + every_layout]
 
     def grid(self, problem: RowProblem, target: Target, tuning: Tuning) -> Grid:
         warps, parts = tuning["warps"], parts_of(problem, tuning)
@@ -60,17 +87,6 @@ class GridStage(RowStage):
         is_on_chip = parts <= (MAX_CLUSTER if target.is_hopper else 1)
         workspace_bytes = 0 if is_on_chip else problem.rows * parts * _TOTAL_BYTES
         return Grid(problem.rows, problem.cols, warps, parts, workspace_bytes)
-
-    def workspace_bytes(
-        self, problem: RowProblem, target: Target, overrides: Overrides = ()
-    ) -> int:
-        return self.grid(problem, target, self.tuning(problem, target, overrides)).workspace_bytes
-
-    def plan(self, problem: RowProblem, device: torch.device, overrides: Overrides) -> GridPlan:
-        target = target_for(device)
-        grid = self.grid(problem, target, self.tuning(problem, target, overrides))
-        kernel = self.kernel(problem, target, overrides)
-        return GridPlan(kernel, problem.emulated_work(target), grid)
 
 
 def vectors_in(problem: RowProblem) -> int:
@@ -89,14 +105,22 @@ def slices(problem: RowProblem, vectors: int, most_warps: int) -> Tuning:
     return {"vectors": vectors, "warps": ceil_div(warps, ceil_div(warps, most_warps))}
 
 
-def tune_slices(problem: RowProblem, target: Target, usual_vectors: int) -> Tuning:
-    """Thin slices where that is needed to fill the GPU, and else the least that stay on chip."""
+def tune_slices(problem: RowProblem, target: Target, long_row_vectors: int = 4) -> Tuning:
+    """Thin slices where it takes them to fill the GPU, and else as few blocks as hold a row."""
     length, cluster = vectors_in(problem), MAX_CLUSTER if target.is_hopper else 1
     if problem.rows * length <= 1024 * target.multiprocessors:
-        if length <= 1024 * cluster:
-            return slices(problem, 1, 32)
-        return slices(problem, 1, 16) if length <= 512 * 512 else slices(problem, 2, 16)
-    for vectors, warps, parts in ((usual_vectors, 16, 1), (4, 16, cluster), (4, 32, cluster)):
-        if length <= vectors * warps * WARP_SIZE * parts:
-            return slices(problem, vectors, warps)
+        if length <= 512:
+            return slices(problem, 1, 16)
+        for vectors, warps in ((1, 8), (2, 8), (2, 16)):
+            if length <= vectors * warps * WARP_SIZE * cluster:
+                return slices(problem, vectors, warps)
+        return slices(problem, 1 if length <= 256 * 256 else 4, 8)
+    if length <= 2048:
+        return slices(problem, 4, 16)
+    most_warps = 128 // long_row_vectors  # whose registers fill a multiprocessor
+    warps = ceil_div(length, long_row_vectors * WARP_SIZE)
+    if warps <= most_warps:
+        return slices(problem, long_row_vectors, most_warps)
+    if warps <= most_warps * cluster:  # small blocks, so that several rows take turns
+        return slices(problem, long_row_vectors, 1 << (ceil_div(warps, cluster) - 1).bit_length())
     return slices(problem, 4, 16)

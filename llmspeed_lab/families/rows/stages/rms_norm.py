@@ -25,7 +25,7 @@ from llmspeed_lab.families.rows.grid import (
     ROWS,
     SLICE_TUNABLES,
     GridPlan,
-    GridStage,
+    SliceStage,
     tune_slices,
 )
 from llmspeed_lab.jit.recipes import Defines
@@ -35,7 +35,7 @@ EPS = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NormStage(GridStage):
+class NormStage(SliceStage):
     family = "rms_norm"
     params = Struct(
         "NormParams",
@@ -86,7 +86,7 @@ class NormStage(GridStage):
 
     def problem_defines(self, problem: RowProblem) -> Defines:
         return {
-            "ELEMENT": DTYPE_NAMES[problem.dtype],
+            **super().problem_defines(problem),
             "WEIGHT": DTYPE_NAMES[problem.weight_dtype or problem.dtype],
             "RESIDUAL": int(problem.residual),
         }
@@ -124,7 +124,10 @@ def _plan(
     if residual:
         check_alike("residual", residual, "x", x)
     check_one_device(x=x, weight=weight, residual=residual)
-    problem = problem._replace(residual=residual is not None, weight_dtype=weight.dtype)
+    misaligned = not all(each.has_vector_rows() for each in (x, weight, residual) if each)
+    problem = problem._replace(
+        residual=residual is not None, weight_dtype=weight.dtype, misaligned=misaligned
+    )
     return stage.plan(problem, x.device, overrides)
 
 
@@ -134,5 +137,5 @@ RMS_NORM = NormStage(
     "kernel fusion: bytes that are never written",
     ON_CUDA_CORES,
     tunables=SLICE_TUNABLES,
-    tuning_rule=lambda problem, target: tune_slices(problem, target, 2),
+    tuning_rule=lambda problem, target: tune_slices(problem, target, 4 if problem.residual else 8),
 )

@@ -21,7 +21,7 @@ from llmspeed_lab.families.rows.grid import (
     SLICE_TUNABLES,
     Grid,
     GridPlan,
-    GridStage,
+    SliceStage,
     tune_slices,
 )
 from llmspeed_lab.jit.structs import Struct
@@ -31,7 +31,7 @@ _KERNELS = {1: "softmax_in_registers", 2: "softmax_online", 3: "softmax_three_pa
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SoftmaxStage(GridStage):
+class SoftmaxStage(SliceStage):
     family = "softmax"
     params = Struct("SoftmaxParams", grid=ROW_GRID, x=ROWS, out=ROWS)
 
@@ -65,5 +65,5 @@ SOFTMAX = SoftmaxStage(
     "three passes over a row become one",
     ON_CUDA_CORES,
     tunables={"passes": tuple(_KERNELS), **SLICE_TUNABLES},
-    tuning_rule=lambda problem, target: {"passes": 1, **tune_slices(problem, target, 4)},
+    tuning_rule=lambda problem, target: {"passes": 1, **tune_slices(problem, target)},
 )

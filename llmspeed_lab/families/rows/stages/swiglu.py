@@ -22,9 +22,10 @@ from llmspeed_lab.families.rows.grid import (
     SLICE_TUNABLES,
     Grid,
     GridPlan,
-    GridStage,
+    SliceStage,
     parts_of,
     slices,
+    vectors_in,
 )
 from llmspeed_lab.families.rows.stages.rms_norm import RMS_NORM
 from llmspeed_lab.jit.structs import Struct
@@ -32,7 +33,7 @@ from llmspeed_lab.jit.target import Target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SwigluStage(GridStage):
+class SwigluStage(SliceStage):
     family = "swiglu"
     params = Struct("SwigluParams", grid=ROW_GRID, gate=ROWS, up=ROWS, out=ROWS)
 
@@ -63,7 +64,15 @@ def _plan(
     problem = stage.problem_of("gate", gate, most_cols=MAX_SIZE)
     check_alike("up", up, "gate", gate)
     check_one_device(gate=gate, up=up)
+    problem = problem._replace(misaligned=problem.misaligned or not up.has_vector_rows())
     return stage.plan(problem, gate.device, overrides)
+
+
+def _tune(problem: RowProblem, target: Target) -> Tuning:
+    """A GPU starts about one block a nanosecond, so many short rows have to share blocks."""
+    if vectors_in(problem) <= 128 and problem.rows > 16 * target.multiprocessors:
+        return slices(problem, 4, 1)
+    return slices(problem, 1, 4 if vectors_in(problem) % 128 == 0 else 8)
 
 
 SWIGLU = SwigluStage(
@@ -72,5 +81,5 @@ SWIGLU = SwigluStage(
     "two elementwise ops in one kernel",
     ON_CUDA_CORES,
     tunables=SLICE_TUNABLES | {"vectors": (1, 2, 4)},
-    tuning_rule=lambda problem, target: slices(problem, 1, 8),
+    tuning_rule=_tune,
 )
