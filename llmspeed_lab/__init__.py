@@ -8,6 +8,7 @@ from typing import Any
 from llmspeed_lab import profiler
 from llmspeed_lab.core.registry import stage, stages
 from llmspeed_lab.emulator.tracing import trace
+from llmspeed_lab.engine import Engine
 from llmspeed_lab.errors import BuildError, InputError, KernelError, LabError
 from llmspeed_lab.families.attention import (
     Fp8Cache,
@@ -44,6 +45,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BuildError",
+    "Engine",
     "Fp8Cache",
     "InputError",
     "KernelError",

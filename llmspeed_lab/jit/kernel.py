@@ -13,6 +13,7 @@ from llmspeed_lab.emulator.runtime import Runtime
 from llmspeed_lab.emulator.symbols import Symbols
 from llmspeed_lab.emulator.tracing import current_observation
 from llmspeed_lab.errors import BuildError, KernelError, LabError
+from llmspeed_lab.jit.deferral import Deferred, deferred
 from llmspeed_lab.jit.libraries import library_for, load, load_emulator
 from llmspeed_lab.jit.recipes import Defines, emulator_recipe, gpu_recipe
 from llmspeed_lab.jit.resources import rehearse, warn_of_slowdown
@@ -125,6 +126,8 @@ class GpuKernel(Kernel):
         return self._build(self.snapshot())
 
     def launch(self, params: bytes, used: Iterable[object]) -> None:
+        if (launches := deferred.get()) is not None:
+            return launches.append(Deferred(self, params, tuple(used)))
         index = self.target.device.index
         # The public forms of these two calls take several microseconds each.
         if torch._C._cuda_getDevice() != index:
@@ -176,6 +179,8 @@ class EmulatedKernel(Kernel):
         return self._build(self.snapshot(), self._traced)
 
     def launch(self, params: bytes, used: Iterable[object]) -> None:
+        if (launches := deferred.get()) is not None:
+            return launches.append(Deferred(self, params, tuple(used)))
         loaded = self._load()
         if self.origin.free_standing:
             self._remember(params)

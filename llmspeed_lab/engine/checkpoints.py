@@ -1,0 +1,172 @@
+"""Where a model comes from: transformers' own object, a folder of safetensors, or the hub."""
+
+import functools
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from llmspeed_lab.checks import brief, label
+from llmspeed_lab.dtypes import DTYPE_NAMES
+from llmspeed_lab.engine.config import check_model_type, from_transformers
+from llmspeed_lab.engine.weights import EMBEDDING, HEAD, Weights, load_weights
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.hub_names import hub_name
+from llmspeed_lab.models.registration import import_transformers
+from llmspeed_lab.progress import progress
+
+Tensors = dict[str, Callable[[], torch.Tensor]]  # each is read when it is asked for
+_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+
+
+class Checkpoint(ABC):
+    """Its config is known at once. Nothing large is read or downloaded before `load`."""
+
+    def __init__(self, origin: str, config: Any) -> None:
+        self.origin, self.name = origin, origin or "the model"  # its tokenizer is there too
+        self.config = from_transformers(config)
+        self.dtype: torch.dtype | None = config.dtype
+        self._end_tokens = config.eos_token_id
+
+    def load(self, dtype: torch.dtype, device: torch.device) -> Weights:
+        tensors, config = self._tensors(), self.config
+        unread = {name for name in tensors if not name.endswith("rotary_emb.inv_freq")}
+
+        def read(name: str, shape: tuple[int, ...]) -> torch.Tensor:
+            if name not in tensors:
+                raise InputError(f"{self.name} has no tensor {name}")
+            tensor = tensors[name]()
+            if tensor.is_meta or tensor.dtype not in (*DTYPE_NAMES, torch.float64):
+                found = f"{tensor.dtype} on {tensor.device}"
+                raise InputError(f"{name} is {found}, but must hold floats of 16 bits or more")
+            if tensor.shape != shape:
+                found = str(list(tensor.shape))
+                raise InputError(f"{name} has shape {found}, but the config makes it {list(shape)}")
+            unread.discard(name)
+            return tensor.detach()
+
+        if config.tied and HEAD in tensors:  # as in transformers, a head that differs is not tied
+            table = (config.vocabulary, config.hidden)
+            head, embedding = read(HEAD, table), read(EMBEDDING, table)
+            config = replace(config, tied=torch.equal(head.to(embedding.device), embedding))
+            del head, embedding
+        weights = load_weights(config, read, dtype, device)
+        if unread:
+            raise InputError(f"{self.name} has {label(min(unread))}, which the engine would ignore")
+        return weights
+
+    def end_tokens(self) -> frozenset[int]:
+        ids = self._generation_config().get("eos_token_id", self._end_tokens)
+        return frozenset([ids] if isinstance(ids, int) else ids or ())
+
+    @abstractmethod
+    def _tensors(self) -> Tensors: ...
+
+    @abstractmethod
+    def _generation_config(self) -> dict[str, Any]: ...
+
+
+def open_checkpoint(model: Any) -> Checkpoint:
+    transformers = import_transformers()
+    if isinstance(model, transformers.PreTrainedModel):
+        return _InMemory(model)
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(
+            f"model is a {type(model).__name__}, but must be a transformers model, a name on "
+            "Hugging Face or a checkpoint's folder"
+        )
+    if name := hub_name(model):
+        return _Files(name, functools.partial(_from_hub, name))
+    folder = Path(model).expanduser()
+    if not os.path.isdir(folder):
+        raise InputError(f"{brief(os.fspath(model))} is a path, but there is no folder there")
+    return _Files(str(folder), lambda file: folder / file if (folder / file).is_file() else None)
+
+
+def load_tokenizer(name: str) -> Any:
+    remedy = "pass token ids, or set engine.tokenizer"
+    if not name:
+        raise InputError(f"the model does not say where its tokenizer is: {remedy}")
+    with _reading(f"the tokenizer of {name}", f"; {remedy}"):
+        tokenizer = import_transformers().AutoTokenizer.from_pretrained(
+            name, trust_remote_code=False
+        )
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # what transformers makes of no files
+        raise InputError(f"{name} has no tokenizer: {remedy}")
+    return tokenizer
+
+
+class _InMemory(Checkpoint):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model.name_or_path, model.config)
+        self._model, self.dtype = model, model.dtype
+
+    def _tensors(self) -> Tensors:
+        return {name: tensor.detach for name, tensor in self._model.state_dict().items()}
+
+    def _generation_config(self) -> dict[str, Any]:
+        return vars(self._model.generation_config)
+
+
+class _Files(Checkpoint):
+    def __init__(self, name: str, find: Callable[[str], Path | None]) -> None:
+        self.name, self._find = name, find
+        if (fields := self._json("config.json")) is None:
+            raise InputError(f"{name} has no config.json")
+        check_model_type(fields.get("model_type"))
+        with _reading(f"the config of {name}"):
+            config = import_transformers().AutoConfig.for_model(**fields)
+        super().__init__(name, config)
+
+    def _tensors(self) -> Tensors:
+        from safetensors import safe_open
+
+        files = [_SINGLE]
+        if not self._find(_SINGLE) and (index := self._json(_INDEX)):
+            with _reading(f"{_INDEX} of {self.name}"):
+                files = sorted({Path(file).name for file in index["weight_map"].values()})
+        tensors: Tensors = {}
+        for file in files:
+            if not (path := self._find(file)):
+                raise InputError(f"{self.name} has no {label(file)}: the engine reads safetensors")
+            with _reading(f"{label(file)} of {self.name}", "; was its download cut short?"):
+                opened = safe_open(path, "pt")
+            tensors |= {key: functools.partial(opened.get_tensor, key) for key in opened.keys()}  # noqa: SIM118
+        return tensors
+
+    def _generation_config(self) -> dict[str, Any]:
+        return self._json("generation_config.json") or {}
+
+    def _json(self, file: str) -> dict[str, Any] | None:
+        if not (path := self._find(file)):
+            return None
+        with _reading(f"{file} of {self.name}"):
+            return dict(json.loads(path.read_bytes()))
+
+
+def _from_hub(name: str, file: str) -> Path | None:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    with progress(f"Fetching {file} of {name} ..."), _reading(f"{file} of {name} on Hugging Face"):
+        try:
+            return Path(hf_hub_download(name, file))
+        except EntryNotFoundError:  # offline, that is any file that has not been downloaded
+            if file == "config.json":
+                raise
+            return None
+
+
+@contextmanager
+def _reading(what: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the libraries' kinds of error differ between their versions
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(f"cannot read {what}: {reason}{advice}") from error

@@ -1,0 +1,56 @@
+"""The forward pass, one launch an op. Prompts run through it, and so do the first rungs' steps."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from llmspeed_lab.engine.config import ModelConfig
+from llmspeed_lab.engine.kernels.embed import embed
+from llmspeed_lab.engine.kernels.rope import rope_and_cache
+from llmspeed_lab.engine.state import Batch, LayerCache, Tokens
+from llmspeed_lab.engine.weights import Layer, Linear, Weights
+from llmspeed_lab.families.attention import Fp8Cache, decode_attention
+from llmspeed_lab.families.gemm import tensor_core_gemm
+from llmspeed_lab.families.rows import rms_norm, swiglu
+
+# From the new tokens' q, k and v, side by side, to their attention's result.
+Attention = Callable[[Tensor, Layer, LayerCache], Tensor]
+
+
+def hidden_states(
+    weights: Weights, cache: tuple[LayerCache, ...], tokens: Tokens, attention: Attention
+) -> Tensor:
+    eps = weights.config.eps
+    next_norms = [*(layer.attention_norm for layer in weights.layers[1:]), weights.norm]
+
+    residual = embed(weights.embedding, tokens.ids)
+    x: Tensor = rms_norm(residual, weights.layers[0].attention_norm, eps)
+    for layer, layer_cache, next_norm in zip(weights.layers, cache, next_norms, strict=True):
+        x = attention(linear(x, layer.qkv), layer, layer_cache)
+        x, residual = rms_norm(linear(x, layer.out), layer.mlp_norm, eps, residual=residual)
+        x = swiglu(*linear(x, layer.gate_up).chunk(2, 1))
+        x, residual = rms_norm(linear(x, layer.down), next_norm, eps, residual=residual)
+    return x
+
+
+def logits_of(x: Tensor, weights: Weights) -> Tensor:
+    return linear(x, weights.head, torch.float32)
+
+
+def linear(x: Tensor, layer: Linear, dtype: torch.dtype | None = None) -> Tensor:
+    beta = 0.0 if layer.bias is None else 1.0
+    return tensor_core_gemm(
+        x, layer.weight.t(), 1.0, beta, c=layer.bias, out_dtype=dtype or x.dtype
+    )
+
+
+def attend_to_cache(
+    config: ModelConfig, batch: Batch, qkv: Tensor, layer: Layer, cache: LayerCache
+) -> Tensor:
+    """The `Attention` of a decoding step: one token of each sequence."""
+    q, *new = rope_and_cache(qkv, config, layer, cache, batch.rope, batch.tokens)
+    for stored, heads in zip(cache, new, strict=True):
+        if isinstance(stored, Fp8Cache):
+            stored.write(heads[:, :, None], batch.tokens.positions)
+    return decode_attention(q[:, :, None], *cache, batch.lengths, config.head_dim**-0.5).flatten(1)

@@ -1,0 +1,1 @@
+"""One module for each source in cuda/token/. The engine has checked their arguments."""

@@ -1,0 +1,89 @@
+"""cuda/token/72_project.cu."""
+
+import enum
+
+import torch
+
+from llmspeed_lab.core.stage import ON_TENSOR_CORES, Overrides, Tuning
+from llmspeed_lab.engine.kernels.part import Part, PartProblem, address
+from llmspeed_lab.engine.weights import Linear
+from llmspeed_lab.jit.structs import FLOAT, INT, POINTER, Struct
+from llmspeed_lab.jit.target import Target
+from llmspeed_lab.multiples import ceil_div, round_up
+
+
+class Epilogue(enum.StrEnum):
+    STORE = "STORE"
+    LOGITS = "LOGITS"
+    SWIGLU = "SWIGLU"
+    RESIDUAL = "RESIDUAL"
+
+
+def _tune(problem: PartProblem, target: Target) -> Tuning:
+    """A thread holds about 8 vectors of weights, and for SwiGLU as many of each half."""
+    sizes = dict(problem.sizes)
+    length, halves = int(sizes["COLS"]) // 8, 2 if sizes["EPILOGUE"] == Epilogue.SWIGLU else 1
+    # The emulator pays for each thread, and has no registers to run out of.
+    threads, held = (32, 64) if target.emulated else (256 if length <= 2560 else 512, 8)
+    vectors = ceil_div(length, threads)
+    rows = 1 if vectors * 2 >= held else min(1 << (held // vectors).bit_length() - 1, 16)
+    threads = round_up(ceil_div(length, vectors), 32)
+    return {"threads": threads, "rows": halves * rows, "overlap": 2}
+
+
+PROJECT = Part(
+    "token/project",
+    72,
+    "a linear layer on one row",
+    ON_TENSOR_CORES,
+    tuning_rule=_tune,
+    params=Struct(
+        "ProjectParams",
+        **dict.fromkeys(("weight", "bias", "x", "gain", "out"), POINTER),
+        outputs=INT,
+        eps=FLOAT,
+    ),
+    samples=[
+        {"COLS": cols, "EPILOGUE": epilogue.value}
+        for cols, epilogue in (
+            (4096, Epilogue.SWIGLU),
+            (896, Epilogue.STORE),
+            (2048, Epilogue.LOGITS),
+            (18944, Epilogue.RESIDUAL),
+        )
+    ],
+)
+
+
+def project(
+    x: torch.Tensor,
+    gain: torch.Tensor,
+    eps: float,
+    linear: Linear,
+    epilogue: Epilogue,
+    overrides: Overrides,
+) -> torch.Tensor:
+    """`epilogue(linear(rms_norm(x)))`, for x [1, inputs]."""
+    outputs = len(linear.weight) // (2 if epilogue is Epilogue.SWIGLU else 1)
+    out = x.new_empty(1, outputs, dtype=torch.float32 if epilogue is Epilogue.LOGITS else x.dtype)
+    _launch((*linear, x, gain, out), x, out, eps, epilogue, overrides)
+    return out
+
+
+def project_onto(
+    residual: torch.Tensor, x: torch.Tensor, linear: Linear, overrides: Overrides
+) -> None:
+    """`residual += linear(x)`."""
+    _launch((*linear, x, None, residual), x, residual, 0, Epilogue.RESIDUAL, overrides)
+
+
+def _launch(
+    used: tuple[torch.Tensor | None, ...],
+    x: torch.Tensor,
+    out: torch.Tensor,
+    eps: float,
+    epilogue: Epilogue,
+    overrides: Overrides,
+) -> None:
+    kernel = PROJECT.kernel_like(x, overrides, COLS=x.shape[1], EPILOGUE=epilogue.value)
+    kernel.launch(PROJECT.params.pack(*map(address, used), out.shape[1], eps), used)

@@ -1,0 +1,57 @@
+"""Records a function's launches once, to repeat them without its Python."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+
+from llmspeed_lab.jit.batch import build_all
+from llmspeed_lab.jit.deferral import deferring
+
+Work = Callable[[], torch.Tensor]
+
+
+def recorded(work: Work, device: torch.device) -> Work:
+    """Nothing runs yet. Every replay has the same arguments, and writes the same result tensor."""
+    return _as_cuda_graph(work, device) if device.type == "cuda" else _as_list(work)
+
+
+def build_ahead(work: Callable[[], object]) -> None:
+    """Builds the kernels that `work` launches side by side, where it would build them in turn."""
+    with deferring() as launches:
+        work()
+    build_all(launch.kernel for launch in launches)
+
+
+def _as_cuda_graph(work: Work, device: torch.device) -> Work:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(_capturing_stream(device)):  # the default stream cannot be captured
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            result = work()
+        finally:
+            graph.capture_end()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return result
+
+    return replay
+
+
+def _as_list(work: Work) -> Work:
+    """The emulator's graph."""
+    with deferring() as launches:
+        result = work()
+
+    def replay() -> torch.Tensor:
+        for kernel, params, used in launches:
+            kernel.launch(params, used)
+        return result
+
+    return replay
+
+
+@functools.cache
+def _capturing_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -1,0 +1,29 @@
+"""A rung of the token ladder is one way to run a decoding step."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+
+from llmspeed_lab.core.composed import ComposedStage
+from llmspeed_lab.core.stage import Overrides
+from llmspeed_lab.engine.replay import Work
+from llmspeed_lab.engine.state import Batch
+from llmspeed_lab.engine.weights import Weights
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Rung(ComposedStage[Any]):
+    family: ClassVar[str] = "token"
+
+    @abstractmethod
+    def logits(self, weights: Weights, batch: Batch, overrides: Overrides) -> torch.Tensor:
+        """Adds the batch's tokens to its cache, and returns float32 [sequences, vocabulary]."""
+
+    @abstractmethod
+    def repeatable(self, step: Work, device: torch.device) -> Work:
+        """What to call in place of `step`, once that has run."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError

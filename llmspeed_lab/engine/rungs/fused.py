@@ -1,0 +1,53 @@
+"""token/fused: five kernels a layer. The small ops ride along on the streams of weights.
+
+With one sequence, a linear layer is a matrix times a vector. Its kernel normalises its own input
+and applies SwiGLU or the residual to its own result. With more sequences it is a GEMM again, and
+the step is token/graph's.
+"""
+
+from typing import ClassVar
+
+import torch
+
+from llmspeed_lab.core.stage import ON_TENSOR_CORES, Overrides
+from llmspeed_lab.engine.forward import attend_to_cache
+from llmspeed_lab.engine.kernels.attend import ATTEND, attend
+from llmspeed_lab.engine.kernels.embed import embed
+from llmspeed_lab.engine.kernels.project import PROJECT, Epilogue, project, project_onto
+from llmspeed_lab.engine.rungs.graph import GRAPH, Graph
+from llmspeed_lab.engine.state import Batch
+from llmspeed_lab.engine.weights import Weights
+
+# Beyond this many keys, attention is a stream too, and attention/decode spreads it over the GPU.
+SHORT_CACHE = 1024
+
+
+class Fused(Graph):
+    overlap: ClassVar[int] = 0
+
+    def logits(self, weights: Weights, batch: Batch, overrides: Overrides) -> torch.Tensor:
+        if batch.size > 1:
+            return super().logits(weights, batch, overrides)
+        config, eps = weights.config, weights.config.eps
+        tuning = (("overlap", self.overlap), *overrides)
+
+        x = embed(weights.embedding, batch.tokens.ids)
+        for layer, cache in zip(weights.layers, batch.cache, strict=True):
+            qkv = project(x, layer.attention_norm, eps, layer.qkv, Epilogue.STORE, tuning)
+            if batch.reach <= SHORT_CACHE and isinstance(cache.keys, torch.Tensor):
+                heads = attend(qkv, config, layer, cache, batch, tuning)
+            else:
+                heads = attend_to_cache(config, batch, qkv, layer, cache)
+            project_onto(x, heads, layer.out, tuning)
+            hidden = project(x, layer.mlp_norm, eps, layer.gate_up, Epilogue.SWIGLU, tuning)
+            project_onto(x, hidden, layer.down, tuning)
+        return project(x, weights.norm, eps, weights.head, Epilogue.LOGITS, tuning)
+
+
+FUSED = Fused(
+    "token/fused",
+    72,
+    "a product with one row is a stream of weights",
+    ON_TENSOR_CORES,
+    parts=(GRAPH, PROJECT, ATTEND),
+)

@@ -1,0 +1,121 @@
+"""Every rung against transformers in float64."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+
+import llmspeed_lab as lab
+from llmspeed_lab.engine import decoder
+from llmspeed_lab.engine.rungs import LADDER, fused
+from llmspeed_lab.families.attention.kv_cache.case import CacheCase
+from llmspeed_lab.jit.target import target_for
+from tests.engine.models import (
+    ARCHITECTURES,
+    LLAMA3,
+    SIZES,
+    error_ratios,
+    logits_in,
+    random_ids,
+    random_model,
+    small_model,
+)
+
+RUNGS = pytest.mark.parametrize("rung", LADDER, ids=lambda rung: rung.name)
+
+
+def engine_for(model, device, rung=None, dtype=torch.float16, n_ctx=64, **options):
+    if not (rung or LADDER[0]).runs_on(target_for(torch.device(device)), dtype):
+        pytest.skip("needs a newer GPU")
+    return lab.Engine(model, n_ctx, dtype=dtype, device=device, stage=rung, **options)
+
+
+def assert_close(engine, model, ids, prefill):
+    assert error_ratios(engine.logits(ids, prefill), model, ids, engine.dtype).max() <= 2
+
+
+@RUNGS
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_each_architecture(name, rung, device):
+    model = small_model(name)
+    assert_close(engine_for(model, device, rung), model, random_ids(24), prefill=20)
+
+
+@RUNGS
+def test_bfloat16_from_one_token(rung, device):
+    model = small_model("qwen3")
+    assert_close(engine_for(model, device, rung, torch.bfloat16), model, random_ids(5), prefill=1)
+
+
+@pytest.mark.parametrize("head_dim", [128, pytest.param(256, marks=pytest.mark.full)])
+def test_wider_heads(head_dim, device):
+    model = random_model("qwen3", **SIZES, head_dim=head_dim)
+    assert_close(engine_for(model, device, n_ctx=200), model, random_ids(140), prefill=137)
+
+
+def test_chunks_and_a_cache_that_outgrows_its_recordings(device, monkeypatch):
+    monkeypatch.setattr(decoder, "CHUNK_TOKENS", 100)
+    monkeypatch.setattr(fused, "SHORT_CACHE", 256)
+    model = small_model()
+    assert_close(engine_for(model, device, n_ctx=258), model, random_ids(258), prefill=254)
+
+
+def test_a_t4(device, imitate):
+    imitate(75)
+    model = small_model()
+    engine = lab.Engine(model, 64, device=device)
+    assert engine.dtype == torch.float16
+    assert_close(engine, model, random_ids(12), prefill=9)
+
+
+def attend_through_fp8(module, q, k, v, *args, **kwargs):
+    k, v = (CacheCase(*x.shape).pytorch(x) for x in (k, v))
+    return transformers.AttentionInterface()["sdpa"](module, q, k, v, *args, **kwargs)
+
+
+@RUNGS
+def test_an_fp8_cache_costs_what_it_would_in_transformers(rung, device, monkeypatch):
+    monkeypatch.setattr(decoder, "CHUNK_TOKENS", 7)
+    model, ids = small_model("qwen2"), random_ids(14)
+    transformers.AttentionInterface.register("through_fp8", attend_through_fp8)
+    rounding = copy.deepcopy(model)
+    rounding.config._attn_implementation = "through_fp8"
+    exact, theirs = (logits_in(torch.float64, each, ids) for each in (model, rounding))
+    ours = engine_for(model, device, rung, kv_type="fp8").logits(ids, 10).cpu()
+    ratios = (ours - exact).norm(dim=1) / (theirs - exact).norm(dim=1)
+    assert 0.5 < ratios.min() <= ratios.max() <= 2
+
+
+@pytest.mark.parametrize("rung", [LADDER[0], LADDER[-1]], ids=lambda rung: rung.name)
+def test_no_access_is_out_of_bounds_or_races(rung):
+    engine = engine_for(small_model("qwen3"), "cpu", rung, n_ctx=8)
+    assert lab.trace(engine.generate, random_ids(5), 3).result == engine.generate(random_ids(5), 3)
+
+
+@pytest.mark.gpu
+@RUNGS
+def test_200_runs_give_the_same_bits(rung):
+    engine, ids = engine_for(small_model("qwen3"), "cuda", rung), random_ids(12)
+    first = engine.logits(ids, 6)
+    assert all(torch.equal(engine.logits(ids, 6), first) for _ in range(200))
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_the_real_1b_shape_past_4096_positions():
+    if torch.cuda.mem_get_info()[0] < 50 * 2**30:
+        pytest.skip("needs 50 GiB, for the reference in float64")
+    sizes = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192}
+    sizes |= {"num_hidden_layers": 16, "num_attention_heads": 32, "num_key_value_heads": 8}
+    rope = LLAMA3 | {"rope_theta": 5e5, "factor": 32.0, "original_max_position_embeddings": 8192}
+    model = random_model(
+        "llama", "cuda", **sizes, rope_parameters=rope, max_position_embeddings=131072
+    )
+    ids = random_ids(4200, vocabulary=128256)
+    for rung in LADDER:
+        engine = engine_for(model, "cuda", rung, torch.bfloat16, n_ctx=4200)
+        assert_close(engine, model, ids, prefill=4150)
+        assert_close(engine, model, ids[:1050], prefill=1000)
+        first = engine.logits(ids[:140], 128)
+        assert all(torch.equal(engine.logits(ids[:140], 128), first) for _ in range(20))
