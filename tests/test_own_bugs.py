@@ -100,8 +100,7 @@ def test_running_out_of_stack(before, body):
     [
         ("#include <cooperative_groups.h>", "", "cooperative_groups.h"),
         ("", "x[t] = __match_any_sync(~0u, t);", "__match_any_sync"),
-        ("", "x[t] = tex1Dfetch<float>(0, t);", "tex1Dfetch"),
-        ("", 'asm volatile("bar.sync 0;");', "inline PTX"),
+        ("", "x[t] = tex1Dfetch<float>(0, t);", "textures"),
     ],
 )
 def test_a_missing_construct_is_named(before, body, name):

@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from llmspeed_lab.emulator import COMPILER_MACROS
 from llmspeed_lab.emulator.frontend.outline import Outline
 from llmspeed_lab.emulator.frontend.unit import Unit
 from llmspeed_lab.jit.recipes import Defines
@@ -11,12 +12,7 @@ from llmspeed_lab.jit.sources import Snapshot, write_sources
 from llmspeed_lab.jit.toolchain import find_host_compiler
 
 # What sources ask of CUDA's headers, to decide which kernels they have.
-_TOOLKIT = {
-    "__CUDACC__": 1,
-    "__CUDACC_VER_MAJOR__": 13,
-    "CUDA_VERSION": 13000,
-    "CUDART_VERSION": 13000,
-}
+_TOOLKIT = {**COMPILER_MACROS, "CUDA_VERSION": 12040, "CUDART_VERSION": 12040}
 
 
 def outline_of(source: Snapshot, defines: Defines) -> Outline:

@@ -8,16 +8,43 @@ from llmspeed_lab.emulator.symbols import Place
 from llmspeed_lab.jit.structs import CHECKS_HEADER, explain_mismatch
 
 # "file:3:1: error: ...", "file(3): error: ...", "nvcc fatal   : ...", and the linker's complaint.
-_COMPLAINT = re.compile(r"^.*(?:: (?:fatal )?error\b|\b(?:error|fatal) +:|undefined ).*$", re.M)
-_PLACE = re.compile(r"(?P<file>(?:/|\binclude/)[^\n]*?\.(?:cuh?|h))[:(](?P<line>\d+)(?:\)|:\d+)?")
+_COMPLAINT = re.compile(
+    r"^.*(?:: (?:fatal )?[Ee]rror\b|\b(?:error|fatal) +:|[Uu]ndefined (?:reference|symbol)).*$",
+    re.M,
+)
+_WARNING = re.compile(r"^.*: warning\b.*\n(?:.*: note: .*\n)*", re.M)
+_NINJA = re.compile(r"ninja|FAILED|\[\d+/\d+\]")
+_INCLUDED_FROM = re.compile(r"^(?:In file included| +) from .*", re.M)
+_PLACE = re.compile(
+    r"""(?P<file> (?:/|\binclude/) [^\n]*? \.(?:cuh?|[ch](?:pp)?|cc|in[cl]) | \binclude/[\w/]+ )
+    [:(] (?P<line>\d+) (?:\)|:\d+)?""",
+    re.VERBOSE,
+)
+# What the front end has had the compiler say, in the words of g++ and of clang.
+_PASSED_ON = re.compile(r"(?:is deprecated|attribute error|'error' attribute): (.*?)(?: \[-W.*)?$")
+_VARIABLE_LENGTH = re.compile(r"\[-W.*vla[\w-]*\]")
 _FAILED_CHECK = re.compile(rf"(?:.*/)?{re.escape(CHECKS_HEADER)}[:(](\d+)")
 _SHARED_NEEDED = re.compile(r"(?:\bSHARED_BYTES ?= ?|check_shared_bytes<)(\d+)")
 _SHARED_LIMIT = re.compile(r"-DMAX_SHARED_BYTES=(\d+)")
-_UNKNOWN_NAME = re.compile(r"not (?:been )?declared|undeclared|not name|unknown|No such|not found")
+_UNKNOWN_NAME = re.compile(
+    r"not (?:been )?declared|undeclared|not name|unknown|no template|No such|not found"
+)
+_LACKING = {
+    "CUB": r"cub\b",
+    "Thrust": r"thrust\b",
+    "CUTLASS": r"(?:cutlass|cute)\b",
+    "textures": r"tex(?:\dD|Cube|ture\b)|cuda\w*(?:Texture|Array|Channel|ResourceDesc)",
+    "surfaces": r"surf\dD|cuda\w*Surface",
+    "cuRAND": r"curand",
+    "cuDNN": r"cudnn",
+    "cuFFT": r"cufft",
+    "cuSPARSE": r"cusparse",
+    "NCCL": r"nccl",
+}
 _CUDA_NAME = re.compile(
-    r"""(?<![\w/]) (?: __\w+ | clock64
-    | (?:cuda|atomic|tex|surf|cublas|curand|cudnn|nvtx) \w* (?:\.h|/[\w/.]+)?
-    | (?:cooperative_groups|thrust|cub|cutlass) \b [\w/.]* )""",
+    r"""(?<![\w/]) (?: __\w+
+    | (?:cuda|atomic|cublas|nvtx) \w* (?:\.h|/[\w/.]+)?
+    | cooperative_groups \b [\w/.]* )""",
     re.VERBOSE,
 )
 
@@ -39,7 +66,10 @@ def first_error(
     """
     found = _COMPLAINT.search(output)
     if found is None:
-        return output.strip().splitlines()[-1].strip()
+        lines = output.strip().splitlines()
+        return next(
+            (line for line in reversed(lines) if not _NINJA.search(line)), lines[-1]
+        ).strip()
     complaint = found[0].strip()
     if shortage := _shared_memory_shortage(complaint, output, flags):
         return shortage
@@ -50,15 +80,38 @@ def first_error(
     if named is None:
         return complaint
     place, message = _place_of(named), complaint[named.end() :].lstrip(": ")
-    if emulated and _UNKNOWN_NAME.search(message) and (name := _CUDA_NAME.search(message)):
-        message = (
-            f"the emulator lacks {name[0]}, unless that is misspelt or not included ({message})"
-        )
-    # A fault inside a header's template comes with the line that used it.
-    users = (_place_of(each) for each in _PLACE.finditer(output) if each["file"].endswith(".cu"))
-    if place.file.suffix != ".cu" and (user := next(users, None)):
+    if emulated:
+        message = _for_the_emulator(message)
+    if place.file.suffix != ".cu" and (user := _user_of(place, output, found)):
         place, message = user, f"in {place}: {message}"
     return f"{place}: {message}" + (f"\n  {place.code}" if place.code else "")
+
+
+def _for_the_emulator(message: str) -> str:
+    if passed_on := _PASSED_ON.search(message):
+        return f"error: {passed_on[1]}"
+    if _VARIABLE_LENGTH.search(message):
+        return "error: the size of an array in device code has to be a constant"
+    if not _UNKNOWN_NAME.search(message):
+        return message
+    said = message.partition("; did you mean")[0]
+    for library, pattern in _LACKING.items():
+        if name := re.search(rf"(?<![\w/])(?:{pattern})[\w/.]*", said):
+            return f"the emulator lacks {library} ({name[0]}), so this needs a GPU"
+    if name := _CUDA_NAME.search(said):
+        return f"the emulator lacks {name[0]}, unless that is misspelt or not included ({message})"
+    return message
+
+
+def _user_of(header: Place, output: str, complaint: re.Match[str]) -> Place | None:
+    """A fault inside a header's template comes with the `.cu` line that used it."""
+    following = _COMPLAINT.search(output, complaint.end())
+    before = _WARNING.split(output[: complaint.start()])[-1]
+    context = before + output[complaint.start() : following.start() if following else None]
+    if header.file.is_absolute():  # so its own line can be shown, which says more than an #include
+        context = _INCLUDED_FROM.sub("", context)
+    places = map(_place_of, _PLACE.finditer(context))
+    return next((place for place in places if place.file.suffix == ".cu"), None)
 
 
 def _place_of(match: re.Match[str]) -> Place:

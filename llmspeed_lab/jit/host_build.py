@@ -8,8 +8,10 @@ import functools
 import json
 import subprocess
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from llmspeed_lab.emulator import COMPILER_MACROS
 from llmspeed_lab.emulator.frontend import rewrite
 from llmspeed_lab.emulator.frontend.unit import Refusal, sections_of, unescape
 from llmspeed_lab.errors import SetupError
@@ -41,14 +43,17 @@ class HostBuild:
         recipe = self._recipe
         write_sources({**emulator_headers(), **recipe.files}, self._folder)
         once = json.loads((self._prelude / _READ_ONCE).read_text())
-        rewrite.Options(recipe.arch, tuple(once)).save(self._folder)
+        replace(recipe.options, precompiled=tuple(once)).save(self._folder)
         command = [
             *_preprocessor(self._compiler, recipe.flags),
+            *(f"-D{name}={value}" for name, value in COMPILER_MACROS.items()),
             *("-include", self._prelude / _MACROS, "-x", "c++", next(iter(recipe.files))),
         ]
-        self._run([*command, f"-D__CUDA_ARCH__={recipe.arch}0", "-o", rewrite.DEVICE_PASS])
+        arch = recipe.options.arch
+        on_device = [f"-D__CUDA_ARCH__={arch}0", f"-D__CUDA_ARCH_FEAT_SM{arch}_ALL"]
+        self._run([*command, *on_device, "-o", rewrite.DEVICE_PASS])
         (self._folder / rewrite.HOST_PASS).unlink(missing_ok=True)
-        if any("__CUDA_ARCH__" in text for text in (*recipe.files.values(), *recipe.flags)):
+        if any("__CUDA_ARCH_" in text for text in (*recipe.files.values(), *recipe.flags)):
             self._run([*command, "-o", rewrite.HOST_PASS])
 
     def compile(self) -> None:
@@ -103,7 +108,14 @@ def _preprocessor(compiler: HostCompiler, flags: Sequence[str]) -> list[str | Pa
 
 def _compiler(compiler: HostCompiler, flags: Sequence[str]) -> list[str | Path]:
     """With no macros, since its text has been through the preprocessor already."""
-    return [compiler.path, "-undef", *(flag for flag in flags if not flag.startswith("-D"))]
+    # A complaint is looked for in what it says, so that should quote no source.
+    unquoted = "-fno-diagnostics-show-caret" if compiler.kind == "g++" else "-fno-caret-diagnostics"
+    return [
+        compiler.path,
+        "-undef",
+        unquoted,
+        *(flag for flag in flags if not flag.startswith("-D")),
+    ]
 
 
 def _built(prelude: Prelude) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from llmspeed_lab import emulator
+from llmspeed_lab.emulator.frontend.rewrite import Options
 from llmspeed_lab.jit.cache import entry_for
 from llmspeed_lab.jit.sources import Snapshot, read_source
 from llmspeed_lab.jit.structs import CHECKS_HEADER, Struct
@@ -46,8 +47,10 @@ _HOST_FLAGS = (
     "-fno-strict-aliasing",
     "-ffp-contract=off",
     "-fPIC",
-    "-w",
 )
+# The front end makes errors of two warnings, which -w would silence. The rest nvcc allows.
+_WARNINGS = ("-Wno-deprecated-declarations", "-Wno-attributes", "-Wno-narrowing", "-Wno-register")
+_UNDEFINED = "bounds,integer-divide-by-zero,shift-exponent,float-cast-overflow"
 _ALWAYS_INCLUDED = "cuda_runtime.h"  # as by nvcc
 _OFTEN_INCLUDED = ("cuda_bf16.h", "cuda_fp16.h")
 
@@ -104,7 +107,7 @@ class EmulatorRecipe(Recipe):
     """Its files are CUDA, which goes through the front end."""
 
     prelude: Prelude
-    arch: int
+    options: Options
     frontend_digest: str
 
 
@@ -153,6 +156,7 @@ def emulator_recipe(
     compiler = find_host_compiler()
     flags = (
         *_HOST_FLAGS,
+        *_WARNINGS,
         *_watching_flags(compiler, traced=traced, guarded=guarded),
         *needs.flags,
         *_define_flags({}, target, target.arch),
@@ -170,7 +174,7 @@ def emulator_recipe(
         libraries=(runtime,),
         link_flags=(*no_libraries, *needs.link_flags),
         prelude=prelude,
-        arch=target.arch,
+        options=Options(target.arch, checks_spaces=guarded, is_watched=guarded and traced),
         frontend_digest=_digest_of("frontend/*.py", "ptx/**/*.py"),
     )
 
@@ -188,18 +192,18 @@ def _watching_flags(compiler: HostCompiler, *, traced: bool, guarded: bool) -> l
             flags += ["-mllvm", "-tsan-distinguish-volatile"]
         else:  # a volatile access may be to a flag
             flags += ["--param=tsan-distinguish-volatile=1"]
-    if guarded:  # see runtime/guard.cpp
+    if guarded:  # see runtime/guard.cpp and undefined.cpp
         flags += ["-fsanitize-coverage=trace-pc", "-fstack-clash-protection"]
         if compiler.kind == "clang++":  # or an empty loop takes no steps, and cannot be stopped
             flags += ["-fsanitize-coverage=no-prune"]
-        flags += ["-fsanitize=bounds,integer-divide-by-zero"] if traced else []
+        flags += [f"-fsanitize={_UNDEFINED}"] if traced else []
     return flags
 
 
 def runtime_recipe() -> Recipe:
     files = {emulator.RUNTIME_SOURCE: "", **_emulator_files("runtime/*"), **emulator_headers()}
     # Fibers swap stacks behind the back of a shadow stack, so the library must not ask for one.
-    flags = (*_HOST_FLAGS, "-Iinclude", "-O3", "-fcf-protection=none")
+    flags = (*_HOST_FLAGS, "-w", "-Iinclude", "-O3", "-fcf-protection=none")
     return Recipe("emulator", "the emulator", files, flags, find_host_compiler())
 
 

@@ -154,7 +154,7 @@ using ::lab_exit;
 }
 #define exit(status) lab_exit(status)
 
-#ifdef __CUDACC__
+#ifdef __NVCC__
 // Textbooks launch into the default stream. The linker sends their calls here (--wrap), where that
 // becomes PyTorch's current one. The first is what nvcc turns <<<...>>> into.
 namespace lab {

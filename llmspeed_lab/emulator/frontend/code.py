@@ -85,6 +85,10 @@ class Code:
             at = min(before, at - 1)
         return at
 
+    def end_of_statement(self, at: int) -> int:
+        """The position after the first block or semicolon from here."""
+        return min(self.after(self.find(("{", ";"), range(at, self.length))), self.length)
+
     def lambda_body(self, at: int) -> range | None:
         """With its braces, if the `[` here begins a lambda."""
         texts = self.texts

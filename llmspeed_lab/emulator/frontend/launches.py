@@ -11,6 +11,8 @@ def rewrite_launches(unit: Unit) -> None:
     code = unit.code
     for at in unit.positions_of("<<"):
         if code.texts[at + 1] == "<" and code.texts[at - 1] != "operator":
+            if (function := unit.outline.function_around(at)) and not function.runs_on_host:
+                raise unit.refusal(at, "the emulator lacks launches from a kernel")
             _rewrite(unit, at)
 
 

@@ -13,7 +13,8 @@ from llmspeed_lab.emulator.frontend.code import ATTRIBUTES, BASIC_TYPES, KEYWORD
 from llmspeed_lab.emulator.frontend.tokens import spell, tokenize, word_set
 
 _CLASS_KEYS = ("struct", "class", "union")
-_DECLARE_NO_VARIABLE = ("using", "typedef", "static_assert", "namespace", "concept", "asm")
+_DECLARE_NO_VARIABLE = word_set("using typedef static_assert namespace concept")
+_NO_NAMES = KEYWORDS | {"final", "friend", "template"}
 _NOT_OF_THE_TYPE = word_set(
     """static extern inline constexpr friend virtual __global__ __device__ __host__
     __forceinline__ __noinline__ __inline__"""
@@ -123,14 +124,18 @@ class Outline:
             inner = replace(scope, names=(*scope.names, *names))
             self._read_scope(code.inside(stop), inner, depth + 1)
             return code.after(stop)
-        if words and words[0] in _DECLARE_NO_VARIABLE and texts[stop] != "{":
+        if _DECLARE_NO_VARIABLE.intersection(words) and texts[stop] not in ("{", ":"):
             return code.find((";",), range(stop, rest.stop)) + 1
         if parentheses is not None:
             return self._read_function(rest, scope, template, range(start, name_at), parentheses)
 
         opening = code.find(("{", ";"), range(stop, rest.stop)) if texts[stop] == ":" else stop
         end = min(code.find((";",), range(opening, rest.stop)) + 1, rest.stop)
-        names = [word for word in words if word not in KEYWORDS and word != "final"]
+        names = [
+            texts[at]
+            for at in code.outermost(range(start, stop))
+            if code.is_word(at) and texts[at] not in _NO_NAMES and texts[at + 1] != "::"
+        ]
         head, span = range(start, stop), range(rest.start, end)
         is_type = any(key in words for key in (*_CLASS_KEYS, "enum")) and len(names) < 2
         if is_type and texts[opening] == "{" and "enum" not in words:

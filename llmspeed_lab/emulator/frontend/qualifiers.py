@@ -1,5 +1,6 @@
 """CUDA's words in a declaration, such as `__global__`, go, and C++ says what they meant."""
 
+from llmspeed_lab.emulator.frontend.code import BASIC_TYPES
 from llmspeed_lab.emulator.frontend.outline import Function
 from llmspeed_lab.emulator.frontend.tokens import word_set
 from llmspeed_lab.emulator.frontend.unit import Unit
@@ -51,6 +52,8 @@ def introduce_kernels(unit: Unit) -> None:
     for kernel in unit.outline.functions:
         if not (kernel.is_kernel and kernel.body):
             continue
+        if kernel.result in BASIC_TYPES - {"void", "auto"}:
+            raise unit.refusal(kernel.head.stop, "a __global__ function has to return void")
         arguments = {
             code.texts[at]: code.spell(code.inside(at + 1))
             for at in code.outermost(range(kernel.head.start, kernel.body.start))

@@ -4,6 +4,8 @@ It reads and writes files in a build's folder, so that it can also run as a prog
 """
 
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,15 +14,20 @@ from llmspeed_lab.emulator.frontend.assembly import rewrite_assembly
 from llmspeed_lab.emulator.frontend.launches import rewrite_launches
 from llmspeed_lab.emulator.frontend.passes import merge_passes
 from llmspeed_lab.emulator.frontend.shared import rewrite_shared_variables
+from llmspeed_lab.emulator.frontend.spaces import check_spaces, guard_device_functions
 from llmspeed_lab.emulator.frontend.unit import Unit, sections_of
+from llmspeed_lab.emulator.frontend.unwritten import watch_locals
 
 DEVICE_PASS, HOST_PASS, REWRITTEN = "device.ii", "host.ii", "kernel.cpp"
 _OPTIONS = "rewrite.json"
+_EXECUTION_SPACE = re.compile(r"\b__(?:host|device)__\b")
 
 
 @dataclass(frozen=True)
 class Options:
     arch: int
+    checks_spaces: bool = False  # refuse what nvcc would, of which the lab's own kernels have none
+    is_watched: bool = False  # add the checks that need the tracer
     precompiled: tuple[str, ...] = ()  # headers that the preprocessor has read a second time
 
     def save(self, folder: Path) -> None:
@@ -42,12 +49,24 @@ def read_pass(path: Path) -> str:
 
 
 def to_cpp(preprocessed: str, options: Options) -> str:
-    kept = sections_of(preprocessed, without=frozenset(options.precompiled))
-    unit = Unit("".join(preprocessed[section.start : section.end] for section in kept))
+    unit = Unit("".join(_without_precompiled(preprocessed, options)))
     qualifiers.remove_qualifiers(unit)
+    qualifiers.introduce_kernels(unit)
+    if options.is_watched:
+        watch_locals(unit)
     rewrite_shared_variables(unit)
     rewrite_assembly(unit, options.arch)
     rewrite_launches(unit)
     qualifiers.inline_device_functions(unit)
-    qualifiers.introduce_kernels(unit)
+    if options.is_watched:
+        guard_device_functions(unit)
+    if options.checks_spaces:
+        check_spaces(unit)
     return unit.edited_text()
+
+
+def _without_precompiled(preprocessed: str, options: Options) -> Iterator[str]:
+    """A library's functions, which are not read, serve both the host and the device."""
+    for section in sections_of(preprocessed, without=frozenset(options.precompiled)):
+        text = preprocessed[section.start : section.end]
+        yield _EXECUTION_SPACE.sub("", text) if section.is_library else text

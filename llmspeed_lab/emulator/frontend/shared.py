@@ -31,7 +31,12 @@ def rewrite_shared_variables(unit: Unit) -> None:
         end = code.find((";",), range(at, code.block_around(at).stop))
         statement = range(code.start_of_statement(at), end)
         references = dict(_declare(unit, statement, at))
-        if outline.function_around(at):
+        if function := outline.function_around(at):
+            if (
+                not function.runs_on_device
+                and "__device__" not in code.texts[function.span.start : at]
+            ):
+                raise unit.refusal(at, "a host function cannot have a __shared__ variable")
             made = [f"auto& {name} = {reference};" for name, reference in references.items()]
             for name, reference in references.items():
                 local[name].append(_Variable(reference, range(end, code.block_around(at).stop)))
@@ -124,5 +129,5 @@ def _refer_in_lambdas(unit: Unit, variables: dict[str, list[_Variable]]) -> None
 
 def _refer(unit: Unit, body: range, name: str, reference: str) -> None:
     """In a scope around the body's own, which may declare the name again."""
-    unit.prepend(body.start, f"{{ auto& {name} = {reference};")
+    unit.append(body.start, f"auto& {name} = {reference}; {{")
     unit.append(body.stop - 1, "}")

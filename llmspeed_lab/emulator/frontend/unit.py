@@ -78,6 +78,9 @@ class Unit:
     def positions_of(self, *texts: str) -> list[int]:
         return sorted(at for text in texts for at in self._positions.get(text, ()))
 
+    def count_of(self, text: str) -> int:
+        return len(self._positions.get(text, ()))
+
     def place(self, at: int) -> tuple[str, int]:
         offset = self.code.tokens[at].start
         section = self._sections[bisect_right(self._starts, offset) - 1]

@@ -1,7 +1,17 @@
 // CUDA's language for the host compiler. Included in every kernel, as nvcc does.
 #pragma once
+// Sources rely on these, which nvcc's own header brings along.
+#include <assert.h>
+#include <ctype.h>
+#include <limits.h>
+#include <string.h>
+#include <time.h>
+
 #include <cstdio>
 #include <cstdlib>
+#include <initializer_list>
+#include <limits>
+#include <new>
 #include <type_traits>
 #include <utility>
 
@@ -12,6 +22,7 @@
 #include "inline_ptx.h"
 #include "launches.h"
 #include "memcpy_hook.h"
+#include "rewritten.h"
 #include "runtime_api.h"
 #include "vector_types.h"
 
@@ -46,21 +57,3 @@ EMU_INLINE int __syncthreads_or(int vote) { return emu::sync_block(vote) > 0; }
 EMU_INLINE int __syncthreads_and(int vote) { return emu::sync_block(!vote) == 0; }
 
 EMU_INLINE void __trap() { emu::reject("the kernel called __trap()"); }
-
-// What the front end puts in the place of the constructs that are not C++.
-namespace emu {
-
-// __shared__ ...; becomes a struct with the same members, which belongs to the running block.
-template <class Variables>
-EMU_INLINE Variables& shared_variables() {
-  static char key;
-  return *static_cast<Variables*>(static_shared(&key, sizeof(Variables)));
-}
-
-// extern __shared__ T name[];
-template <class Array>
-EMU_INLINE Array& dynamic_variable() {
-  return *static_cast<Array*>(dynamic_shared());
-}
-
-}  // namespace emu

@@ -23,6 +23,7 @@
 #include "stray_shuffles.cpp"
 #include "tma.cpp"
 #include "tracer.cpp"
+#include "undefined.cpp"
 #include "warp_instructions.cpp"
 #include "wgmma.cpp"
 
@@ -32,6 +33,7 @@ EMU_API void emu_begin_call(int mode, size_t max_shared_bytes) {
   emu::set_running_kernels_aside();
   emu::call = {emu::Mode(mode), max_shared_bytes};
   emu::forget_sites();
+  emu::forget_locals();
   emu::event_log.clear();
 }
 

@@ -7,6 +7,7 @@
 
 #include "sites.h"
 #include "suspect_stores.h"
+#include "undefined.h"
 
 namespace emu {
 namespace {
@@ -78,8 +79,9 @@ EMU_INLINE void on_access(const void* pointer, size_t bytes, bool write, size_t 
   if (self) {
     if (!is_register(address)) {
       observe_memory(address, bytes, write ? Use::write : Use::read, alignment, where);
-    } else if (!warp().products.empty()) {
-      check_not_lent(address, where);
+    } else {
+      if (!warp().products.empty()) check_not_lent(address, where);
+      if (!write) check_written(address, bytes, where);
     }
   } else if (call.running && is_device_memory(address, bytes)) {
     fail("host code touches device memory, which only a kernel or cudaMemcpy can do,", where);
