@@ -42,7 +42,10 @@ _RISKY_DIRECTIVE = re.compile(
 _INCLUDE = re.compile(
     r'^[ \t]*#[ \t]*include[ \t]*(?:<(?P<system>[\w./]+)>|"(?P<own>[\w./]+)")', re.M
 )
-_ASSEMBLY = re.compile(r'\b_*asm_*\b(?!\s*(?:_*volatile_*\s*)?\(\s*""\s*[:)])')
+# The word is also in the messages of translated PTX, where what follows it would be no statement.
+_ASSEMBLY = re.compile(
+    r'\b_*asm_*\b(?!\s*(?:_*volatile_*\s*)?\(\s*""\s*[:)]|,| (?:constraint|statement|has)\b)'
+)
 _ATTRIBUTE = re.compile(
     r"""\b_*(?:
       (?:section|alias|weakref|ifunc|symver|fentry_name|fentry_section)_*(?=\s*\()  # into assembly
