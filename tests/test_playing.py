@@ -17,6 +17,19 @@ PLAYS = {
         },
         ["agrees with PyTorch: True", "That is within the emulator's limit."],
     ),
+    "02_rows_add": (
+        {"(2, 600)": "(2, 1)", "65536, dtype=torch.bfloat16": "4096, dtype=torch.float32"},
+        ["vectorized=0: 256 requests of 128 bytes", "vectorized=1: 64 requests of 512 bytes"],
+    ),
+    "03_rows_sum": ({"ones(128)": "ones(5)"}, ["all at once: 1.0", "one at a time: 5.0"]),
+    "04_rows_softmax": (
+        {"[1.0, 2.0, 0.0, 4.0, 3.0]": "[500.0, 500.0]", "(8, 4096)": "(3, 1001)"},
+        ["= 2.000 with the maximum known from the start: 2.000", "passes=2: each value is read 2×"],
+    ),
+    "05_rows_rms_norm": (
+        {"300, dtype": "255, dtype", "(2, 16, 4096).bfloat16()": "(2, 3, 1000).bfloat16()"},
+        ["squared in FP16: 1.0", "falls from 7× the size of an input to 2×"],
+    ),
     "10_gemm_naive": (
         {"SIDE = 4": "SIDE = 3", "m = n = k = 64": "m, n, k = 10, 30, 7"},
         ["bytes loaded, predicted: 16,800", "bytes loaded, counted: 16,800"],
@@ -94,6 +107,10 @@ PLAYS = {
     "52_your_own_kernel": (
         {"TILE = 16": "TILE = 32", "40, 30, 50": "33, 70, 90"},
         ["shared-memory race"],
+    ),
+    "74_rows_sample": (
+        {"(0.9, 0.5, 0.2)": "(1, 0.01)", "(300,)), 50": "(7,)), 7", "1000, 0.8": "100, 0.3"},
+        ["top_p=0.01: the same tokens as sorting: True", "drawn: [100, 0, 0, 0, 0]"],
     ),
 }
 

@@ -20,7 +20,10 @@ def test_the_bytes_for_each_element(op, kernels, unfused, fused):
 
 WRONG = {
     "values are wrong": [("/ cols + EPS", "/ MAX_COLS + EPS")],
-    "of size 0.001": [("/ cols + EPS)", "/ cols + (cols < 2 || cols == 64) * EPS)")],
+    "x1 values of size 1|of size 0.001": [
+        ("rsqrtf(", "1 / (sqrtf("),
+        ("cols + EPS)", "cols) + EPS)"),
+    ],
     "out-of-bounds": [("if (col < cols) out", "out")],
     "5 loads for each result": [
         ("= gated[i] * scale", "= x[first + col] * silu(gate[first + col]) * scale")

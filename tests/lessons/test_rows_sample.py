@@ -30,3 +30,11 @@ RIGHT = {
     ]
 }
 test_a_right_answer_in_another_style_passes = accepting(NAME, RIGHT)
+
+
+def test_the_correctness_panel_counts_the_tokens_that_differ():
+    def one_off(*args, **kwargs):
+        tokens = lab.stage(NAME)(*args, **kwargs)
+        return tokens + (torch.arange(len(tokens), device=tokens.device) == 0)
+
+    assert lab.widgets.correctness(one_off, family="sample").verdict.wrong == 1

@@ -15,8 +15,9 @@ def test_the_threads_that_write_at_each_step(method, writers):
 
 WRONG = {
     "around -1e\\+06: 9 of 9 values are wrong": [("top = -INFINITY", "top = 0")],
+    "divergent barrier": [("  float top = -", "if (threadIdx.x >= cols) return; float top = -")],
     "values are wrong": [("half = 16", "half = 8")],
-    "race|nobody|never|written": [("  __syncthreads();\n", "")],
+    "missing barrier|race": [("  __syncthreads();\n", "")],
     "each was read 8 times": [
         ("col = threadIdx.x;", "col = threadIdx.x % 32;"),
         ("+= THREADS", "+= 32"),

@@ -1,8 +1,10 @@
-constexpr int THREADS = 256, WARPS = THREADS / 32;
+#include "common/launch.cuh"  // WARP_SIZE and ALL_LANES
+
+constexpr int THREADS = 256, WARPS = THREADS / WARP_SIZE;
 
 #ifndef STARTER
 __device__ float warp_max(float top) {
-  for (int half = 16; half > 0; half /= 2) top = fmaxf(top, __shfl_xor_sync(~0u, top, half));
+  for (int half = 16; half > 0; half /= 2) top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, half));
   return top;
 }
 
@@ -22,7 +24,7 @@ __global__ void row_max_kernel(const float* x, float* out, int cols) {
   top = warp_max(top);
 
   __shared__ float of_warps[WARPS];
-  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = top;
+  if (threadIdx.x % WARP_SIZE == 0) of_warps[threadIdx.x / WARP_SIZE] = top;
   __syncthreads();
   if (threadIdx.x > 0) return;
   for (int warp = 1; warp < WARPS; ++warp) top = fmaxf(top, of_warps[warp]);

@@ -8,7 +8,7 @@ LAUNCHER = "row_max"
 HINT = (
     "Follow sum_by_shuffles, with fmaxf for +. Thread t takes the columns t, t + THREADS, and so "
     "on, and starts from -INFINITY, since 0 would beat a row of negative values. Every lane has "
-    "to join the shuffles, __shfl_xor_sync(~0u, top, half), even one that had no column. Then one "
+    "to join the shuffles, even one that had no column, so none may return early. Then one "
     "lane of each warp writes to shared memory, and a barrier comes before anyone reads it."
 )
 
@@ -35,8 +35,8 @@ def trials(attempt: Attempt) -> str:
     )
     attempt.require(
         run.global_load_sectors * SECTOR_BYTES <= x.nbytes,
-        "the values are right, but a warp's loads do not cover neighbouring columns: give "
-        "neighbouring threads neighbouring columns",
+        "the values are right, but the loads are not coalesced: all the lanes of a warp should "
+        "load together, from neighbouring columns",
     )
     shared = run.usage.most_shared_bytes
     attempt.require(
