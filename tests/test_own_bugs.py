@@ -98,7 +98,7 @@ def test_running_out_of_stack(before, body):
 @pytest.mark.parametrize(
     ("before", "body", "name"),
     [
-        ("#include <cooperative_groups.h>", "", "cooperative_groups.h"),
+        ("#include <cub/cub.cuh>", "", "cub/cub.cuh"),
         ("", "x[t] = __match_any_sync(~0u, t);", "__match_any_sync"),
         ("", "x[t] = tex1Dfetch<float>(0, t);", "textures"),
     ],

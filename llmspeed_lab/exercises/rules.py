@@ -26,7 +26,9 @@ _CPP_LIBRARY = """algorithm any array atomic barrier bit bitset charconv chrono 
     system_error thread tuple type_traits typeindex typeinfo unordered_map unordered_set utility
     valarray variant vector version"""
 _CUDA_LIBRARY = """cuda.h cuda_bf16.h cuda_fp16.h cuda_pipeline.h cuda_runtime.h
-    device_launch_parameters.h mma.h"""
+    device_launch_parameters.h mma.h cooperative_groups.h cooperative_groups/memcpy_async.h
+    cooperative_groups/reduce.h cooperative_groups/scan.h cuda/atomic cuda/barrier cuda/pipeline
+    """
 STANDARD_HEADERS = frozenset(
     [form.format(name) for name in _C_LIBRARY.split() for form in ("{}.h", "c{}")]
     + _CPP_LIBRARY.split()

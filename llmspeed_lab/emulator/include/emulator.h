@@ -19,6 +19,8 @@ constexpr bool same = false;
 template <class A>
 constexpr bool same<A, A> = true;
 
+constexpr uint64_t volume(dim3 size) { return uint64_t(size.x) * size.y * size.z; }
+
 // The running thread's built-in variables. The scheduler rewrites them at every switch.
 struct Builtins {
   dim3 thread_idx, block_idx, block_dim, grid_dim;

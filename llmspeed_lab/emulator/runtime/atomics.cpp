@@ -11,10 +11,6 @@ namespace {
 // A loop over one flag shows at once. One over several is given up after so many reads.
 constexpr int REPEATS_BEFORE_NAP = 2, POLLS_BEFORE_NAP = 256;
 
-void require_thread(uintptr_t where) {
-  if (!self) fail("host code uses an atomic operation, which only a kernel can do,", where);
-}
-
 // The first store to shared memory is what fills it, however it is made.
 Use use_of_flag_store(uintptr_t address) {
   const Block* owner = owner_of(address);
@@ -24,10 +20,11 @@ Use use_of_flag_store(uintptr_t address) {
 }
 
 void read(const void* address, void* value, size_t bytes, Use use, uintptr_t where) {
-  require_thread(where);
-  nap_if_spinning(where);
-  observe(address, bytes, use, bytes, where);
-  note_poll(reinterpret_cast<uintptr_t>(address), bytes);
+  if (self) {  // cuda::atomic is the host's too
+    nap_if_spinning(where);
+    observe(address, bytes, use, bytes, where);
+    note_poll(reinterpret_cast<uintptr_t>(address), bytes);
+  }
   memcpy(value, address, bytes);
 }
 
@@ -61,8 +58,8 @@ void atomic_load(const void* address, void* value, size_t bytes) {
 }
 
 void atomic_store(void* address, const void* value, size_t bytes) {
-  require_thread(CALLER);
-  observe(address, bytes, use_of_flag_store(reinterpret_cast<uintptr_t>(address)), bytes, CALLER);
+  const auto flag = reinterpret_cast<uintptr_t>(address);
+  if (self) observe(address, bytes, use_of_flag_store(flag), bytes, CALLER);
   atomic_write(address, value, bytes);
 }
 
@@ -71,8 +68,10 @@ void atomic_read(const void* address, void* value, size_t bytes, Scope scope) {
 }
 
 void atomic_write(void* address, const void* value, size_t bytes) {
-  if (memcmp(address, value, bytes) != 0) {
-    memcpy(address, value, bytes);
+  const bool changes = memcmp(address, value, bytes) != 0;
+  memcpy(address, value, bytes);
+  if (!self) return;
+  if (changes) {
     ++grid.changes;
     self->polling.count = self->polling.repeats = 0;
   }

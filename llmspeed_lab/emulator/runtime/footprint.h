@@ -9,12 +9,12 @@ namespace emu {
 
 struct Mark {
   // Later ticks are recorded as this one, which can hide a race but cannot make one up.
-  static constexpr uint32_t LAST_TICK = (1 << 19) - 1;
+  static constexpr uint32_t LAST_TICK = (1 << 18) - 1;
 
-  uint64_t thread : 28;  // its number in the grid
-  uint64_t tick : 19;    // 0: never
-  uint64_t site : 14;
-  Use use : 3;
+  uint32_t thread : 28;  // its number in the grid
+  Use use : 4;
+  uint32_t tick : 18;  // 0: never
+  uint32_t site : 14;
 };
 static_assert(sizeof(Mark) == 8);
 
@@ -30,12 +30,15 @@ class Footprint {
 
     size_t cell_bytes() const { return size_t(1) << cell_bits_; }
     size_t cell_of(uintptr_t address) const { return address % BYTES >> cell_bits_; }
+    bool is_one_cell(uintptr_t address, size_t bytes) const {
+      return bytes == cell_bytes() && (address & (bytes - 1)) == 0;
+    }
     bool has(Role role) const { return marks_[role] != nullptr; }
     Mark get(Role role, size_t cell) const { return has(role) ? marks_[role][cell] : Mark(); }
 
     void set(Role role, size_t cell, Mark mark) {
       if (!has(role)) [[unlikely]]
-        marks_[role] = std::make_unique<Mark[]>(BYTES >> cell_bits_);
+        add_role(role);
       marks_[role][cell] = mark;
     }
 
@@ -52,6 +55,10 @@ class Footprint {
     }
 
    private:
+    [[gnu::noinline]] void add_role(Role role) {
+      marks_[role] = std::make_unique<Mark[]>(BYTES >> cell_bits_);
+    }
+
     void split_cells(int bits) {
       for (auto& marks : marks_) {
         if (!marks) continue;
@@ -71,10 +78,8 @@ class Footprint {
   Page& page_at(uintptr_t address) {
     const uintptr_t number = address / Page::BYTES;
     Recent& recent = recent_[number % recent_.size()];
-    if (recent.number != number) [[unlikely]] {
-      if (pages_.size() == MOST_PAGES) pages_.clear(), recent_ = {};
-      recent = {number, &pages_[number]};
-    }
+    if (recent.number != number) [[unlikely]]
+      recent = look_up(number);
     return *recent.page;
   }
 
@@ -101,6 +106,12 @@ class Footprint {
     uintptr_t number = 0;
     Page* page = nullptr;
   };
+
+  [[gnu::noinline]] Recent look_up(uintptr_t number) {
+    if (pages_.size() == MOST_PAGES) pages_.clear(), recent_ = {};
+    return {number, &pages_[number]};
+  }
+
   std::unordered_map<uintptr_t, Page> pages_;
   std::array<Recent, 256> recent_;
 };

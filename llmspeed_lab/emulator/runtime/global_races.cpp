@@ -7,14 +7,14 @@ namespace emu {
 namespace {
 
 // Threads of other clusters come out past the end of this one.
-uint64_t number_in_cluster(Mark mark) { return mark.thread - cluster->first_thread; }
-bool is_in_cluster(Mark mark) { return number_in_cluster(mark) < uint64_t(cluster->threads); }
+uint32_t number_in_cluster(Mark mark) { return mark.thread - cluster->first_thread; }
+bool is_in_cluster(Mark mark) { return number_in_cluster(mark) < uint32_t(cluster->threads); }
 
 bool is_in_block(Mark mark) {
   return is_in_cluster(mark) && int(number_in_cluster(mark)) / grid.block_threads == block->rank;
 }
 
-bool is_unordered_by_barriers(Mark earlier) {
+EMU_INLINE bool is_unordered_by_barriers(Mark earlier) {
   if (earlier.tick == 0) return false;
   if (!is_in_cluster(earlier)) return true;
   const int thread = number_in_cluster(earlier);
@@ -28,7 +28,7 @@ bool races_with_self(Mark earlier) {
 }
 
 std::string describe_global_race(const Race& race) {
-  const bool same_block = is_in_block({uint64_t(race.thread)});
+  const bool same_block = is_in_block(Mark{uint32_t(race.thread)});
   const char* missing = is_atomic(race.earlier_use) && is_atomic(race.use)
                             ? "only one block's scope"
                         : same_block ? "no barrier"
@@ -55,15 +55,15 @@ EMU_INLINE void remember(Footprint::Page& page, Role role, size_t cell, Mark now
   page.set(role, cell, now);
   if (!is_unordered_by_barriers(last)) return;
   const Role other_role = Role(role + 1);
-  if (is_in_cluster(last)) {
-    const Mark other = page.get(other_role, cell);
-    const bool from_this_warp = number_in_cluster(last) / WARP_SIZE == self->number / WARP_SIZE;
-    if (is_unordered_by_barriers(other) && (from_this_warp || !is_in_cluster(other))) return;
+  if (const Mark other = page.get(other_role, cell); other.tick && is_in_cluster(last)) {
+    if (!is_in_cluster(other)) return;
+    const bool from_this_warp = (number_in_cluster(last) ^ self->number) < WARP_SIZE;
+    if (from_this_warp && is_unordered_by_barriers(other)) return;
   }
   page.set(other_role, cell, last);
 }
 
-EMU_INLINE void check_read(Footprint::Page& page, size_t cell, Mark now) {
+void check_read(Footprint::Page& page, size_t cell, Mark now) {
   if (page.has(WRITE)) require_order(page.get(WRITE, cell), now);
   if (page.has(LAST_ATOMIC)) {
     for (Role role : {LAST_ATOMIC, OTHER_ATOMIC}) {
@@ -98,28 +98,38 @@ void check_write(Footprint::Page& page, size_t cell, Range bytes, Mark now) {
   page.set(WRITE, cell, now);
 }
 
-}  // namespace
-
-void check_global_access(uintptr_t address, size_t bytes, Use use, int site) {
-  if (grid.is_dependent && !has_waited_for_previous_kernel()) {
-    check_against_running_kernels(address, bytes, use, site);
-  }
-  if (!is_load(use)) remember_old_bytes(address, bytes);
-  const Mark now = {uint64_t(cluster->first_thread + self->number),
-                    std::min(self->tick, Mark::LAST_TICK), uint64_t(site), use};
+[[gnu::noinline]] void check_cells(uintptr_t address, size_t bytes, Mark now) {
+  if (!is_load(now.use)) remember_old_bytes(address, bytes);
   for (uintptr_t at = address; at < address + bytes;) {
     Footprint::Page& page = footprint->page_at(at);
     page.fit(address, bytes);
     const size_t cell = page.cell_of(at);
-    if (use == Use::read) {
+    if (now.use == Use::read) {
       check_read(page, cell, now);
-    } else if (use == Use::write || use == Use::volatile_write) {
+    } else if (now.use == Use::write || now.use == Use::volatile_write) {
       check_write(page, cell, {at, page.cell_bytes()}, now);
     } else {
       check_atomic(page, cell, now);
     }
     at += page.cell_bytes();
   }
+}
+
+}  // namespace
+
+void check_global_access(uintptr_t address, size_t bytes, Use use, int site) {
+  if (grid.is_dependent && !has_waited_for_previous_kernel()) [[unlikely]] {
+    check_against_running_kernels(address, bytes, use, site);
+  }
+  const uint32_t thread = cluster->first_thread + self->number;
+  const Mark now = {thread, use, std::min(self->tick, Mark::LAST_TICK), uint32_t(site)};
+  // Most accesses read one cell of an input.
+  Footprint::Page& page = footprint->page_at(address);
+  if (use == Use::read && page.is_one_cell(address, bytes) && !page.has(WRITE) &&
+      !page.has(LAST_ATOMIC)) {
+    return remember(page, LAST_READ, page.cell_of(address), now);
+  }
+  check_cells(address, bytes, now);
 }
 
 }  // namespace emu

@@ -11,8 +11,6 @@ constexpr uint64_t MOST_THREADS = 1 << 28;
 
 Kernel* kernel_that_answered;
 
-uint64_t volume(dim3 size) { return uint64_t(size.x) * size.y * size.z; }
-
 // Called from the host, a kernel only introduces itself.
 template <class Call>
 Kernel& ask_which_kernel(Call call_it, uintptr_t where) {

@@ -171,7 +171,7 @@ enum class Use : uint8_t { read, write, atomic, poll, volatile_write, block_atom
 
 inline bool is_load(Use use) { return use == Use::read || use == Use::poll; }
 
-// The last accesses to one byte of shared memory (races.cpp).
+// The last accesses to one cell of shared memory (races.cpp).
 struct Touch {
   uint32_t tick;         // 0: never
   uint32_t thread : 15;  // its number, or that of the mbarrier to which TMA has delivered
@@ -201,9 +201,12 @@ struct Block {
   int votes = 0, last_votes = 0;  // at the barrier that is filling, and at the one before
   uintptr_t barrier_address = 0;
   bool has_waited = false, lets_next_start_first = false;  // see dependent_launches.cpp
-  std::vector<History> history;            // traced runs only: one per byte of `shared`
+  // Traced runs only: one for each cell of `shared`, which is as wide as its narrowest access.
+  std::vector<History> history;
+  int cell_bits = 4;
   Barrier named_barriers[NAMED_BARRIERS];  // of the first, which is __syncthreads(), only the phase
   std::map<const void*, Barrier> mbarriers;
+  std::map<std::pair<int, int>, Barrier> tile_barriers;  // by the tile's number and size
 };
 
 // The blocks that start and end together: one, unless the launch asks for more.

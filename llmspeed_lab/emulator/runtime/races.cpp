@@ -22,11 +22,11 @@ bool has_heard_of(const SharedClock& clock, const Touch& touch) {
   return clock && clock->covers(touch.thread, touch.tick);
 }
 
-bool is_unordered_by_barriers(const Touch& earlier) {
+EMU_INLINE bool is_unordered_by_barriers(const Touch& earlier) {
   return earlier.tick != 0 && earlier.thread != self->number && !has_heard_of(self->clock, earlier);
 }
 
-bool races_with_self(const Touch& earlier) {
+EMU_INLINE bool races_with_self(const Touch& earlier) {
   return is_unordered_by_barriers(earlier) &&
          !has_news_of(cluster->number, earlier.thread, earlier.tick);
 }
@@ -38,9 +38,24 @@ const Thread& author_of(const Touch& touch) {
   return cluster->blocks[touch.thread / per_block].threads[touch.thread % per_block];
 }
 
-std::span<History> history_of(uintptr_t address, size_t bytes) {
+void refit_history(Block& owner, int cell_bits) {
+  std::vector<History> cells(owner.shared.size() >> cell_bits);
+  const int finer_by = owner.cell_bits - cell_bits;
+  for (size_t cell = 0; cell < owner.history.size() << finer_by; ++cell) {
+    cells[cell] = owner.history[cell >> finer_by];
+  }
+  owner.history = std::move(cells);
+  owner.cell_bits = cell_bits;
+}
+
+EMU_INLINE std::span<History> history_of(uintptr_t address, size_t bytes) {
   Block& owner = *owner_of(address);
-  return {&owner.history[owner.shared.offset_of(address)], bytes};
+  const size_t offset = owner.shared.offset_of(address);
+  const int bits = std::min(__builtin_ctzll(offset | bytes), owner.cell_bits);
+  if (bits < owner.cell_bits || offset >> bits >= owner.history.size()) [[unlikely]] {
+    refit_history(owner, bits);
+  }
+  return {&owner.history[offset >> bits], bytes >> bits};
 }
 
 [[noreturn]] void report_unawaited(const char* copy, int its_site, int site) {
@@ -192,13 +207,15 @@ void fence_for_async() {
 }
 
 void check_shared_access(uintptr_t address, size_t bytes, Use use, int site) {
-  // Bytes that have always been used together have one history, which need be judged only once.
-  const std::span<History> histories = history_of(address, bytes);
-  for (size_t first = 0, end = 0; first < bytes; first = end) {
+  // Cells that have always been used together have one history, which need be judged only once.
+  const std::span<History> cells = history_of(address, bytes);
+  if (cells.size() == 1) return check_bytes({address, bytes}, cells[0], use, site);
+  const size_t width = bytes / cells.size();
+  for (size_t first = 0, end = 0; first < cells.size(); first = end) {
     do ++end;
-    while (end < bytes && memcmp(&histories[first], &histories[end], sizeof(History)) == 0);
-    check_bytes({address + first, end - first}, histories[first], use, site);
-    std::fill(&histories[first] + 1, histories.data() + end, histories[first]);
+    while (end < cells.size() && memcmp(&cells[first], &cells[end], sizeof(History)) == 0);
+    check_bytes({address + first * width, (end - first) * width}, cells[first], use, site);
+    std::fill(&cells[first] + 1, cells.data() + end, cells[first]);
   }
 }
 

@@ -10,6 +10,7 @@
 #include "flags.cpp"
 #include "floats.cpp"
 #include "global_races.cpp"
+#include "groups.cpp"
 #include "guard.cpp"
 #include "launches.cpp"
 #include "matrix_instructions.cpp"

@@ -123,8 +123,7 @@ Block::Block(int64_t cluster_number, int rank, int first_stack)
       threads(grid.block_threads),
       warps((threads.size() + WARP_SIZE - 1) / WARP_SIZE),
       shared(grid.shared_bytes),
-      alive(threads.size()),
-      history(call.checked() ? grid.shared_bytes : 0) {
+      alive(threads.size()) {
   const dim3 size = grid.block;
   number = index.x + grid.grid.x * (index.y + int64_t(grid.grid.y) * index.z);
   for (int id = 0; id < alive; ++id) {

@@ -39,10 +39,7 @@ void* dynamic_shared() { return block->shared.dynamic(); }
 
 // Made in all the blocks of the cluster at once, so that it has the same offset in each.
 void* static_shared(const void* key, size_t bytes) {
-  for (Block& each : cluster->blocks) {
-    each.shared.variable(key, bytes);
-    if (call.checked()) each.history.resize(each.shared.size());
-  }
+  for (Block& each : cluster->blocks) each.shared.variable(key, bytes);
   return block->shared.variable(key, bytes);
 }
 
