@@ -65,19 +65,25 @@ void log_request(int site, const Request& request, bool global) {
   request_log.push_back(entry);
 }
 
+[[gnu::noinline]] void open_request(int number) {
+  std::vector<Request>& open = sites[number].open_requests;
+  if (open.size() == MOST_OPEN_REQUESTS) close_requests();
+  if (open.empty()) open_sites.push_back(number);
+  open.emplace_back().step = call.steps;
+}
+
 }  // namespace
 
 void count_access(int number, uintptr_t address, size_t bytes) {
   Site& site = sites[number];
-  if (site.open_requests.size() == MOST_OPEN_REQUESTS) close_requests();
-  open_warp = self->id / WARP_SIZE;
-  if (site.open_requests.empty()) open_sites.push_back(number);
-  const uint32_t visit = site.visits[lane()]++;
-  if (visit == site.open_requests.size()) site.open_requests.push_back({int64_t(call.steps)});
-  Request& request = site.open_requests[visit];
-  request.lanes |= 1u << lane();
-  request.addresses[lane()] = address;
-  request.bytes[lane()] = bytes;
+  open_warp = unsigned(self->id) / WARP_SIZE;
+  const int own = lane();
+  if (site.visits[own] == site.open_requests.size()) [[unlikely]]
+    open_request(number);
+  Request& request = site.open_requests[site.visits[own]++];
+  request.lanes |= 1u << own;
+  request.addresses[own] = address;
+  request.bytes[own] = bytes;
   site.bytes += bytes;
 }
 

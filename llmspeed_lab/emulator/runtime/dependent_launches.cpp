@@ -30,17 +30,17 @@ bool lets_next_start, holds_next_back;
 bool is_plain(Use use) { return use == Use::read || use == Use::write; }
 
 bool conflict(Mark earlier, Use use, const RunningKernel& kernel) {
-  if (earlier.tick == 0 || !(is_plain(earlier.use) || is_plain(use))) return false;
-  return !is_load(earlier.use) || (!is_load(use) && kernel.may_still_read);
+  if (earlier.tick() == 0 || !(is_plain(earlier.use()) || is_plain(use))) return false;
+  return !is_load(earlier.use()) || (!is_load(use) && kernel.may_still_read);
 }
 
 [[noreturn]] void report_missing_wait(const RunningKernel& kernel, Mark earlier, Use use,
                                       int site) {
-  const std::string place = kernel.launcher
-                                ? describe_chain(kernel.call_chains[earlier.site], kernel.launcher)
-                                : describe_site(earlier.site);
+  const std::string place =
+      kernel.launcher ? describe_chain(kernel.call_chains[earlier.site()], kernel.launcher)
+                      : describe_site(earlier.site());
   fail(std::string("race with ") + (&kernel == &running.back() ? "the previous" : "an earlier") +
-           " kernel, which may still be " + (is_load(earlier.use) ? "reading" : "writing") +
+           " kernel, which may still be " + (is_load(earlier.use()) ? "reading" : "writing") +
            " at " + place +
            ": this dependent launch has not waited for it (griddepcontrol.wait), and the same "
            "address is " +

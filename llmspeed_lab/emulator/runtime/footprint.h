@@ -7,16 +7,24 @@
 
 namespace emu {
 
-struct Mark {
-  // Later ticks are recorded as this one, which can hide a race but cannot make one up.
-  static constexpr uint32_t LAST_TICK = (1 << 18) - 1;
+// One access, in one word. Bit-fields would be stored one by one, which takes twice as long.
+class Mark {
+ public:
+  Mark() = default;  // none, with a tick of 0
+  // Later ticks are recorded as the last, which can hide a race but cannot make one up.
+  Mark(uint64_t thread, uint32_t tick, uint64_t site, Use use)
+      : bits_(thread << 36 | site % SITES << 22 | uint64_t(use) << 19 | std::min(tick, LAST_TICK)) {
+  }
 
-  uint32_t thread : 28;  // its number in the grid
-  Use use : 4;
-  uint32_t tick : 18;  // 0: never
-  uint32_t site : 14;
+  uint32_t thread() const { return bits_ >> 36; }  // its number in the grid
+  int site() const { return (bits_ >> 22) % SITES; }
+  Use use() const { return Use(bits_ >> 19 & 7); }
+  uint32_t tick() const { return bits_ & LAST_TICK; }
+
+ private:
+  static constexpr uint32_t SITES = 1 << 14, LAST_TICK = (1 << 19) - 1;
+  uint64_t bits_ = 0;
 };
-static_assert(sizeof(Mark) == 8);
 
 // Of reads, and of atomic operations and polls, many can be unordered at once, and two are kept.
 enum Role { WRITE, LAST_READ, OTHER_READ, LAST_ATOMIC, OTHER_ATOMIC, ROLES };

@@ -280,8 +280,8 @@ inline Cluster* cluster = nullptr;
 inline Block* block = nullptr;
 inline Thread* self = nullptr;  // null in host code and in the scheduler
 
-inline int lane() { return self->id % WARP_SIZE; }
-inline Warp& warp() { return block->warps[self->id / WARP_SIZE]; }
+inline int lane() { return unsigned(self->id) % WARP_SIZE; }
+inline Warp& warp() { return block->warps[unsigned(self->id) / WARP_SIZE]; }
 
 inline bool is_alive(const Thread& thread) {
   return thread.block->warps[thread.id / WARP_SIZE].alive >> thread.id % WARP_SIZE & 1;

@@ -49,6 +49,7 @@ bool is_shared(const void* address) {
 
 Block* owner_of(uintptr_t address) {
   if (block->shared.in_arena(address)) return block;
+  if (grid.cluster_blocks == 1) return nullptr;
   for (Block& each : cluster->blocks) {
     if (each.shared.in_arena(address)) return &each;
   }

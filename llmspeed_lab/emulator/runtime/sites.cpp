@@ -29,6 +29,12 @@ void* library_of(uintptr_t code) {
   return dladdr(reinterpret_cast<void*>(code), &info) ? info.dli_fbase : nullptr;
 }
 
+[[gnu::noinline]] int look_up_site(uintptr_t key, uintptr_t where, Access access) {
+  const auto [entry, is_new] = site_by_key.try_emplace(key, sites.size());
+  if (is_new) sites.push_back({call_chain(self->callers, where), access});
+  return entry->second;
+}
+
 }  // namespace
 
 std::string describe_chain(const std::vector<uintptr_t>& addresses, Launcher launcher) {
@@ -46,10 +52,8 @@ int find_site(uintptr_t where, Access access) {
   const uintptr_t key = (self->callers_hash + where) * 4 + int(access);
   RecentSite& recent = recent_sites[key * 0x9e3779b97f4a7c15 >> (64 - RECENT_BITS)];
   if (recent.key == key) return recent.site;
-  const auto [entry, is_new] = site_by_key.try_emplace(key, sites.size());
-  if (is_new) sites.push_back({call_chain(self->callers, where), access});
-  recent = {key, entry->second};
-  return entry->second;
+  recent = {key, look_up_site(key, where, access)};
+  return recent.site;
 }
 
 void forget_sites() {

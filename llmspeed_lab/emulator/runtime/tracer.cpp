@@ -21,11 +21,6 @@ EMU_INLINE bool is_register(uintptr_t address) {
          address - reinterpret_cast<uintptr_t>(grid.closure.arguments) < grid.closure.size;
 }
 
-std::string describe_access(size_t bytes, Use use, bool shared) {
-  return std::to_string(bytes) + "-byte " + (is_load(use) ? "read from " : "write to ") +
-         (shared ? "shared" : "global") + " memory";
-}
-
 constexpr int NOT_COUNTED = -1;
 
 // The part that a use plays in shared memory, which has no other blocks to tell apart.
@@ -33,23 +28,33 @@ Use in_shared_memory(Use use) {
   return use == Use::volatile_write ? Use::write : use == Use::block_atomic ? Use::atomic : use;
 }
 
-int check_memory(uintptr_t address, size_t bytes, Use use, size_t alignment, uintptr_t where) {
+[[noreturn, gnu::noinline]] void report_access(const char* fault, size_t bytes, Use use,
+                                               bool shared, uintptr_t where) {
+  fail(fault + std::to_string(bytes) + "-byte " + (is_load(use) ? "read from " : "write to ") +
+           (shared ? "shared" : "global") + " memory",
+       where);
+}
+
+bool is_variable(uintptr_t address, size_t bytes) {
+  return bytes <= PTRDIFF_MAX && in_kernel_library(address) &&
+         in_kernel_library(address + bytes - 1);
+}
+
+EMU_INLINE int check_memory(uintptr_t address, size_t bytes, Use use, size_t alignment,
+                            uintptr_t where) {
   call.steps += 4;
   if (!is_load(use)) judge_suspect_stores();
   const Block* owner = owner_of(address);
   const bool shared = owner;
   if (!(shared ? owner->shared.holds(address, bytes) : is_device_memory(address, bytes))) {
-    if (bytes > PTRDIFF_MAX || !in_kernel_library(address) ||
-        !in_kernel_library(address + bytes - 1)) {
-      fail("out-of-bounds " + describe_access(bytes, use, shared), where);
-    }
+    if (!is_variable(address, bytes)) report_access("out-of-bounds ", bytes, use, shared, where);
     if (is_load(use)) {  // a constant cannot be told from a __device__ variable
       check_global_access(address, bytes, use, find_site(where, Access::global_load));
       return NOT_COUNTED;
     }
   }
   if (shared && !owner->alive) fail("a block's shared memory is used after it has ended", where);
-  if (address & (alignment - 1)) fail("misaligned " + describe_access(bytes, use, shared), where);
+  if (address & (alignment - 1)) report_access("misaligned ", bytes, use, shared, where);
 
   const int site = find_site(where, Access(2 * shared + !is_load(use)));
   if (shared) {
