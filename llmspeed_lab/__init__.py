@@ -31,6 +31,7 @@ from llmspeed_lab.families.gemm import (
     tensor_core_gemm_int8,
 )
 from llmspeed_lab.families.rows import rms_norm, sample, softmax, swiglu
+from llmspeed_lab.families.weights import QuantizedWeight, quantize_weight, quantized_linear
 from llmspeed_lab.jit.occupancy import check_launch
 from llmspeed_lab.measure.accuracy import compare
 from llmspeed_lab.measure.memory import peak_memory
@@ -50,6 +51,7 @@ __all__ = [
     "InputError",
     "KernelError",
     "LabError",
+    "QuantizedWeight",
     "benchmark",
     "check_launch",
     "compare",
@@ -70,6 +72,8 @@ __all__ = [
     "profiler",
     "quantize_fp8",
     "quantize_kv_fp8",
+    "quantize_weight",
+    "quantized_linear",
     "register_with_transformers",
     "rms_norm",
     "sample",

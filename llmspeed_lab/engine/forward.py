@@ -13,6 +13,7 @@ from llmspeed_lab.engine.weights import Layer, Linear, Weights
 from llmspeed_lab.families.attention import Fp8Cache, decode_attention
 from llmspeed_lab.families.gemm import tensor_core_gemm
 from llmspeed_lab.families.rows import rms_norm, swiglu
+from llmspeed_lab.families.weights import QuantizedWeight, multiply_into
 
 # From the new tokens' q, k and v, side by side, to their attention's result.
 Attention = Callable[[Tensor, Layer, LayerCache], Tensor]
@@ -24,7 +25,7 @@ def hidden_states(
     eps = weights.config.eps
     next_norms = [*(layer.attention_norm for layer in weights.layers[1:]), weights.norm]
 
-    residual = embed(weights.embedding, tokens.ids)
+    residual = embed(weights, tokens.ids)
     x: Tensor = rms_norm(residual, weights.layers[0].attention_norm, eps)
     for layer, layer_cache, next_norm in zip(weights.layers, cache, next_norms, strict=True):
         x = attention(linear(x, layer.qkv), layer, layer_cache)
@@ -39,10 +40,13 @@ def logits_of(x: Tensor, weights: Weights) -> Tensor:
 
 
 def linear(x: Tensor, layer: Linear, dtype: torch.dtype | None = None) -> Tensor:
-    beta = 0.0 if layer.bias is None else 1.0
-    return tensor_core_gemm(
-        x, layer.weight.t(), 1.0, beta, c=layer.bias, out_dtype=dtype or x.dtype
-    )
+    out = x.new_empty(len(x), layer.outputs, dtype=dtype)
+    for weight, bias, own in layer.by_part(out):
+        if isinstance(weight, QuantizedWeight):
+            multiply_into(own, x, weight, bias)
+        else:
+            tensor_core_gemm(x, weight.t(), beta=float(bias is not None), c=bias, out=own)
+    return out
 
 
 def attend_to_cache(

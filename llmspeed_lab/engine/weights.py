@@ -1,6 +1,7 @@
 """A model's weights as the kernels read them, and how a checkpoint's tensors get there."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,16 +9,42 @@ import torch
 import torch.nn.functional as F
 
 from llmspeed_lab.engine.config import ModelConfig
+from llmspeed_lab.families.weights import TYPES, QuantizedWeight, quantize_weight
 from llmspeed_lab.progress import progress
 
-# Gives the tensor of this name in transformers, which must have this shape.
-Reader = Callable[[str, tuple[int, ...]], torch.Tensor]
+Matrix = torch.Tensor | QuantizedWeight  # [outputs, inputs]
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+_SHORTER_BLOCKS = {"Q4_K": "Q4_0", "Q6_K": "Q8_0"}  # for rows that are no multiple of 256
+
+
+class Blocks(NamedTuple):
+    """A matrix as a GGUF file has it."""
+
+    rows: torch.Tensor  # uint8 [outputs, bytes of a row]
+    type: str
+
+
+# Gives the tensor of this name in transformers, which must have this shape.
+Reader = Callable[[str, tuple[int, ...]], torch.Tensor | Blocks]
 
 
 class Linear(NamedTuple):
-    weight: torch.Tensor  # [outputs, inputs]
+    parts: tuple[Matrix, ...]  # one below the other: several only if they differ in type
     bias: torch.Tensor | None = None
+
+    @property
+    def outputs(self) -> int:
+        return sum(part.shape[0] for part in self.parts)
+
+    def by_part(
+        self, out: torch.Tensor
+    ) -> Iterable[tuple[Matrix, torch.Tensor | None, torch.Tensor]]:
+        """Each part, with its share of the bias and of the result's columns."""
+        if len(self.parts) == 1:
+            return [(self.parts[0], self.bias, out)]
+        sizes = [len(part) for part in self.parts]
+        biases = [None] * len(sizes) if self.bias is None else self.bias.split(sizes)
+        return zip(self.parts, biases, out.split(sizes, 1), strict=True)
 
 
 class Layer(NamedTuple):
@@ -34,27 +61,37 @@ class Layer(NamedTuple):
 @dataclass(frozen=True)
 class Weights:
     config: ModelConfig
-    embedding: torch.Tensor
+    embedding: Matrix
     layers: tuple[Layer, ...]
     norm: torch.Tensor
     head: Linear
 
 
 def load_weights(
-    config: ModelConfig, read: Reader, dtype: torch.dtype, device: torch.device
+    config: ModelConfig,
+    read: Reader,
+    dtype: torch.dtype,
+    device: torch.device,
+    quantized_to: str | None = None,
 ) -> Weights:
     """Copies one tensor at a time, so the device never holds much more than the result."""
-    loader = _Loader(config, read, dtype, device)
+    loader = _Loader(config, read, dtype, device, quantized_to)
     table = (config.vocabulary, config.hidden)
     with progress("Loading the embedding ..."):
-        embedding = loader.copy(EMBEDDING, table)
-        head = embedding if config.tied else loader.copy(HEAD, table)
+        embedding = loader.matrix(EMBEDDING, table)
+        head = loader.quantized(embedding if config.tied else loader.matrix(HEAD, table))
     layers = []
     for index in range(config.layers):
         with progress(f"Loading layer {index + 1} of {config.layers} ..."):
             layers.append(loader.layer(f"model.layers.{index}"))
     norm = loader.copy("model.norm.weight", (config.hidden,))
-    return Weights(config, embedding, tuple(layers), norm, Linear(head))
+    return Weights(config, embedding, tuple(layers), norm, Linear((head,)))
+
+
+def type_for_rows(wanted: str, inputs: int) -> str | None:
+    """The nearest type whose blocks fill rows of this length, if any does."""
+    choices = (wanted, _SHORTER_BLOCKS.get(wanted, wanted))
+    return next((kind for kind in choices if inputs % TYPES[kind].weights == 0), None)
 
 
 Padding = Callable[[torch.Tensor, int], torch.Tensor]  # along that dimension
@@ -66,10 +103,19 @@ class _Loader:
     read: Reader
     dtype: torch.dtype
     device: torch.device
+    quantized_to: str | None
 
     def copy(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
-        copy = torch.empty(shape, dtype=self.dtype, device=self.device)
-        return copy.copy_(self.read(name, shape))
+        return self._dense(self.matrix(name, shape))
+
+    def matrix(self, name: str, shape: tuple[int, ...]) -> Matrix:
+        return self._repacked(*self._on_device(name, shape), shape[-1])
+
+    def quantized(self, matrix: Matrix) -> Matrix:
+        if self.quantized_to is None or isinstance(matrix, QuantizedWeight):
+            return matrix
+        kind = type_for_rows(self.quantized_to, matrix.shape[1])
+        return quantize_weight(matrix, kind) if kind else matrix
 
     def layer(self, prefix: str) -> Layer:
         c, attention, mlp = self.config, f"{prefix}.self_attn", f"{prefix}.mlp"
@@ -93,17 +139,36 @@ class _Loader:
             self._to_hidden(f"{mlp}.down_proj", c.intermediate, self._pad_mlp, "mlp" in c.biased),
         )
 
-    def _from_hidden(self, outputs: dict[str, int], pad: Padding, biased: bool) -> Linear:
-        def stacked(kind: str, *width: int) -> torch.Tensor:
-            parts = (self.copy(f"{name}.{kind}", (n, *width)) for name, n in outputs.items())
-            return torch.cat([pad(part, 0) for part in parts])
+    def _on_device(self, name: str, shape: tuple[int, ...]) -> tuple[torch.Tensor, str | None]:
+        """A copy, and the type of its blocks if it has any."""
+        found = self.read(name, shape)
+        if isinstance(found, Blocks):
+            return found.rows.to(self.device), found.type
+        return torch.empty(shape, dtype=self.dtype, device=self.device).copy_(found), None
 
-        return Linear(stacked("weight", self.config.hidden), stacked("bias") if biased else None)
+    def _repacked(self, rows: torch.Tensor, kind: str | None, inputs: int) -> Matrix:
+        return QuantizedWeight(rows, kind, (len(rows), inputs)) if kind else rows
+
+    def _dense(self, matrix: Matrix) -> torch.Tensor:
+        return matrix.dequantize(self.dtype) if isinstance(matrix, QuantizedWeight) else matrix
+
+    def _from_hidden(self, outputs: dict[str, int], pad: Padding, biased: bool) -> Linear:
+        """Rows of zero bytes are rows of zeros in every type."""
+        hidden, parts = self.config.hidden, []
+        pieces = (self._on_device(f"{name}.weight", (n, hidden)) for name, n in outputs.items())
+        for kind, alike in itertools.groupby(pieces, key=lambda piece: piece[1]):
+            stacked = torch.cat([pad(rows, 0) for rows, _ in alike])
+            parts.append(self.quantized(self._repacked(stacked, kind, hidden)))
+        biases = (pad(self.copy(f"{name}.bias", (n,)), 0) for name, n in outputs.items())
+        return Linear(tuple(parts), torch.cat(list(biases)) if biased else None)
 
     def _to_hidden(self, name: str, inputs: int, pad: Padding, biased: bool) -> Linear:
         hidden = self.config.hidden
-        weight = pad(self.copy(f"{name}.weight", (hidden, inputs)), 1)
-        return Linear(weight, self.copy(f"{name}.bias", (hidden,)) if biased else None)
+        weight = self.matrix(f"{name}.weight", (hidden, inputs))
+        if pad(torch.empty(inputs, device="meta"), 0).numel() > inputs:  # blocks take no padding
+            weight = pad(self._dense(weight), 1)
+        bias = self.copy(f"{name}.bias", (hidden,)) if biased else None
+        return Linear((self.quantized(weight),), bias)
 
     def _pad_heads(self, x: torch.Tensor, dim: int) -> torch.Tensor:
         """Each half by itself, since RoPE pairs a value with the one half a head further."""

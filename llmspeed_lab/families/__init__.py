@@ -4,7 +4,7 @@ import importlib
 
 from llmspeed_lab.core.registry import register
 
-SUBJECTS = ("rows", "gemm", "attention")
+SUBJECTS = ("rows", "gemm", "attention", "weights")
 
 for _subject in SUBJECTS:
     for _family in importlib.import_module(f"{__name__}.{_subject}").FAMILIES:

@@ -175,7 +175,7 @@ def test_an_overflow_is_an_error_and_not_token_0(device):
 def test_dropping_an_engine_frees_its_memory_at_once(device):
     engine = lab.Engine(small_model("qwen2"), 32, dtype="fp16", device=device)
     engine.generate([1], 3)
-    head = weakref.ref(engine._decoder.weights.head.weight)
+    head = weakref.ref(engine._decoder.weights.head.parts[0])
     gc.disable()
     try:
         del engine

@@ -2,8 +2,8 @@
 
 import torch
 
+from llmspeed_lab.core.part import Part, address
 from llmspeed_lab.core.stage import ON_TENSOR_CORES
-from llmspeed_lab.engine.kernels.part import Part, address
 from llmspeed_lab.engine.state import Batch
 from llmspeed_lab.jit.structs import INT, POINTER, Struct
 
@@ -24,4 +24,4 @@ ADVANCE = Part(
 def advance(batch: Batch, history: torch.Tensor) -> None:
     used = (batch.tokens.ids, batch.tokens.positions, batch.lengths, batch.steps, history)
     params = ADVANCE.params.pack(*map(address, used), history.stride(0), batch.size)
-    ADVANCE.kernel_like(batch.rope).launch(params, used)
+    ADVANCE.kernel_on(batch.rope.device, batch.rope.dtype).launch(params, used)

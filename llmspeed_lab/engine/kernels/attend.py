@@ -2,9 +2,9 @@
 
 import torch
 
+from llmspeed_lab.core.part import Part, address
 from llmspeed_lab.core.stage import ON_TENSOR_CORES, Overrides
 from llmspeed_lab.engine.config import ModelConfig
-from llmspeed_lab.engine.kernels.part import Part, address
 from llmspeed_lab.engine.kernels.rope import (
     EACH_HEAD_DIM,
     LAYER_CACHE,
@@ -54,6 +54,6 @@ def attend(
         *cache_fields(cache),
         *(config.heads, config.kv_heads, config.head_dim**-0.5),
     )
-    kernel = ATTEND.kernel_like(qkv, overrides, HEAD_DIM=config.padded_head_dim)
+    kernel = ATTEND.kernel_on(qkv.device, qkv.dtype, overrides, HEAD_DIM=config.padded_head_dim)
     kernel.launch(params, (*own, batch.rope, layer.q_norm, layer.k_norm, *cache))
     return out

@@ -1,13 +1,16 @@
 """cuda/token/72_project.cu."""
 
 import enum
+from typing import Any
 
 import torch
 
+from llmspeed_lab.core.part import Part, PartProblem, address
 from llmspeed_lab.core.stage import ON_TENSOR_CORES, Overrides, Tuning
-from llmspeed_lab.engine.kernels.part import Part, PartProblem, address
-from llmspeed_lab.engine.weights import Linear
-from llmspeed_lab.jit.structs import FLOAT, INT, POINTER, Struct
+from llmspeed_lab.engine.weights import Linear, Matrix
+from llmspeed_lab.families.rows import swiglu
+from llmspeed_lab.families.weights import BLOCKS, LINEAR_END, QuantizedWeight
+from llmspeed_lab.jit.structs import POINTER, Struct
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div, round_up
 
@@ -37,12 +40,7 @@ PROJECT = Part(
     "a linear layer on one row",
     ON_TENSOR_CORES,
     tuning_rule=_tune,
-    params=Struct(
-        "ProjectParams",
-        **dict.fromkeys(("weight", "bias", "x", "gain", "out"), POINTER),
-        outputs=INT,
-        eps=FLOAT,
-    ),
+    params=Struct("ProjectParams", weight=POINTER, x=POINTER, end=LINEAR_END),
     samples=[
         {"COLS": cols, "EPILOGUE": epilogue.value}
         for cols, epilogue in (
@@ -64,9 +62,12 @@ def project(
     overrides: Overrides,
 ) -> torch.Tensor:
     """`epilogue(linear(rms_norm(x)))`, for x [1, inputs]."""
-    outputs = len(linear.weight) // (2 if epilogue is Epilogue.SWIGLU else 1)
+    if epilogue is Epilogue.SWIGLU and len(linear.parts) > 1:  # its halves differ in type
+        return swiglu(*project(x, gain, eps, linear, Epilogue.STORE, overrides).chunk(2, 1))
+    outputs = linear.outputs // (2 if epilogue is Epilogue.SWIGLU else 1)
     out = x.new_empty(1, outputs, dtype=torch.float32 if epilogue is Epilogue.LOGITS else x.dtype)
-    _launch((*linear, x, gain, out), x, out, eps, epilogue, overrides)
+    for weight, bias, own in linear.by_part(out):
+        _launch(x, weight, (gain, bias, own), eps, epilogue, overrides)
     return out
 
 
@@ -74,16 +75,20 @@ def project_onto(
     residual: torch.Tensor, x: torch.Tensor, linear: Linear, overrides: Overrides
 ) -> None:
     """`residual += linear(x)`."""
-    _launch((*linear, x, None, residual), x, residual, 0, Epilogue.RESIDUAL, overrides)
+    for weight, bias, own in linear.by_part(residual):
+        _launch(x, weight, (None, bias, own), 0, Epilogue.RESIDUAL, overrides)
 
 
 def _launch(
-    used: tuple[torch.Tensor | None, ...],
     x: torch.Tensor,
-    out: torch.Tensor,
+    weight: Matrix,
+    end: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor],
     eps: float,
     epilogue: Epilogue,
     overrides: Overrides,
 ) -> None:
-    kernel = PROJECT.kernel_like(x, overrides, COLS=x.shape[1], EPILOGUE=epilogue.value)
-    kernel.launch(PROJECT.params.pack(*map(address, used), out.shape[1], eps), used)
+    if isinstance(weight, QuantizedWeight):
+        return BLOCKS.fused(x, weight, end, eps, epilogue.value, overrides)
+    sizes: dict[str, Any] = {"COLS": x.shape[1], "EPILOGUE": epilogue.value}
+    params = PROJECT.params.pack(*map(address, (weight, x, *end)), 0, end[-1].shape[1], eps)
+    PROJECT.kernel_on(x.device, x.dtype, overrides, **sizes).launch(params, (weight, x, *end))

@@ -2,9 +2,9 @@
 
 import torch
 
+from llmspeed_lab.core.part import Part, address
 from llmspeed_lab.core.stage import ON_TENSOR_CORES
 from llmspeed_lab.engine.config import KERNEL_HEAD_DIMS, ModelConfig
-from llmspeed_lab.engine.kernels.part import Part, address
 from llmspeed_lab.engine.state import LayerCache, Tokens
 from llmspeed_lab.engine.weights import Layer
 from llmspeed_lab.jit.structs import FLOAT, INT, POINTER, Struct
@@ -51,7 +51,7 @@ def rope_and_cache(
         *cache_fields(cache),
         *(len(qkv), config.heads, config.kv_heads),
     )
-    kernel = ROPE.kernel_like(qkv, HEAD_DIM=config.padded_head_dim)
+    kernel = ROPE.kernel_on(qkv.device, qkv.dtype, HEAD_DIM=config.padded_head_dim)
     kernel.launch(params, (*inputs, table, layer.q_norm, layer.k_norm, *cache))
     heads = qkv.view(len(qkv), -1, config.padded_head_dim)
     return heads.split_with_sizes((config.heads, config.kv_heads, config.kv_heads), 1)

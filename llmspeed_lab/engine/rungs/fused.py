@@ -31,7 +31,7 @@ class Fused(Graph):
         config, eps = weights.config, weights.config.eps
         tuning = (("overlap", self.overlap), *overrides)
 
-        x = embed(weights.embedding, batch.tokens.ids)
+        x = embed(weights, batch.tokens.ids)
         for layer, cache in zip(weights.layers, batch.cache, strict=True):
             qkv = project(x, layer.attention_norm, eps, layer.qkv, Epilogue.STORE, tuning)
             if batch.reach <= SHORT_CACHE and isinstance(cache.keys, torch.Tensor):

@@ -1,4 +1,4 @@
-"""A kernel of the engine's own. The rungs are made of these and of the lab's public ops."""
+"""A kernel that is no stage by itself, but that stages and ops are made of."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,18 +18,16 @@ from llmspeed_lab.jit.target import target_for
 
 class PartProblem(NamedTuple):
     dtype: torch.dtype
-    sizes: tuple[tuple[str, int | str], ...] = ()  # a model's, which its builds are told
+    sizes: tuple[tuple[str, int | str], ...] = ()  # what its builds are told besides
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Part(CudaStage[PartProblem]):
-    family = "token"
-
     params: Struct  # type: ignore[misc]  # each part has its own
     samples: Sequence[Defines] = ({},)
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise InputError(f"{self.name} is a part of the engine, and only lab.Engine calls it")
+        raise InputError(f"{self.name} is only a part of other stages, which call it")
 
     def problem_defines(self, problem: PartProblem) -> Defines:
         return {"ELEMENT": DTYPE_NAMES[problem.dtype], **dict(problem.sizes)}
@@ -37,8 +35,14 @@ class Part(CudaStage[PartProblem]):
     def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[PartProblem]:
         return (PartProblem(dtype, tuple(sizes.items())) for sizes in self.samples)
 
-    def kernel_like(self, x: torch.Tensor, overrides: Overrides = (), **sizes: int | str) -> Kernel:
-        return _kernel(self, PartProblem(x.dtype, tuple(sizes.items())), x.device, overrides)
+    def kernel_on(
+        self,
+        device: torch.device,
+        dtype: torch.dtype,
+        overrides: Overrides = (),
+        **sizes: int | str,
+    ) -> Kernel:
+        return _kernel(self, PartProblem(dtype, tuple(sizes.items())), device, overrides)
 
 
 @cached_plan

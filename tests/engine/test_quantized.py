@@ -1,0 +1,42 @@
+"""The rungs on quantised weights, against transformers on the same weights dequantised."""
+
+import copy
+
+import pytest
+import torch
+
+from llmspeed_lab.engine.config import from_transformers
+from llmspeed_lab.engine.decoder import Decoder
+from llmspeed_lab.engine.rungs import LADDER
+from llmspeed_lab.engine.weights import Blocks, load_weights
+from llmspeed_lab.jit.target import target_for
+from tests.engine.models import SIZES, error_ratios, random_ids, random_model
+from tests.weights.blocks import random_blocks
+
+# By a word in the tensor's name. Halves and thirds of one matrix differ, as in llama.cpp's mixes.
+MIXED = {"v_proj": "Q8_0", "layers.1.mlp.up": "Q8_0", "proj": "Q4_0", "embed": "Q4_0"}
+
+
+@pytest.mark.parametrize("rung", LADDER, ids=lambda rung: rung.name)
+@pytest.mark.parametrize("head_dim", [64, 16])
+def test_mixed_types_biases_and_a_tied_quantised_embedding(rung, head_dim, device):
+    if not rung.runs_on(target_for(torch.device(device)), torch.float16):
+        pytest.skip("needs a newer GPU")
+    sizes = SIZES | {"intermediate_size": 128, "head_dim": head_dim}
+    model = random_model("llama", **sizes, attention_bias=True, tie_word_embeddings=True)
+    stored = copy.copy(model.state_dict())
+    for seed, (name, tensor) in enumerate(model.named_parameters()):
+        if tensor.ndim == 2:
+            kind = next(kind for word, kind in MIXED.items() if word in name)
+            data, exact = random_blocks(
+                kind, *tensor.shape, 0.002 if kind == "Q8_0" else 0.03, seed
+            )
+            stored[name] = Blocks(data, kind)
+            tensor.copy_(exact)
+
+    config, ids = from_transformers(model.config), random_ids(9)
+    weights = load_weights(
+        config, lambda name, _: stored[name], torch.float16, torch.device(device)
+    )
+    logits = Decoder(weights, rung, 16).logits(ids, 6)
+    assert error_ratios(logits, model, ids, torch.float16).max() <= 2
