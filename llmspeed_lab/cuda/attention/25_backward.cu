@@ -36,16 +36,14 @@
 #include "backward_pass.cuh"
 #if UNITS == CUDA_CORES
 #include "backward_cores.cuh"
-#else
-#include "backward_warp_tile.cuh"
-#endif
-#if UNITS == MMA
+#elif UNITS == MMA
 #include "backward_mma.cuh"
-#elif UNITS == WGMMA
+#else
 #include "../hopper/cluster_launch.cuh"
 #include "../hopper/epilogue.cuh"
 #include "../hopper/ring.cuh"
 #include "../hopper/warp_roles.cuh"
+#include "backward_warp_tile.cuh"
 #include "head_maps.cuh"
 #endif
 
