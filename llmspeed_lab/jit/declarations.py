@@ -23,7 +23,7 @@ def outline_of(source: Snapshot, defines: Defines) -> Outline:
     names = (name for name in source.library_headers if ".." not in name and name[0] != "/")
     files = source.copies("kernel.cu") | {f"empty/{name}": "" for name in names}
     macros = (f"-D{name}={value}" for name, value in {**_TOOLKIT, **defines}.items())
-    command = [find_host_compiler().path, "-E", "-std=c++20", "-isystem", "empty", *macros]
+    command = [str(find_host_compiler().path), "-E", "-std=c++20", "-isystem", "empty", *macros]
     with tempfile.TemporaryDirectory() as folder:
         write_sources(files, Path(folder))
         finished = subprocess.run(

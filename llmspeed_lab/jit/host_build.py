@@ -59,9 +59,9 @@ class HostBuild:
     def compile(self) -> None:
         """What the front end has left."""
         if self._compiler.kind == "g++":
-            prelude = ["-include", self._prelude / _DECLARATIONS]
+            prelude = "-include", self._prelude / _DECLARATIONS
         else:
-            prelude = ["-include-pch", self._prelude / _PRECOMPILED["clang++"]]
+            prelude = "-include-pch", self._prelude / _PRECOMPILED["clang++"]
         compiler = _compiler(self._compiler, self._recipe.prelude.flags)
         self._run([*compiler, *prelude, "-pipe", "-c", rewrite.REWRITTEN, "-o", "kernel.o"])
 

@@ -16,6 +16,12 @@ PRELUDE = r"""
 #endif
 template <int N> __global__ void fill(int* x) { x[threadIdx.x] = N; }
 namespace inner { template <class T> __global__ void fill(T* x, T v) { x[threadIdx.x] = v; } }
+struct Owner {
+  int* memory;
+  Owner(int* memory) : memory(memory) {}
+  Owner(const Owner&) = delete;
+  operator int*() const { return memory; }
+};
 struct Pair { int a, b; };
 __global__ void optional(int* x, int* none, Pair p, int more = 4) { *x = !none + p.b + more; }
 
@@ -85,6 +91,7 @@ CASES = {
     "in_macro": ("(void)KERNEL; LAUNCH(::inner::fill, 2, x, 5)", "", [5, 5, 0]),
     "pointer": ("void (*k[])(int*) = {KERNEL}; if (x) (*k[0])<<<1, 1>>>(x)", "*x = 1;", [1]),
     "literals": ("(void)KERNEL; optional<<<1, 1>>>(x, NULL, {1, 2})", "", [7]),
+    "converted": ("Owner owner(x); KERNEL<<<1, 1>>>(owner)", "*x = 1;", [1]),
     "recursion": ("1, 3", "x[t] = is_even(t) + 2 * Walker().down(t);", [1, 2, 5]),
     "sides": ("KERNEL<<<1, 1>>>(x); fill<0><<<1, 1>>>(x + host_side())", "*x = side();", [1]),
     "host": ("(void)KERNEL; inner::fill<<<1, 1>>>(x, host_side())", "", [23]),

@@ -1,5 +1,7 @@
 """`kernel<<<grid, block>>>(arguments)` becomes a call of `emu::launch`."""
 
+from collections import Counter
+
 from llmspeed_lab.emulator.frontend.code import KEYWORDS, Code
 from llmspeed_lab.emulator.frontend.unit import Unit
 
@@ -8,21 +10,51 @@ _NULL_POINTERS = ("0", "__null")
 
 
 def rewrite_launches(unit: Unit) -> None:
-    code = unit.code
-    for at in unit.positions_of("<<"):
-        if code.texts[at + 1] == "<" and code.texts[at - 1] != "operator":
-            if (function := unit.outline.function_around(at)) and not function.runs_on_host:
-                raise unit.refusal(at, "the emulator lacks launches from a kernel")
-            _rewrite(unit, at)
+    code, exact = unit.code, _kernels_to_convert_for(unit)
+    for opening in unit.positions_of("<<"):
+        if code.texts[opening + 1] != "<" or code.texts[opening - 1] == "operator":
+            continue
+        if (function := unit.outline.function_around(opening)) and not function.runs_on_host:
+            raise unit.refusal(opening, "the emulator lacks launches from a kernel")
+        closing = _closing_chevrons(unit, opening)
+        kernel = range(_start_of_operand(code, opening - 1), opening)
+        is_pointer = any(code.texts[at] in ("[", ".", "->") for at in code.outermost(kernel))
+        unit.remove(range(opening, opening + 2))
+        unit.remove(range(closing, closing + 3))
+        unit.replace(closing, ")")
+        if is_pointer or code.texts[kernel.start + 1] == "*" or code.texts[opening - 1] in exact:
+            unit.prepend(kernel.start, "emu::launch_converting(")
+            unit.replace(opening, ",")
+        else:  # only a call can choose among overloads, and deduce a template's arguments
+            parameters, arguments = _passing_on(unit, code.inside(closing + 3))
+            unit.prepend(kernel.start, f"emu::launch([=]({parameters}) {{")
+            unit.replace(opening, f"({arguments}); }},")
 
 
-def _rewrite(unit: Unit, opening: int) -> None:
-    code, closing = unit.code, _closing_chevrons(unit, opening)
-    kernel = range(_start_of_operand(code, opening - 1), opening)
-    if code.texts[kernel.start] == "":
-        raise unit.refusal(opening, "a launch needs a kernel before its <<<")
-    parameters, arguments = [], []
-    for number, span in enumerate(code.split(code.inside(closing + 3))):
+def _kernels_to_convert_for(unit: Unit) -> set[str]:
+    """A class that the host turns into a pointer must not be copied into the threads.
+
+    So if the source has one, these kernels' arguments are converted first, where their types are
+    known: each has one definition, and is no template.
+    """
+    functions = unit.outline.functions
+    if not any(each.name.startswith("operator ") and each.runs_on_host for each in functions):
+        return set()
+    definitions = Counter(each.name for each in functions if each.body)
+    inexact = {
+        each.name
+        for each in functions
+        if each.template is not None or any(parameter.default for parameter in each.parameters)
+    }
+    return {
+        each.name for each in functions if each.is_kernel and definitions[each.name] == 1
+    } - inexact
+
+
+def _passing_on(unit: Unit, written: range) -> tuple[str, str]:
+    """The parameters of a lambda that calls the kernel, and the arguments of that call."""
+    code, parameters, arguments = unit.code, list[str](), list[str]()
+    for number, span in enumerate(code.split(written)):
         if code.spell(span) in _NULL_POINTERS or code.texts[span.start] == "{":
             for plain in range(len(parameters), number + 1):
                 parameters.append(f"auto argument{plain}_")
@@ -30,17 +62,7 @@ def _rewrite(unit: Unit, opening: int) -> None:
             arguments[number] = unit.spell(span)
             unit.remove(span)
             unit.replace(span.start, "nullptr")
-
-    # A lambda, since only a call can choose among overloads and deduce a template's arguments.
-    declared, passed = (
-        ", ".join([*parameters, "auto... rest_"]),
-        ", ".join([*arguments, "rest_..."]),
-    )
-    unit.prepend(kernel.start, f"emu::launch([=]({declared}) {{")
-    unit.replace(opening, f"({passed}); }},")
-    unit.remove(range(opening + 1, opening + 2))
-    unit.remove(range(closing, closing + 3))
-    unit.replace(closing, ")")
+    return ", ".join([*parameters, "auto... rest_"]), ", ".join([*arguments, "rest_..."])
 
 
 def _closing_chevrons(unit: Unit, opening: int) -> int:

@@ -77,7 +77,7 @@ def _declare(unit: Unit, statement: range, shared_at: int) -> Iterator[tuple[str
         return
     if not names and (opening := code.find(("{",), statement)) != statement.stop:
         members = code.split(code.inside(opening), ";")  # of a union with no name
-        names = [at for member in members if (at := declared_name(code, member)) is not None]
+        names = [at for at in (declared_name(code, each) for each in members) if at is not None]
     unit.prepend(statement.start, f"struct Shared{shared_at}_ {{")
     unit.append(statement.stop, "};")
     for at in names:

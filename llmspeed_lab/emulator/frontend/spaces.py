@@ -106,7 +106,7 @@ def _of_the_host(unit: Unit) -> Iterator[tuple[Declaration, str]]:
 
 def _check_library_names(unit: Unit, function: Function, own: set[str]) -> None:
     code, texts = unit.code, unit.code.texts
-    calls, others = {}, set()
+    calls, others = dict[str, int](), set[str]()
     for at in function.span:
         name, before = texts[at], texts[at - 1]
         if name in ("throw", "try") and at in (function.body or ()):

@@ -68,6 +68,21 @@ EMU_INLINE Launch<Function> launch(Function kernel, dim3 grid, dim3 block, size_
   return {kernel, {ARCH, grid, block, shared_bytes, stream}};
 }
 
+template <class... Parameters>
+struct ConvertingLaunch {
+  Launch<void (*)(Parameters...)> launch;
+  EMU_INLINE void operator()(Parameters... arguments) const { launch(arguments...); }
+};
+
+// kernel<<<...>>> where the kernel's type is known, so that the host converts the arguments.
+template <class... Parameters>
+EMU_INLINE ConvertingLaunch<Parameters...> launch_converting(void (*kernel)(Parameters...),
+                                                             dim3 grid, dim3 block,
+                                                             size_t shared_bytes = 0,
+                                                             cudaStream_t stream = nullptr) {
+  return {launch(kernel, grid, block, shared_bytes, stream)};
+}
+
 EMU_INLINE Configuration configuration_of(const cudaLaunchConfig_t& how) {
   Configuration all = {ARCH, how.gridDim, how.blockDim, how.dynamicSmemBytes, how.stream};
   for (unsigned i = 0; i < how.numAttrs; ++i) {

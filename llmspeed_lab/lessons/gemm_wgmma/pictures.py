@@ -265,7 +265,7 @@ def report_of(mistake: str) -> str:
     """What the emulator says of the stage with this mistake in it, which could hang a GPU."""
     original = cuda_stage("gemm/wgmma")
     text = read_source(original.source).replace(*MISTAKES[mistake])
-    source = save_source(text, headers=original.source.parent)
+    source = save_source(text, original.source.parent)
     # compile_kernel would also build it for a GPU, where it is never to run.
     edited = replace(original, edit=Edit(original, source, Origin(readers=True, checked=True)))
     m, n, k = SHAPE
