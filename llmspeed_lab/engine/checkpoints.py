@@ -34,7 +34,7 @@ class Checkpoint(ABC):
         self.dtype: torch.dtype | None = config.dtype
         self._end_tokens = config.eos_token_id
 
-    def load(self, dtype: torch.dtype, device: torch.device) -> Weights:
+    def load(self, dtype: torch.dtype, device: torch.device, quantized_to: str | None) -> Weights:
         tensors, config = self._tensors(), self.config
         unread = {name for name in tensors if not name.endswith("rotary_emb.inv_freq")}
 
@@ -56,7 +56,7 @@ class Checkpoint(ABC):
             head, embedding = read(HEAD, table), read(EMBEDDING, table)
             config = replace(config, tied=torch.equal(head.to(embedding.device), embedding))
             del head, embedding
-        weights = load_weights(config, read, dtype, device)
+        weights = load_weights(config, read, dtype, device, quantized_to)
         if unread:
             raise InputError(f"{self.name} has {label(min(unread))}, which the engine would ignore")
         return weights
@@ -70,6 +70,25 @@ class Checkpoint(ABC):
 
     @abstractmethod
     def _generation_config(self) -> dict[str, Any]: ...
+
+
+class Loaded:
+    """Stands in for a checkpoint, with weights that are in place already."""
+
+    origin, name = "", "the model"
+
+    def __init__(self, weights: Weights) -> None:
+        self.config, self.dtype, self._weights = weights.config, weights.norm.dtype, weights
+
+    def load(self, dtype: torch.dtype, device: torch.device, quantized_to: str | None) -> Weights:
+        if dtype != self.dtype:
+            raise InputError(f"the weights are {self.dtype}, but this engine runs in {dtype}")
+        if quantized_to:
+            raise InputError(f"the weights are in place, and cannot become {quantized_to}")
+        return self._weights
+
+    def end_tokens(self) -> frozenset[int]:
+        return frozenset()
 
 
 def open_checkpoint(model: Any) -> Checkpoint:

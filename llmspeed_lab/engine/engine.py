@@ -10,15 +10,17 @@ import numpy as np
 import torch
 
 from llmspeed_lab.checks import brief, whole
-from llmspeed_lab.engine.checkpoints import load_tokenizer, open_checkpoint
+from llmspeed_lab.engine.checkpoints import Loaded, load_tokenizer, open_checkpoint
 from llmspeed_lab.engine.decoder import Decoder
 from llmspeed_lab.engine.fit import check_fit
 from llmspeed_lab.engine.modes import own_modes
 from llmspeed_lab.engine.placement import choose_dtype, choose_rung, choose_target
 from llmspeed_lab.engine.state import KV_TYPES
 from llmspeed_lab.engine.text import TextStream
+from llmspeed_lab.engine.weights import Weights
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.rows import Sampling
+from llmspeed_lab.families.weights import FITTED_TYPES, checked_type
 
 MOST_SEQUENCES = 64
 _MOST_TOKENS = 2**22
@@ -33,9 +35,11 @@ class Engine:
         n_ctx: The most tokens in a sequence, its prompt included.
         batch: The most sequences at once, up to 64.
         kv_type: "f16" for a cache in the model's 16-bit type, or "fp8".
+        weights: "Q8_0", "Q4_0", "Q4_K" or "Q6_K", to quantise the linear layers as they load.
         dtype: float16 or bfloat16. By default the model's own, or the nearest that runs here.
         device: By default the GPU, or without one the CPU and its emulator.
         stage: A rung, such as "token/graph". By default the fastest that runs here.
+        tunables: Those of the rung.
     """
 
     def __init__(
@@ -45,29 +49,37 @@ class Engine:
         *,
         batch: int = 1,
         kv_type: str = "f16",
+        weights: str | None = None,
         dtype: torch.dtype | str | None = None,
         device: torch.device | str | int | None = None,
         stage: Any = None,
+        **tunables: int,
     ) -> None:
         self.n_ctx = whole("n_ctx", n_ctx, 1, _MOST_TOKENS)
         self.batch = whole("batch", batch, 1, MOST_SEQUENCES)
         if kv_type not in KV_TYPES:
             raise InputError(f"kv_type is {brief(kv_type)}, but must be 'f16' or 'fp8'")
-        target, checkpoint = choose_target(device), open_checkpoint(model)
+        if weights is not None:
+            weights = checked_type(weights, FITTED_TYPES, "weights")
+        is_loaded = isinstance(model, Weights)  # a benchmark's engines share one copy
+        target = choose_target(model.norm.device if is_loaded else device)
+        checkpoint = Loaded(model) if is_loaded else open_checkpoint(model)
         self.device, self.dtype = target.device, choose_dtype(dtype, checkpoint.dtype, target)
         self.stage = choose_rung(stage, self.dtype, target)
+        overrides = self.stage.check_tunables(tunables)
         self.name, self._origin, self.config = checkpoint.name, checkpoint.origin, checkpoint.config
         if (window := self.config.window) is not None and window < self.n_ctx:
             raise InputError(
                 f"the model's sliding_window is {window}, which the engine does not implement: "
                 f"pass n_ctx={window} or less"
             )
-        check_fit(self.name, self.config, self.n_ctx, self.batch, kv_type, self.device)
+        if not is_loaded:
+            check_fit(self.name, self.config, self.n_ctx, self.batch, kv_type, self.device, weights)
 
         with own_modes(self.device):
-            weights = checkpoint.load(self.dtype, self.device)
+            loaded = checkpoint.load(self.dtype, self.device, weights)
         self.end_tokens = checkpoint.end_tokens()
-        self._decoder = Decoder(weights, self.stage, self.n_ctx, self.batch, kv_type)
+        self._decoder = Decoder(loaded, self.stage, self.n_ctx, self.batch, kv_type, overrides)
         self._one_call_at_a_time = threading.Lock()
 
     def __repr__(self) -> str:

@@ -7,7 +7,9 @@ import torch
 
 from llmspeed_lab.engine.config import ModelConfig
 from llmspeed_lab.engine.decoder import CHUNK_TOKENS
+from llmspeed_lab.engine.weights import type_for_rows
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.weights import TYPES
 from llmspeed_lab.measure.memory import memory_capacity
 from llmspeed_lab.planning.cache_types import key_and_value_types, row_bytes
 from llmspeed_lab.units import format_bytes
@@ -22,7 +24,9 @@ class Needs(NamedTuple):
     working: int
 
 
-def needs_of(config: ModelConfig, n_ctx: int, batch: int, kv_type: str) -> Needs:
+def needs_of(
+    config: ModelConfig, n_ctx: int, batch: int, kv_type: str, weights: str | None = None
+) -> Needs:
     heads, width = config.kv_heads, config.padded_head_dim
     cell = sum(row_bytes(heads, width, kind) for kind in key_and_value_types(kv_type))
     # A chunk of a prompt, at the widest point of a layer. Attention widens an FP8 cache.
@@ -32,7 +36,14 @@ def needs_of(config: ModelConfig, n_ctx: int, batch: int, kv_type: str) -> Needs
     widened = 4 * n_ctx * heads * width * (kv_type == "fp8")
     logits, rope = 3 * 4 * batch * config.vocabulary, 4 * n_ctx * width
     working = chunk + widened + logits + rope + _ALLOWANCE
-    return Needs(config.weights_bytes, config.layers * batch * n_ctx * cell, working)
+    return Needs(_weights_bytes(config, weights), config.layers * batch * n_ctx * cell, working)
+
+
+def _weights_bytes(config: ModelConfig, wanted: str | None) -> int:
+    if not wanted or not (kind := type_for_rows(wanted, config.hidden)):
+        return config.weights_bytes
+    linear = config.bytes_per_token // 2 * TYPES[kind].bytes // TYPES[kind].weights
+    return linear + 2 * config.vocabulary * config.hidden
 
 
 def free_bytes(device: torch.device) -> int:
@@ -45,15 +56,21 @@ def free_bytes(device: torch.device) -> int:
 
 
 def check_fit(
-    name: str, config: ModelConfig, n_ctx: int, batch: int, kv_type: str, device: torch.device
+    name: str,
+    config: ModelConfig,
+    n_ctx: int,
+    batch: int,
+    kv_type: str,
+    device: torch.device,
+    weights: str | None,
 ) -> None:
-    needs, free = needs_of(config, n_ctx, batch, kv_type), free_bytes(device)
+    needs, free = needs_of(config, n_ctx, batch, kv_type, weights), free_bytes(device)
     if sum(needs) > free:
-        weights, cache, working = map(format_bytes, needs)
+        model, cache, working = map(format_bytes, needs)
         raise InputError(
             f"{name} needs {format_bytes(sum(needs))}, but {device} has {format_bytes(free)} free: "
-            f"weights {weights}, KV cache {cache} for {batch} × {n_ctx:,} tokens, working memory "
-            f"{working}. {_remedies(config, n_ctx, batch, kv_type, free)}"
+            f"weights {model}, KV cache {cache} for {batch} × {n_ctx:,} tokens, working memory "
+            f"{working}. {_remedies(config, n_ctx, batch, kv_type, weights, free)}"
         )
     if device.type == "cpu" and config.bytes_per_token > MOST_EMULATED_BYTES_PER_TOKEN:
         raise InputError(
@@ -63,10 +80,14 @@ def check_fit(
         )
 
 
-def _remedies(config: ModelConfig, n_ctx: int, batch: int, kv_type: str, free: int) -> str:
+def _remedies(
+    config: ModelConfig, n_ctx: int, batch: int, kv_type: str, weights: str | None, free: int
+) -> str:
     def longest(kind: str) -> int:
         lengths = range(1, n_ctx + 1)
-        return bisect.bisect(lengths, free, key=lambda n: sum(needs_of(config, n, batch, kind)))
+        return bisect.bisect(
+            lengths, free, key=lambda n: sum(needs_of(config, n, batch, kind, weights))
+        )
 
     remedies = [
         f"n_ctx={length}" + f' with kv_type="{kind}"' * (kind != kv_type)

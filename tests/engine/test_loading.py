@@ -108,6 +108,7 @@ def test_a_broken_download_is_named(folder):
         {"n_ctx": 0},
         {"batch": 65},
         {"kv_type": "q8_0"},
+        {"weights": "Q3_K"},
         {"dtype": torch.float32},
         {"device": "cuda:99"},
         {"device": "gpu"},

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 
+import llmspeed_lab as lab
 from llmspeed_lab.engine.config import from_transformers
 from llmspeed_lab.engine.decoder import Decoder
 from llmspeed_lab.engine.rungs import LADDER
@@ -40,3 +41,14 @@ def test_mixed_types_biases_and_a_tied_quantised_embedding(rung, head_dim, devic
     )
     logits = Decoder(weights, rung, 16).logits(ids, 6)
     assert error_ratios(logits, model, ids, torch.float16).max() <= 2
+
+
+def test_linear_layers_are_quantised_as_they_load(device):
+    """Rows of 128 take the nearest type with shorter blocks."""
+    model = random_model("llama", **SIZES | {"intermediate_size": 256})
+    engine, ids = lab.Engine(model, 16, weights="q4_k", dtype="fp16", device=device), random_ids(7)
+    for name, tensor in model.named_parameters():
+        if tensor.ndim == 2 and "embed" not in name:
+            kind = "Q4_K" if "down_proj" in name else "Q4_0"
+            tensor.copy_(lab.quantize_weight(tensor.half().to(device), kind).dequantize())
+    assert error_ratios(engine.logits(ids, 6), model, ids, torch.float16).max() <= 2
