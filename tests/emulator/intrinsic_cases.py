@@ -30,6 +30,7 @@ FLOATS = each(
     "__double2<int|uint|ll|float>_<rn|ru>(d0)",
     "__<int|uint|ll|ull>2float_<rn|rz|rd>(l0)",
     "__<ll|ull>2double_<rn|ru>(l0)",
+    "[](uint3 a, dim3 b) { return a.x + b.y; }(threadIdx, make_uint3(r0, r1, r2))",
     "<__saturatef|__frsqrt_rn>(f0)",
     "__hiloint2double(__double2loint(d0) & 0xfffff, __double2hiint(d1))",
     "CUDART_<INF_F|PI_F|L2E_F|L2T_F|LG2_F|SQRT_2_OVER_PI_F|3PIO4_F|MAX_NORMAL_F|LNT|SQRT_2OPI|L2T>",

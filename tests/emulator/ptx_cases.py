@@ -217,6 +217,9 @@ BARRIERS = each(
     "@q cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$r_shared + 48], "
     "[$l(doubles)], 1040, [$r_barrier]; @q mbarrier.arrive.shared.b64 _, [$r_barrier], 3; "
     f"AGAIN: mbarrier.try_wait.parity.shared.b64 p, [$r_barrier], 0; @!p bra AGAIN; {END}",
+    f"{INIT.format(128)} cp.async.ca.shared.global [$r_slot], [{GLOBAL}], 8; "
+    "cp.async.mbarrier.arrive.noinc.shared.b64 [$r_barrier]; AGAIN: "
+    f"mbarrier.try_wait.parity.shared.b64 p, [$r_barrier], 0; @!p bra AGAIN; {NEIGHBOUR} {END}",
     f"{FIRST} @q cp.async.bulk.global.shared::cta.bulk_group [$l(global + 4)], [$r_shared + 32], "
     "512; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;",
     "mov.u32 $R, %<cluster_ctarank|cluster_nctarank|clusterid.x|nclusterid.x|cluster_ctaid.x>;",

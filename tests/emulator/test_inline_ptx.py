@@ -157,7 +157,7 @@ def test_a_statement_that_cannot_be_built_is_named_with_its_line(statement, mess
         ("wgmma.fence.sync.aligned;", 120, "which needs sm_90a"),
         ("cvt.rn.f16x2.e4m3x2 %0, %1;", 86, "which needs sm_89"),
         ("add.cc.u32 %0, %0, 1;", 90, "lacks the PTX instruction add.cc.u32"),
-        ("add.u32 %0, 1;", 90, "add.u32 takes 3 arguments, not 2"),
+        ("add.u32 %0, 1;", 90, "add.u32 with 2 arguments: it takes 3"),
         ("add.u32 %0, %1, 1;", 90, "`%1` has 64 bits, where .u32 needs 32"),
         ("mov.u64 %1, 0;", 90, "`%1` is written, but is not an output"),
         ("mov.u32 %0, %2;", 90, "`%2` is no operand or register"),

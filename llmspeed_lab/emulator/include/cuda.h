@@ -1,12 +1,26 @@
 // Of the driver's API, the tensor maps. Textbooks include this header for cuda_runtime.h's sake.
 #pragma once
+#include <string.h>
+
 #include "hopper.h"
 #include "runtime_api.h"
 
 using cuuint32_t = uint32_t;
 using cuuint64_t = uint64_t;
 
+// A call that fails ends in a report, and so never returns anything else.
 enum CUresult { CUDA_SUCCESS };
+
+inline CUresult cuGetErrorName(CUresult, const char** name) {
+  *name = "CUDA_SUCCESS";
+  return CUDA_SUCCESS;
+}
+
+inline CUresult cuGetErrorString(CUresult, const char** text) {
+  *text = "no error";
+  return CUDA_SUCCESS;
+}
+
 struct alignas(64) CUtensorMap : emu::TensorMap {};
 
 // A copy needs to know only an element's size, so that is what these stand for.
@@ -18,6 +32,9 @@ enum CUtensorMapDataType {
   CU_TENSOR_MAP_DATA_TYPE_UINT32 = 4,
   CU_TENSOR_MAP_DATA_TYPE_INT32 = 4,
   CU_TENSOR_MAP_DATA_TYPE_FLOAT32 = 4,
+  CU_TENSOR_MAP_DATA_TYPE_UINT64 = 8,
+  CU_TENSOR_MAP_DATA_TYPE_INT64 = 8,
+  CU_TENSOR_MAP_DATA_TYPE_FLOAT64 = 8,
 };
 enum CUtensorMapSwizzle {
   CU_TENSOR_MAP_SWIZZLE_NONE = 0,
@@ -58,10 +75,20 @@ inline CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType ele
 }
 
 constexpr int cudaEnableDefault = 0;
+enum cudaDriverEntryPointQueryResult { cudaDriverEntryPointSuccess };
 
-inline cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, int) {
-  if (strcmp(name, "cuTensorMapEncodeTiled"))
+inline cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, int,
+                                           cudaDriverEntryPointQueryResult* result = nullptr) {
+  if (strcmp(name, "cuTensorMapEncodeTiled")) {
     emu::reject("the emulator lacks that driver function");
+  }
   *function = reinterpret_cast<void*>(&cuTensorMapEncodeTiled);
+  if (result) *result = cudaDriverEntryPointSuccess;
   return cudaSuccess;
+}
+
+inline cudaError_t cudaGetDriverEntryPointByVersion(
+    const char* name, void** function, unsigned, int flags,
+    cudaDriverEntryPointQueryResult* result = nullptr) {
+  return cudaGetDriverEntryPoint(name, function, flags, result);
 }

@@ -14,6 +14,7 @@ using __nv_half = __half;
 using __nv_half2 = __half2;
 
 EMU_CONVERSIONS(half, __half, __half2, emu::Format::fp16)
+EMU_UNARY_FUNCTIONS(EMU_DECLARE_FOR_HALF)
 
 #define CUDART_ZERO_FP16 __ushort_as_half(0)
 #define CUDART_NEG_ZERO_FP16 __ushort_as_half(0x8000)

@@ -7,9 +7,13 @@
 // Inlined even at -O0, so that each use has an address of its own for the tracer to count under.
 #define EMU_INLINE inline __attribute__((always_inline))
 
+struct uint3;
+
 struct dim3 {
   unsigned x, y, z;
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(const uint3& sizes);
+  constexpr operator uint3() const;
 };
 
 namespace emu {

@@ -142,12 +142,14 @@ class alignas(4) Pair16 {
 #undef EMU_RELATION
 #undef EMU_FRIEND
 #undef EMU_OPERATORS
-#undef EMU_UNARY_FUNCTIONS
 #undef EMU_BINARY_FUNCTIONS
 #undef EMU_FUSED_FUNCTIONS
 #undef EMU_COMPARISONS
 
 }  // namespace emu
+
+// A friend is found only through its arguments, but hexp and its kin are also called on floats.
+#define EMU_DECLARE_FOR_HALF(name, ...) namespace emu { inline ::__half name(::__half); } using emu::name;
 
 // The conversions have the type's `name` in theirs: __float2half, __bfloat162int_rz and so on.
 #define EMU_INTEGER_CONVERSIONS(name, T, F, short_name, Int, r, how) \

@@ -24,6 +24,8 @@ EMU_API uint32_t mbarrier_arrive(void* barrier, int more_bytes, int arrivals = 1
 EMU_API void mbarrier_wait(void* barrier, unsigned parity);
 // Whether that wait would be over at once. If not, the others get a turn.
 EMU_API bool mbarrier_test(void* barrier, unsigned parity);
+// The thread's cp.async copies so far land with the present phase.
+EMU_API void mbarrier_take_copies(void* barrier);
 EMU_API void fence_for_async();
 
 // The contents of a CUtensorMap. Dimension 0 is the contiguous one.

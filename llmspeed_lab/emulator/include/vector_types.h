@@ -27,3 +27,6 @@ EMU_VECTORS(double, double)
 #undef EMU_VECTORS
 
 using double4_16a = double4;
+
+constexpr dim3::dim3(const uint3& sizes) : x(sizes.x), y(sizes.y), z(sizes.z) {}
+constexpr dim3::operator uint3() const { return {x, y, z}; }

@@ -107,6 +107,14 @@ def _arrive(op: Instruction) -> str:
     return op.write(state, U64, f"emu::mbarrier_arrive({_take_mbarrier(op, barrier)}, {counts})")
 
 
+@DEFINITIONS.of("cp.async.mbarrier.arrive")
+def _arrive_with_copies(op: Instruction) -> str:
+    """Unless it says `.noinc`, it raises the count that it then lowers."""
+    barrier = _take_mbarrier(op, op.arguments(1)[0])
+    arrival = f" emu::mbarrier_arrive({barrier}, 0);" if op.take("noinc") else ""
+    return f"emu::mbarrier_take_copies({barrier});{arrival}"
+
+
 @DEFINITIONS.of("mbarrier.try_wait", "mbarrier.test_wait")
 def _test(op: Instruction) -> str:
     """In a loop of the asm's own it simply sleeps. Elsewhere it fails if it comes early."""

@@ -46,7 +46,9 @@ class Instruction:
         most, given = most or least, len(self._arguments)
         if not least <= given <= most:
             expected = least if least == most else f"{least} to {most}"
-            raise UntranslatableError(f"{self.opcode} takes {expected} arguments, not {given}")
+            raise UntranslatableError(
+                f"the emulator lacks {self.opcode} with {given} arguments: it takes {expected}"
+            )
         return self._arguments + [""] * (most - given)
 
     def constant(self, argument: str) -> str:

@@ -1,5 +1,6 @@
 // mbarriers. Their state is kept beside the block, under their address in its shared memory.
 #include <cstring>
+#include <utility>
 
 #include "events.h"
 
@@ -110,6 +111,13 @@ bool mbarrier_test(void* address, unsigned parity) {
   nap_at(CALLER);
   self->awaited_mbarrier = nullptr;
   return false;
+}
+
+void mbarrier_take_copies(void* address) {
+  for (const Copy& copy : std::exchange(self->copies, {})) {
+    find_mbarrier(address, CALLER).missing_bytes += copy.bytes;
+    deliver(address, {copy.destination, {copy.data, copy.data + copy.bytes}, 0, copy.site}, CALLER);
+  }
 }
 
 void deliver(void* address, Delivery delivery, uintptr_t where) {
