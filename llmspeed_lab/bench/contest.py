@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from llmspeed_lab.bench.results import Machine, Measurement, significant
-from llmspeed_lab.core.case import Case
+from llmspeed_lab.bench.whole_calls import WholeCallRace
+from llmspeed_lab.core.case import Case, WholeCallCase
 from llmspeed_lab.errors import InputError, KernelError
 from llmspeed_lab.jit.target import Target, default_device, target_for, usable_target
 from llmspeed_lab.jit.toolchain import dotted
@@ -54,8 +55,16 @@ def measure_case(
     warmup: int = WARMUP,
     rounds: int = ROUNDS,
     with_unfused: bool = False,
+    with_slow: bool = False,
 ) -> list[Measurement]:
     """One measurement for each contender, but for those that the GPU has no memory for."""
+    if isinstance(case, WholeCallCase):
+        whole_calls = WholeCallRace(case, target.device)
+        if not whole_calls.enter(contenders):
+            return []
+        whole_calls.enter_peers(with_slow=with_slow)
+        return whole_calls.run(rounds)
+
     inputs = case.make_inputs(target.device)
     calls = {contender: contender.bound_to(case) for contender in contenders}
     peaks = {}

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -18,11 +19,14 @@ from llmspeed_lab.bench.results import (
     save_results,
     significant,
 )
+from llmspeed_lab.bench.whole_calls import profile_step
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.registry import families
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.measure.timeline import Timeline
 from llmspeed_lab.measure.timing import ROUNDS, WARMUP, give_memory_back
 from llmspeed_lab.models.registration import MissingExtra
 from llmspeed_lab.progress import progress
@@ -52,7 +56,13 @@ def run_races(
             suppress(torch.OutOfMemoryError),
         ):
             measurements += measure_case(
-                case, field, target, warmup=warmup, rounds=rounds, with_unfused=with_unfused
+                case,
+                field,
+                target,
+                warmup=warmup,
+                rounds=rounds,
+                with_unfused=with_unfused,
+                with_slow=True,
             )
         give_memory_back()
     return measurements
@@ -76,18 +86,35 @@ def record(path: Path, only: Collection[str] = ()) -> Results:
         if (chosen := [contender for contender in field if not only or contender.name in only])
     }
     measurements = run_races(races, target)
-    if earlier:
-        measurements += [each for each in earlier.measurements if each.stage not in only]
     kept = earlier.experiments if earlier else {}
-    experiments = kept | _run_experiments([e for e in all_experiments() if e not in kept], target)
-
-    # Cases keep their places in the file, so that its diff shows only what was measured again.
-    placed = [each.case for each in earlier.measurements] if earlier else []
-    order = {case: place for place, case in enumerate(dict.fromkeys([*placed, *races]))}
-    measurements.sort(key=lambda each: (order[each.case], each.stage))
-    results = Results(machine, measurements, experiments, earlier.machine_code if earlier else {})
+    experiments = _run_experiments([e for e in all_experiments() if e not in kept], target)
+    timelines = _profile_steps({each.stage for each in measurements}, target)
+    newer = Results(machine, measurements, experiments, timelines=timelines)
+    results = updated(earlier or Results(machine, []), newer, only)
     save_results(results, path)
     return results
+
+
+def updated(earlier: Results, newer: Results, stages: Collection[str]) -> Results:
+    """What `newer` has of these stages takes the place of all that `earlier` has of them."""
+    measurements = newer.measurements + [m for m in earlier.measurements if m.stage not in stages]
+    # Cases keep their places in the file, so that its diff shows only what was measured again.
+    placed = [*(each.case for each in earlier.measurements), *suites.everything()]
+    order = {case: place for place, case in enumerate(dict.fromkeys(placed))}
+    measurements.sort(key=lambda each: (order[each.case], each.stage))
+    timelines = {name: each for name, each in earlier.timelines.items() if name not in stages}
+    return replace(
+        earlier,
+        measurements=measurements,
+        experiments=earlier.experiments | newer.experiments,
+        timelines=timelines | newer.timelines,
+    )
+
+
+def _profile_steps(names: Collection[str], target: Target) -> dict[str, Timeline]:
+    """This comes last, since launches stay slower in a process that has been profiled."""
+    loops = [stage for each in families() if each.steps for stage in each.stages]
+    return {s.name: profile_step(Contender.of(s), target.device) for s in loops if s.name in names}
 
 
 def _run_experiments(names: Sequence[str], target: Target) -> dict[str, dict[str, float]]:

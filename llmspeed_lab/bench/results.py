@@ -14,6 +14,7 @@ from llmspeed_lab.core.family import Unit
 from llmspeed_lab.core.registry import family, family_of
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.measure.timeline import Timeline
 from llmspeed_lab.stored import Fields, reading, write_whole
 
 FORMAT_VERSION = 1
@@ -88,6 +89,7 @@ class Results:
     measurements: list[Measurement]
     experiments: dict[str, dict[str, int | float]] = field(default_factory=dict)  # counts stay ints
     machine_code: dict[str, MachineCode] = field(default_factory=dict)  # by stage
+    timelines: dict[str, Timeline] = field(default_factory=dict)  # of one step, by stage
 
     def find(self, contender: Contender, case: Case) -> Measurement | None:
         return next((m for m in self.measurements if m.case == case and m.is_of(contender)), None)
@@ -163,6 +165,9 @@ def save_results(results: Results, path: Path) -> None:
         header["machine_code"] = {name: asdict(each) for name, each in results.machine_code.items()}
     rows = ",\n".join(f"    {json.dumps(_row_for(each))}" for each in results.measurements)
     opening = json.dumps(header, indent=2).removesuffix("\n}")
+    if results.timelines:
+        steps = (f'    "{k}": {json.dumps(asdict(v))}' for k, v in results.timelines.items())
+        opening += ',\n  "timelines": {\n' + ",\n".join(steps) + "\n  }"
     check_writable(path)
     write_whole(path, f'{opening},\n  "measurements": [\n{rows}\n  ]\n}}\n')
 

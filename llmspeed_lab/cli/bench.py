@@ -104,7 +104,7 @@ def _flag(name: str) -> str:
 
 
 for _family in families():
-    app.command(_family.name, cls=ListOptions)(command_for(_family))
+    app.command(_family.command.name or _family.name, cls=ListOptions)(command_for(_family))
 
 
 @app.command(cls=ListOptions)

@@ -14,6 +14,7 @@ from llmspeed_lab.core.stage import CudaStage, Tuning
 FP32_EPSILON = torch.finfo(torch.float32).eps
 
 Inputs = tuple[torch.Tensor, ...]
+WholeCall = Callable[[], Any]
 
 
 class Expected(NamedTuple):
@@ -124,6 +125,27 @@ class Case(ABC):
     def describe_slack(self) -> str:
         """What `expected` allows besides the rounding of the result, to end a sentence."""
         return "a few roundings in FP32."
+
+
+class WholeCallCase(Case):
+    """Its calls launch, replay and wait by themselves, so the wall clock times them whole."""
+
+    @property
+    @abstractmethod
+    def tokens(self) -> int:
+        """How many a call makes."""
+
+    @abstractmethod
+    def whole_call(self, fn: Callable[..., Any], inputs: Inputs) -> WholeCall:
+        """Sets `fn` up, and returns what is timed."""
+
+    @abstractmethod
+    def whole_peers(self, inputs: Inputs, *, with_slow: bool) -> dict[str, WholeCall]:
+        """Those that are slow to set up join if asked."""
+
+    @abstractmethod
+    def worst_ratio(self, inputs: Inputs, result: Any) -> float:
+        """The largest error in a whole call's result, as a share of its tolerance."""
 
 
 @dataclass(frozen=True)

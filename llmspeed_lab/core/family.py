@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.case import Case, WholeCallCase
 from llmspeed_lab.core.peers import EAGER
 from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.core.suites import Command, Samples, Suite, Variants
@@ -19,6 +19,7 @@ from llmspeed_lab.core.views import (
     Recognition,
     Sizes,
     Speed,
+    Steps,
 )
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES
 
@@ -31,8 +32,12 @@ _PALETTE = ("#4477AA", "#228833", "#CCBB44", "#AA3377", "#66CCEE", "#EE6677")  #
 class Unit(enum.StrEnum):
     TFLOPS = "TFLOP/s"
     TB_PER_S = "TB/s"  # for an op that is bound by bandwidth
+    TOKENS_PER_S = "tokens/s"
 
     def rate(self, case: Case, ms: float) -> float:
+        if self is Unit.TOKENS_PER_S:
+            assert isinstance(case, WholeCallCase)
+            return case.tokens / ms * 1e3
         return (case.flops if self is Unit.TFLOPS else case.least_bytes) / ms / 1e9
 
 
@@ -69,6 +74,7 @@ class Family:
     memory: Growth | Breakdown = field(default_factory=Growth)
     speed: Speed = field(default_factory=Speed)
     climb: Climb = field(default_factory=Climb)
+    steps: Steps | None = None
     recognition: Recognition | None = None
     # Public ops that take only some dtypes, each with a stage that takes the same.
     ops_like: Mapping[Callable[..., Any], Stage[Any]] = field(default_factory=dict)
@@ -111,6 +117,8 @@ class Family:
         return self.colors.get(stage.name, _PALETTE[self.stages.index(stage) % len(_PALETTE)])
 
     def panel_cases(self, dtype: str) -> Sequence[Case]:
-        """One for each position of the speed panel's other controls."""
+        """One for each position of the speed panel's other controls, if this dtype is recorded."""
+        if self.speed.recorded_dtypes and dtype not in self.speed.recorded_dtypes:
+            return []
         settings = self.speed.settings()
         return [self.case(dtype, size, **each) for each in settings for size in self.sizes.values]

@@ -8,6 +8,7 @@ import torch
 Peer = Callable[..., torch.Tensor]
 
 EAGER = "PyTorch, op by op"  # the peer of an op for which there is no library
+LIMIT = "the limit"  # the time that it takes just to read the bytes of a whole call
 
 
 def those_that_run(peers: dict[str, Peer], inputs: Sequence[torch.Tensor]) -> dict[str, Peer]:

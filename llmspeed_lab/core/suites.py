@@ -42,6 +42,7 @@ class Command:
     cases: Callable[..., Sequence[Case]] | None = None
     as_share: bool = False  # "95% of the peer", and not "0.95x"
     shows_memory: bool = False
+    name: str = ""  # by default the family's
 
 
 @dataclass(frozen=True)

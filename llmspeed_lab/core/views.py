@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.case import Case, WholeCallCase
 from llmspeed_lab.core.stage import Overrides, Stage
 from llmspeed_lab.jit.target import Target
 
@@ -38,6 +38,7 @@ class Checks:
     rows_and_columns: tuple[str, str] = ("row", "column")  # of the map of errors
     row_axis: int = -2  # of the result, in that map
     same_for_all: bool = False  # a reader's function gets `Case.expected` too, and not `compare`
+    scaled: bool = True  # its inputs are numbers, whose scale gets a control
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,18 @@ class Speed:
     # Another family's stage, which this one sets out to beat on that GPU.
     rival: Callable[[Target], Stage[Any]] | None = None
     spotlight: Spotlight | None = None
+    recorded_dtypes: Sequence[str] = ()  # by default all
 
     def settings(self) -> list[dict[str, Any]]:
         combinations = itertools.product(*self.knobs.values())
         return [dict(zip(self.knobs, values, strict=True)) for values in combinations]
+
+
+class Steps(NamedTuple):
+    """For a whole call that is a loop, one step of which is recorded as a timeline."""
+
+    case: WholeCallCase
+    last_kernel: str  # of each step
 
 
 @dataclass(frozen=True)

@@ -25,5 +25,8 @@ class Rung(ComposedStage[Any]):
     def repeatable(self, step: Work, device: torch.device) -> Work:
         """What to call in place of `step`, once that has run."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
+    def __call__(self, model: Any, n_ctx: int = 4096, **options: Any) -> Any:
+        """A `lab.Engine` on this rung. Further keywords are the engine's, or set tunables."""
+        from llmspeed_lab.engine.engine import Engine  # which is built on the rungs
+
+        return Engine(model, n_ctx, stage=self, **options)

@@ -1,9 +1,11 @@
 """Real models' shapes with random weights: speed does not depend on what the weights are."""
 
+import weakref
+
 import torch
 
 from llmspeed_lab.engine.config import ModelConfig, RopeScaling
-from llmspeed_lab.engine.weights import Reader
+from llmspeed_lab.engine.weights import Reader, Weights, load_weights
 
 _QKV = frozenset({"qkv"})
 
@@ -26,6 +28,17 @@ SHAPES = {
     "qwen2.5-7b": ModelConfig(152064, 3584, 18944, 28, 28, 4, 128, 1e-6, 1e6, biased=_QKV),
     "llama-3-8b": ModelConfig(128256, 4096, 14336, 32, 32, 8, 128, 1e-5, 5e5),
 }
+
+_in_use: weakref.WeakValueDictionary[object, Weights] = weakref.WeakValueDictionary()
+_DRAWN_ON_CPU_BYTES = 2**24  # so that a small model is the same on every device
+
+
+def random_weights(config: ModelConfig, dtype: torch.dtype, device: torch.device) -> Weights:
+    """Always the same values, in one copy for all who use them at a time."""
+    if (weights := _in_use.get(key := (config, dtype, device))) is None:
+        source = device if config.weights_bytes > _DRAWN_ON_CPU_BYTES else torch.device("cpu")
+        weights = _in_use[key] = load_weights(config, random_tensors(source), dtype, device)
+    return weights
 
 
 def random_tensors(device: torch.device, seed: int = 0) -> Reader:

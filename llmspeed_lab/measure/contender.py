@@ -40,11 +40,11 @@ class Contender:
         return self.stage is None or self.stage.runs_on(target, ALL_DTYPES[case.dtype])
 
     def bound_to(self, case: Case) -> Callable[..., torch.Tensor]:
-        return case.bind(self._tuned)
+        return case.bind(self.tuned)
 
     def unjoined(self, case: Case) -> Callable[..., Any]:
         """Without any copy that only serves to make one tensor of several results."""
-        return case.bind_unjoined(self._tuned)
+        return case.bind_unjoined(self.tuned)
 
     def peak_bytes(self, case: Case, inputs: Inputs) -> int:
         return peak_memory(self.unjoined(case), *inputs)
@@ -57,5 +57,5 @@ class Contender:
         return case.output_bytes + case.kept_bytes + workspace
 
     @property
-    def _tuned(self) -> Callable[..., Any]:
+    def tuned(self) -> Callable[..., Any]:
         return functools.partial(self.fn, **dict(self.overrides)) if self.overrides else self.fn

@@ -28,6 +28,10 @@ def peak_memory(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> int:
     return _peak_on_cpu(lambda: fn(*args, **kwargs))
 
 
+def peak_on(device: torch.device, call: Callable[[], object]) -> int:
+    return _peak_on_gpu(call, device) if device.type == "cuda" else _peak_on_cpu(call)
+
+
 def memory_capacity(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)

@@ -1,0 +1,1 @@
+"""The family `token`: all that it takes to check and time the rungs."""
