@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.families.attention.forward.case import AttentionCase, expected_attention
 from llmspeed_lab.families.gemm.case import GemmCase
@@ -17,7 +18,7 @@ from tests.support import (
 )
 
 pytestmark = pytest.mark.gpu
-STAGES = pytest.mark.parametrize("stage", lab.stages(), ids=lambda stage: stage.name)
+STAGES = pytest.mark.parametrize("stage", cuda_stages(), ids=lambda stage: stage.name)
 
 
 def ragged_case(stage):

@@ -15,7 +15,7 @@ SHARED = [
     path
     for folder in ("llmspeed_lab", "tools")
     for path in sorted((ROOT / folder).rglob("*.py"))
-    if not {"families", "lessons"} & set(path.relative_to(ROOT).parts)
+    if not {"families", "engine", "lessons"} & set(path.relative_to(ROOT).parts)
 ]
 
 

@@ -19,6 +19,7 @@ from llmspeed_lab.bench.suites import suites_of
 from llmspeed_lab.core import registry
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.family import Family, Unit
+from llmspeed_lab.core.peers import LIMIT
 from llmspeed_lab.core.registry import families, family_of, stage, stages
 from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.jit.target import Target
@@ -101,7 +102,9 @@ def chart() -> str:
     tops = [find(name, case) for case in cases for name in recorded_on([case])[-1:]]
     copies = [t for t in tops if family_of(t.case).unit is Unit.TB_PER_S and not has_library(t)]
     ratios = ", ".join(
-        f"`{top.stage}` {ratio(top, next(iter(top.peer_ms)))}" for top in tops if top not in copies
+        f"`{top.stage}` {ratio(top, next(peer for peer in top.peer_ms if peer != LIMIT))}"
+        for top in tops
+        if top not in copies
     )
     bandwidth = recorded().experiments["ceilings"]["memory TB/s"]
     shares = ", ".join(f"`{top.stage}` {top.tb_per_s / bandwidth:.0%}" for top in copies)
@@ -144,6 +147,8 @@ def suite(family: Family, cases: Sequence[Case]) -> str:
     columns = {str(family.unit): [rounded(m.rate(family.unit)) for m in found] + [""]}
     if family.unit is Unit.TB_PER_S:
         columns = {"µs": [rounded(1e3 * m.ms) for m in found] + [""]} | columns
+    if family.unit is Unit.TOKENS_PER_S:
+        columns = {"ms": [rounded(m.ms) for m in found] + [""]} | columns
     for peer in peers:
         columns[f"Against {peer}"] = [*(ratio(m, peer) for m in found), mean_ratio(found, peer)]
     rows = zip([*map(str, cases), "Geometric mean"], *columns.values(), strict=True)

@@ -11,9 +11,11 @@ import torch
 from llmspeed_lab.bench.contest import describe_machine, measure_case, usable_gpu
 from llmspeed_lab.bench.experiments import all_experiments
 from llmspeed_lab.bench.results import Measurement, Results, not_yet, recorded
-from llmspeed_lab.core.case import Case
+from llmspeed_lab.bench.whole_calls import profile_step
+from llmspeed_lab.core.case import Case, WholeCallCase
 from llmspeed_lab.jit.target import OLDEST_ARCH, Target, default_device
 from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.measure.timeline import Timeline
 from llmspeed_lab.measure.timing import give_memory_back
 from llmspeed_lab.progress import progress
 
@@ -45,6 +47,10 @@ class Speeds(ABC):
         """The outcome of one of `all_experiments`."""
 
     @abstractmethod
+    def timeline(self, contender: Contender, dtype: str) -> Timeline | None:
+        """One step of a stage that is a loop."""
+
+    @abstractmethod
     def provenance(self, contenders: Sequence[Contender] = ()) -> str:
         """One sentence on where the figures come from."""
 
@@ -68,6 +74,9 @@ class RecordedSpeeds(Speeds):
 
     def experiment(self, name: str) -> dict[str, float]:
         return self._results.experiments.get(name, {})
+
+    def timeline(self, contender: Contender, dtype: str) -> Timeline | None:
+        return self._results.timelines.get(contender.label)
 
     def provenance(self, contenders: Sequence[Contender] = ()) -> str:
         because = f", because {self._reason}" if self._reason else ""
@@ -105,6 +114,7 @@ class LiveSpeeds(Speeds):
         self.gpu = gpu
         self._known: dict[tuple[Case, Contender, str], Measurement | None] = {}
         self._outcomes: dict[str, dict[str, float]] = {}
+        self._timelines: dict[tuple[Contender, str, str], Timeline] = {}
 
     def measure(self, case: Case, contenders: Sequence[Contender]) -> Field:
         keys = {c: (case, c, c.source_digest) for c in contenders if c.takes(case, self.gpu)}
@@ -121,6 +131,16 @@ class LiveSpeeds(Speeds):
             with progress("Measuring ..."), _giving_memory_back():
                 self._outcomes[name] = all_experiments()[name](self.gpu.device)
         return self._outcomes[name]
+
+    def timeline(self, contender: Contender, dtype: str) -> Timeline | None:
+        if (key := (contender, dtype, contender.source_digest)) not in self._timelines:
+            with (
+                progress(f"Profiling {contender.name} ..."),
+                _giving_memory_back(),
+                suppress(torch.OutOfMemoryError),
+            ):
+                self._timelines[key] = profile_step(contender, self.gpu.device, dtype)
+        return self._timelines.get(key)
 
     def provenance(self, contenders: Sequence[Contender] = ()) -> str:
         return f"Measured just now on this {describe_machine(self.gpu)}."
@@ -140,6 +160,8 @@ class LiveSpeeds(Speeds):
 
     def _is_quick_enough(self, contender: Contender, case: Case) -> bool:
         """Judged by its best rate so far in this dtype, if it has run at a size that tells."""
+        if isinstance(case, WholeCallCase):  # a model that fits takes seconds at most
+            return True
         rates = [
             _work(each.case) / each.ms
             for (_, other, _), each in self._known.items()

@@ -106,11 +106,20 @@ class Speed:
         return [dict(zip(self.knobs, values, strict=True)) for values in combinations]
 
 
-class Steps(NamedTuple):
-    """For a whole call that is a loop, one step of which is recorded as a timeline."""
+@dataclass(frozen=True)
+class Steps:
+    """For a whole call that is a loop: one step is its memory panel, and has a timeline."""
 
-    case: WholeCallCase
+    case: WholeCallCase  # of the timeline
+    traced: WholeCallCase
+    knobs: Knobs  # of the traced case
     last_kernel: str  # of each step
+    # Each kind of kernel, with words that give its name away. The last kind is all the others.
+    kinds: Mapping[str, Sequence[str]]
+
+    def kind_of(self, kernel: str) -> str:
+        found = (kind for kind, words in self.kinds.items() if any(w in kernel for w in words))
+        return next(found, list(self.kinds)[-1])
 
 
 @dataclass(frozen=True)

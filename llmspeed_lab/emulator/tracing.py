@@ -49,6 +49,7 @@ class Observation:
     """What the emulator has seen since a trace began."""
 
     launches: list[list[tuple[Place, Counts]]] = field(default_factory=list)  # site by site
+    names: list[str] = field(default_factory=list)  # of the source that made each of those
     requests: list[Request] | None = None  # kept only if this starts as a list
     events: list[Event] | None = None  # likewise
 
@@ -74,6 +75,14 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
                 lines[place] = lines.get(place, Counts()) + counts
     total = sum(lines.values(), Counts())
     return Trace(**asdict(total), lines=dict(sorted(lines.items())), result=result)
+
+
+def trace_launches(fn: Callable[[], Any]) -> list[tuple[str, Counts]]:
+    """Like `trace`, but launch by launch, each with its stage's name."""
+    observation = Observation()
+    _observe(observation, fn, (), {})
+    totals = (sum((counts for _, counts in launch), Counts()) for launch in observation.launches)
+    return list(zip(observation.names, totals, strict=True))
 
 
 def log_requests(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Request]:

@@ -192,6 +192,8 @@ class EmulatedKernel(Kernel):
             max_shared_bytes=self.target.max_shared_bytes,
             checked=self.origin.checked,
         )
+        if observation := current_observation.get():
+            observation.names.append(self.name)
         if error:
             raise KernelError(self.explain_failure(error))
 

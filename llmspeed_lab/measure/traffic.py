@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import torch
 
-from llmspeed_lab.core.case import Case
-from llmspeed_lab.emulator.tracing import Counts, trace
+from llmspeed_lab.core.case import Case, WholeCallCase
+from llmspeed_lab.emulator.tracing import Counts, trace, trace_launches
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.measure.blind_spots import BlindSpots, blind_spots
 from llmspeed_lab.measure.contender import Contender
@@ -20,6 +20,14 @@ def traced(contender: Contender, case: Case) -> Counts:
     if contender.stage is None:
         return _trace(contender, case)
     return _trace_of_stage(contender, case, contender.source_digest)
+
+
+def traced_step(
+    contender: Contender, case: WholeCallCase, last_kernel: str
+) -> list[tuple[str, Counts]]:
+    """The launches of a whole call's last step. A stage's are kept until its source changes."""
+    trace_step = _kept_step if contender.stage else _kept_step.__wrapped__
+    return trace_step(contender, case, last_kernel, contender.source_digest)
 
 
 def unseen_in(contender: Contender, case: Case) -> BlindSpots:
@@ -70,3 +78,12 @@ def _trace(contender: Contender, case: Case) -> Counts:
 @functools.lru_cache(maxsize=512)
 def _trace_of_stage(contender: Contender, case: Case, source_digest: str) -> Counts:
     return _trace(contender, case)
+
+
+@functools.lru_cache(maxsize=64)
+def _kept_step(
+    contender: Contender, case: WholeCallCase, last_kernel: str, source_digest: str
+) -> list[tuple[str, Counts]]:
+    launches = trace_launches(case.whole_call(contender.tuned, case.make_inputs("cpu")))
+    ends = [place for place, (name, _) in enumerate(launches) if name.endswith(last_kernel)]
+    return launches[ends[-2] + 1 :]

@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from llmspeed_lab.bench.results import Measurement
 from llmspeed_lab.bench.speeds import Speeds, Untimed, speeds_for
 from llmspeed_lab.core.family import Family, Unit
-from llmspeed_lab.core.peers import EAGER
+from llmspeed_lab.core.peers import EAGER, LIMIT
 from llmspeed_lab.core.registry import families, stages
 from llmspeed_lab.core.views import SIZES
 from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.models.registration import MissingExtra
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.findings import Findings
@@ -22,7 +23,6 @@ from llmspeed_lab.widgets.panel import Control, Panel
 
 _LEAST_INCHES = 6.3
 _TEXT_INCHES = 1.0  # the headline and the footnote
-_PEER_COLOR = "#BBBBBB"
 _HEADING_ROWS = 1.3
 _AXIS_ROWS = 1.5  # keeps a plot of few bars from being squeezed
 
@@ -83,7 +83,8 @@ def _inches_of(plots: Sequence[_Plot]) -> float:
     """Each plot has a title and an axis, and each heading its libraries."""
     shown = [family for family in families() if _plot_of(family) in plots]
     headings = {(_plot_of(each), each.climb.heading, str(each.headline)) for each in shown}
-    return 0.8 * len(plots) + 0.55 * len(headings) + 0.18 * sum(len(f.stages) for f in shown)
+    bars = sum(len(each.stages) + 2 * (LIMIT in each.peers) for each in shown)
+    return 0.8 * len(plots) + 0.55 * len(headings) + 0.18 * bars
 
 
 def _draw(speeds: Speeds | None, figure: Figure, size: int) -> ClimbFindings:
@@ -126,9 +127,12 @@ def _race(speeds: Speeds, family: Family, size: int) -> Race | None:
     own = family.sizes.values
     place = max(0, len(own) - len(SIZES) + SIZES.index(size))
     case, ladder = family.case(size=own[place]), [*map(Contender.of, family.stages)]
-    if len(ladder) > 1:  # to learn who is too slow
-        speeds.measure(case.resized(own[min(place, len(own) - 2)]), ladder)
-    field = speeds.measure(case, ladder)
+    try:
+        if len(ladder) > 1:  # to learn who is too slow
+            speeds.measure(case.resized(own[min(place, len(own) - 2)]), ladder)
+        field = speeds.measure(case, ladder)
+    except MissingExtra:  # what is timed has to be checked, and that takes transformers
+        return None
     bars = [
         Bar(c.name, field[c].rate(family.unit) if c in field else None, style.color_of(c.name))
         for c in ladder
@@ -142,10 +146,13 @@ def _race(speeds: Speeds, family: Family, size: int) -> Race | None:
 def _marks(speeds: Speeds, unit: Unit, top: Measurement) -> list[Bar]:
     """The libraries that took turns with the last stage."""
     if unit is Unit.TB_PER_S and not has_library(top):
-        return [Bar("a large copy", speeds.experiment("ceilings")["memory TB/s"], _PEER_COLOR)]
+        return [Bar("a large copy", speeds.experiment("ceilings")["memory TB/s"], style.PEER_COLOR)]
     ours = {stage.name for stage in stages()}
-    libraries = [peer for peer in top.peer_ms if peer not in ours][:2]
-    return [Bar(peer, top.rate(unit) / top.speedup_over(peer), _PEER_COLOR) for peer in libraries]
+    libraries = [peer for peer in top.peer_ms if peer not in (*ours, LIMIT)][:2]
+    colors = dict.fromkeys(libraries, style.PEER_COLOR)
+    if LIMIT in top.peer_ms:
+        colors[LIMIT] = style.PALE_RED
+    return [Bar(peer, top.rate(unit) / top.speedup_over(peer), c) for peer, c in colors.items()]
 
 
 def _joined(races: Iterable[Race]) -> list[Race]:
@@ -180,13 +187,15 @@ def _draw_races(axes: Axes, title: str, races: Sequence[Race]) -> None:
             style="italic",
             bbox=style.BACKING,
         )
-    for row, (_, rate, color) in bars.items():
+    for row, (name, rate, color) in bars.items():
         if rate is None:
             look: dict[str, Any] = {"va": "center", "size": 9, "color": style.MUTED}
             axes.text(0.015, row, "not recorded yet", transform=axes.get_yaxis_transform(), **look)
         else:
             drawn = axes.barh(row, rate, color=color, height=0.72)
             axes.bar_label(drawn, [rounded(rate)], padding=4, fontsize=9)
+            if name == LIMIT:
+                axes.vlines(rate, _HEADING_ROWS - 0.5, row + 0.36, color=style.RED, lw=1.5)
     if not axes.patches:  # a scale with nothing on it
         axes.set(xticks=[], xlabel="")
     axes.set_yticks(list(bars), [bar.name.removeprefix("torch.") for bar in bars.values()])

@@ -68,7 +68,8 @@ def correctness(
     controls = {"shape": Control(checks.label, checks.shapes), "dtype": topic.dtype_control}
     controls |= {name: Control(label, [False, True]) for name, label in checks.switches.items()}
     title = f"{topic.label} against float64"
-    return Panel(title, functools.partial(_draw, topic), controls | {"scale": _SCALES}, height=4.1)
+    controls |= {"scale": _SCALES} if checks.scaled else {}
+    return Panel(title, functools.partial(_draw, topic), controls, height=4.1)
 
 
 def _has_derived_tolerance(topic: Topic) -> bool:
@@ -95,7 +96,7 @@ def _verdict_on(topic: Topic, case: Case, inputs: Inputs) -> Verdict:
 
 
 def _draw(
-    topic: Topic, figure: Figure, shape: Any, dtype: str, scale: float, **switches: bool
+    topic: Topic, figure: Figure, shape: Any, dtype: str, scale: float = 1, **switches: bool
 ) -> Verdict:
     checks = topic.family.checks
     if checks.case:
@@ -121,9 +122,10 @@ def _draw(
         overflow = f" Grey results are past {largest:,g}, and so rightly infinite."
     is_derived = _has_derived_tolerance(topic) or not verdict.result.is_floating_point()
     slack = case.describe_slack() if is_derived else _MEASURED_SLACK
+    inputs_text = checks.inputs + f" times {scale}" * checks.scaled
     style.footnote(
         figure,
-        f"{case}, {checks.inputs} times {scale}, run on {describe_device(device)}.{overflow}\n"
+        f"{case}, {inputs_text}, run on {describe_device(device)}.{overflow}\n"
         + _describe_tolerance(verdict.result.dtype, slack),
     )
     return verdict

@@ -26,6 +26,7 @@ from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.findings import Allocation, MemoryFindings, Traffic
 from llmspeed_lab.widgets.memory_bars import breakdown_panel
 from llmspeed_lab.widgets.panel import Control, Panel
+from llmspeed_lab.widgets.step_traffic import step_traffic_panel
 from llmspeed_lab.widgets.topic import (
     FamilyLike,
     Measurable,
@@ -65,6 +66,8 @@ def memory(
 ) -> Panel:
     """Peak allocation and traced traffic against size, beside the stage before and the least."""
     topic = topic_of(fn, family, dtype, baseline)
+    if topic.family.steps:
+        return step_traffic_panel(topic, topic.family.steps)
     view = topic.family.memory
     if isinstance(view, Breakdown):
         return breakdown_panel(topic, view)

@@ -29,6 +29,7 @@ from llmspeed_lab.widgets.page import Page, small_print
 from llmspeed_lab.widgets.panel import Panel
 from llmspeed_lab.widgets.roofline import INTENSITIES, draw_roofs
 from llmspeed_lab.widgets.speed_lines import draw_speed_lines
+from llmspeed_lab.widgets.tokens import token_speed_panel
 from llmspeed_lab.widgets.topic import (
     FamilyLike,
     Measurable,
@@ -55,6 +56,8 @@ def speedup(
         anew = replace(topic.contender, fn=functools.partial(topic.contender.fn))
         topic = replace(topic, contender=anew)
     chosen = topic.family
+    if chosen.unit is Unit.TOKENS_PER_S:
+        return token_speed_panel(topic)
     controls = {"dtype": topic.dtype_control, "size": topic.size_control}
     controls |= knob_controls(chosen.speed.knobs, chosen.headline)
     draw = draw_bandwidth if chosen.unit is Unit.TB_PER_S else _draw

@@ -15,6 +15,7 @@ from llmspeed_lab.units import format_bytes
 BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}  # keeps lines out of a text
 
 OWN_COLOR = "#EE3377"  # a reader's own callable
+PEER_COLOR = "#BBBBBB"
 
 # Okabe and Ito's colours, which like the stages' stay apart under colour blindness.
 # For the lessons' pictures: four operands or roles, each with a tint to fill areas with.

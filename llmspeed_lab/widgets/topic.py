@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -44,6 +45,13 @@ class Topic:
         return Control("dtype", self.dtypes, self.dtype)
 
     @property
+    def dtype_for_speed(self) -> str:
+        """The usual one, unless there is a GPU that runs only another."""
+        gpu, candidates = usable_gpu(), (self.dtype, *self.dtypes)
+        able = (n for n in candidates if gpu and self.contender.takes(self.family.case(n), gpu))
+        return next(able, self.dtype)
+
+    @property
     def size_control(self) -> Control:
         sizes = self.family.sizes
         return Control(sizes.name, sizes.values, sizes.values[-1], slider=True)
@@ -54,6 +62,13 @@ class Topic:
         if baseline and baseline.stage and _is_emulated_in(baseline.stage, dtype):
             return list(dict.fromkeys([baseline, self.contender]))
         return [self.contender]
+
+    def ladder(self, dtype: str) -> list[Contender]:
+        """The same, after the stages that come before those."""
+        field = self.field(dtype)
+        shown = [each.stage for each in field]
+        before = takewhile(lambda stage: stage not in shown, self.family.stages)
+        return [*map(Contender.of, before), *field]
 
 
 def topic_of(

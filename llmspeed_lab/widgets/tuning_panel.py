@@ -19,6 +19,7 @@ from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.bandwidth import draw_variants
 from llmspeed_lab.widgets.findings import SpeedFindings
 from llmspeed_lab.widgets.panel import Panel
+from llmspeed_lab.widgets.tokens import draw_token_variants
 from llmspeed_lab.widgets.topic import StageLike, as_stage
 
 
@@ -26,7 +27,7 @@ def tuning(stage: StageLike) -> Panel:
     """A stage at several settings of its tunables: speed, global traffic and shared wavefronts.
 
     A Hopper stage has its speed alone: a trace counts neither TMA's wavefronts nor wgmma's. So has
-    a stage that is bound by bandwidth, in TB/s.
+    a stage that is bound by bandwidth, in TB/s or tokens/s.
     """
     chosen = as_stage(stage)
     family, title = registry.family(chosen.family), f"Tuning {chosen.name}"
@@ -36,6 +37,8 @@ def tuning(stage: StageLike) -> Panel:
     height = 1.5 + 0.32 * len(family.variants[chosen.name].tunings)
     if family.unit is Unit.TB_PER_S:
         return Panel(title, functools.partial(draw_variants, chosen), height=height + 0.6)
+    if family.unit is Unit.TOKENS_PER_S:
+        return Panel(title, functools.partial(draw_token_variants, chosen), height=height + 0.4)
     if chosen.hopper_only:
         return Panel(title, functools.partial(_draw_speeds, chosen), height=height)
     return Panel(title, functools.partial(_draw_tuning, chosen), height=3.3)

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from llmspeed_lab.core.family import Family, Unit
+from llmspeed_lab.core.peers import LIMIT
 from llmspeed_lab.core.suites import Command, Option, Samples, Suite, Variants
 from llmspeed_lab.core.views import Checks, Climb, Sizes, Speed, Steps
 from llmspeed_lab.engine.engine import MOST_SEQUENCES
@@ -47,7 +48,7 @@ FAMILY = Family(
             strict=True,
         )
     ),
-    peers=(COMPILED, STOCK),
+    peers=(LIMIT, COMPILED, STOCK),
     suites={
         "llamas": Suite([GenerationCase(), GenerationCase(_LARGE)]),
         "other_models": Suite(
@@ -75,6 +76,16 @@ FAMILY = Family(
     ),
     speed=Speed({"model": (HEADLINE_MODEL, _LARGE)}, recorded_dtypes=("bf16",)),
     climb=Climb("Generation"),
-    steps=Steps(GenerationCase(new=10), last_kernel="advance"),
+    steps=Steps(
+        GenerationCase(new=10),
+        _tiny(8, 2),
+        {"prompt": (8, 64)},
+        last_kernel="advance",
+        kinds={
+            "linear layers": ("gemm", "project"),
+            "attention": ("decode", "attend", "merge"),
+            "other ops": (),
+        },
+    ),
     samples=Samples(small=_tiny(5, 3), large=GenerationCase("tiny", 2, 1020, 8)),
 )
