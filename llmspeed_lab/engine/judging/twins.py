@@ -102,11 +102,11 @@ def _config_for(config: ModelConfig) -> Any:
     )
 
 
-def _tensors_of(weights: Weights) -> dict[str, torch.Tensor]:
+def _tensors_of(weights: Weights) -> dict[str, Any]:
     c = weights.config
     queries, keys = c.heads * c.head_dim, c.kv_heads * c.head_dim
-    tensors = {EMBEDDING: weights.embedding, "model.norm.weight": weights.norm}
-    tensors[HEAD] = weights.head.weight
+    (head,) = weights.head.parts
+    tensors = {EMBEDDING: weights.embedding, "model.norm.weight": weights.norm, HEAD: head}
     for index, layer in enumerate(weights.layers):
         own = {
             "input_layernorm.weight": layer.attention_norm,
@@ -123,9 +123,11 @@ def _tensors_of(weights: Weights) -> dict[str, torch.Tensor]:
 
 
 def _apart(linear: Linear, block: str, **outputs: int) -> dict[str, torch.Tensor]:
+    (weight,) = linear.parts
+    assert isinstance(weight, torch.Tensor)
     return {
         f"{block}.{name}_proj.{kind}": part
-        for kind, stacked in linear._asdict().items()
+        for kind, stacked in (("weight", weight), ("bias", linear.bias))
         if stacked is not None
-        for name, part in zip(outputs, stacked.split(list(outputs.values())), strict=True)
+        for name, part in zip(outputs, stacked.split_with_sizes([*outputs.values()]), strict=True)
     }

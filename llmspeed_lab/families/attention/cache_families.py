@@ -16,7 +16,7 @@ from llmspeed_lab.families.attention.kv_cache.ladder import FP8
 from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS
 from llmspeed_lab.families.attention.peers import SDPA_CUDNN, SDPA_LINES
 
-_PLOT = "Generating text: bound by bandwidth"
+_PLOT = "The KV cache: bound by bandwidth"
 _SIZES = Sizes("tokens in each sequence", "length")
 _LONG_CACHES = (1024, 4096, 32768, 131072)
 _STEPS = [DecodeCase(*sizes) for sizes in ((1, 4096), (1, 32768), (16, 4096), (64, 4096))]
