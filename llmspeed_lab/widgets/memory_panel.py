@@ -37,8 +37,8 @@ from llmspeed_lab.widgets.topic import (
     topic_of,
 )
 
-_TRACED_SIZES = (64, 128, 256)
-_LARGEST_RUN = {"cpu": 256, "cuda": 2048}  # a stage's allocation beyond these is computed
+_EMULATED_SIZES = (64, 128, 256)
+_LARGEST_GPU_RUN = 2048  # a stage's allocation beyond the sizes that are run is computed
 _COUNTERS: dict[str, Callable[[Counts], int]] = {
     "global traffic": sector_bytes,
     "shared wavefronts": shared_wavefronts,
@@ -55,6 +55,18 @@ _LEAST: dict[str, Any] = {
 class _Traced(NamedTuple):
     counts: list[Counts]  # at each of the traced sizes
     unseen: BlindSpots
+
+
+class _Gauges:
+    """What they find is kept for one panel only, because the reader may redefine what fn calls."""
+
+    def __init__(self, emulated_sizes: Sequence[int]) -> None:
+        self.emulated_sizes = emulated_sizes
+        self.peak = functools.cache(_measure_peak)
+        self.count = functools.cache(functools.partial(_count_traffic, emulated_sizes))
+
+    def largest_run(self, device: torch.device) -> int:
+        return self.emulated_sizes[-1] if device.type == "cpu" else _LARGEST_GPU_RUN
 
 
 def memory(
@@ -76,17 +88,15 @@ def memory(
         "size": Control("allocate up to", [1024, 4096, 16384, 65536, 262144], 4096, slider=True),
         "counter": Control("count", list(_COUNTERS)),
     }
-    # Remembered for this panel only, because the reader may redefine what fn calls.
-    peak, count = functools.cache(_measure_peak), functools.cache(_count_traffic)
-    title = f"Memory of {topic.label}"
-    return Panel(title, functools.partial(_draw, topic, view, peak, count), controls, height=4.5)
+    draw = functools.partial(_draw, topic, view, _Gauges(_EMULATED_SIZES))
+    sketch = functools.partial(_draw, topic, view, _Gauges(_EMULATED_SIZES[:1]))
+    return Panel(f"Memory of {topic.label}", draw, controls, height=4.5, sketch=sketch)
 
 
 def _draw(
     topic: Topic,
     view: Growth,
-    peak: Callable[[Contender, Case], int | None],
-    count: Callable[[Contender, Case], _Traced],
+    gauges: _Gauges,
     figure: Figure,
     dtype: str,
     size: int,
@@ -95,8 +105,8 @@ def _draw(
     family, field = topic.family, topic.field(dtype)
     case, to_trace = (family.case(dtype, size, **each) for each in (view.allocated, view.traced))
     left, right = figure.subplots(1, 2)
-    allocation = _draw_allocation(left, family, field, case, size, peak)
-    traffic, on_traffic = _draw_traffic(right, family, view, field, to_trace, counter, count)
+    allocation = _draw_allocation(left, family, field, case, size, gauges)
+    traffic, on_traffic = _draw_traffic(right, family, view, field, to_trace, counter, gauges)
     figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
 
     device = device_for(topic.contender, case)
@@ -125,14 +135,14 @@ def _draw_allocation(
     field: Sequence[Contender],
     case: Case,
     largest: int,
-    peak: Callable[[Contender, Case], int | None],
+    gauges: _Gauges,
 ) -> Allocation | None:
     """Returns that of the last contender."""
     sizes = [2**power for power in range(6, largest.bit_length())]
     for contender in field:
         device = device_for(contender, case)
-        runs = [size for size in sizes if size <= _LARGEST_RUN[device.type]]
-        peaks = {size: found for size in runs if (found := peak(contender, case.resized(size)))}
+        runs = {size: case.resized(size) for size in sizes if size <= gauges.largest_run(device)}
+        peaks = {size: peak for size, run in runs.items() if (peak := gauges.peak(contender, run))}
         line = dict(peaks)
         for size in sizes:
             if size not in line and (
@@ -166,8 +176,8 @@ def _describe(allocation: Allocation | None, view: Growth, device: torch.device)
     return f"allocates {amount}: {comparison}."
 
 
-def _count_traffic(contender: Contender, case: Case) -> _Traced:
-    cases = [case.resized(size) for size in _TRACED_SIZES]
+def _count_traffic(sizes: Sequence[int], contender: Contender, case: Case) -> _Traced:
+    cases = [case.resized(size) for size in sizes]
     with progress(f"Tracing {contender.name} ..."):
         counts = [traced(contender, each) for each in cases]
         return _Traced(counts, unseen_in(contender, cases[0]))
@@ -180,14 +190,14 @@ def _draw_traffic(
     field: Sequence[Contender],
     case: Case,
     counter: str,
-    count: Callable[[Contender, Case], _Traced],
+    gauges: _Gauges,
 ) -> tuple[Traffic | None, str]:
     """Returns what it finds, and the sentence for it."""
-    is_global = counter == "global traffic"
+    is_global, sizes = counter == "global traffic", gauges.emulated_sizes
     lines, left_out = {}, {}
     for contender in field:
         try:
-            counts, unseen = count(contender, case)
+            counts, unseen = gauges.count(contender, case)
         except InputError as error:
             if contender.stage:
                 raise
@@ -195,7 +205,7 @@ def _draw_traffic(
             return None, "Only the lab's kernels, called on CPU tensors, can be traced."
         lines[contender] = [*map(_COUNTERS[counter], counts)]
         left_out[contender] = unseen.left_out(of_shared_memory=not is_global)
-    least = [case.resized(size).least_bytes for size in _TRACED_SIZES]
+    least = [case.resized(size).least_bytes for size in sizes]
     if is_global and any(map(operator.lt, lines[field[-1]], least)):
         missing = " or ".join(left_out[field[-1]]) or "work that it skips, or does by other means"
         style.note_instead(
@@ -208,11 +218,11 @@ def _draw_traffic(
     for contender, values in lines.items():
         color, width = style.color_of(contender.name), 2 if contender is field[-1] else 4
         look = "^--" if left_out[contender] else "o-"
-        axes.plot(_TRACED_SIZES, values, look, color=color, lw=width)
-    style.size_axis(axes, _TRACED_SIZES, family.sizes.axis)
+        axes.plot(sizes, values, look, color=color, lw=width)
+    style.size_axis(axes, sizes, family.sizes.axis)
     axes.set_title(counter.capitalize() + " (dashed: a part only)" * any(left_out.values()))
     if is_global:
-        axes.plot(_TRACED_SIZES, least, **_LEAST)
+        axes.plot(sizes, least, **_LEAST)
         style.bytes_axis(axes, "bytes requested")
     else:
         axes.set_ylim(0, max(1, *(values[-1] for values in lines.values())) * 1.08)
@@ -231,6 +241,6 @@ def _draw_traffic(
 
     beside = "".join(f" ({other.name}: {amount_of(other)})" for other in field[:-1])
     largest = {contender.label: values[-1] for contender, values in lines.items()}
-    size = view.size_text.format(_TRACED_SIZES[-1])
+    size = view.size_text.format(sizes[-1])
     sentence = f"{counter.capitalize()} at {size}: {amount_of(field[-1])}{beside}."
     return Traffic(largest, least[-1], left_out[field[-1]]), sentence

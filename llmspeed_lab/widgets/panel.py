@@ -5,6 +5,7 @@ import html
 import io
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ class Panel:
 
     What `draw` returns is the panel's `verdict`. Its plain text is `title`, followed by that of the
     verdict. Notebook tests compare that text, so it must be the same on every machine.
+    They also visit every other option, with `sketch` if there is one: a cheaper form of `draw`.
     """
 
     def __init__(
@@ -51,14 +53,15 @@ class Panel:
         controls: Mapping[str, Control] | None = None,
         *,
         height: float = 3.8,
+        sketch: Callable[..., object] | None = None,
     ) -> None:
         self._title, self._draw, self._controls = title, draw, dict(controls or {})
-        self._figure = Figure((WIDTH_INCHES, height), _DPI, facecolor="white", layout="constrained")
+        self._height = height
         self._values = {name: control.start for name, control in self._controls.items()}
         self.verdict: Any = None
         self._png = b""
         if os.environ.get("LLMSPEED_LAB_DRIVE_CONTROLS") == "1":
-            self._visit_every_option()
+            self._visit_every_option(sketch or draw)
         self.set()
 
     def set(self, **values: Any) -> "Panel":
@@ -69,7 +72,10 @@ class Panel:
                 raise InputError(f"this panel has no control {name!r}; its controls are: {known}")
             if value not in (options := self._controls[name].options):
                 raise InputError(f"{name} is {value!r}, but must be one of {list(options)}")
-        self.verdict, self._png = self._render(self._values | values)
+        with _in_our_style():
+            self._figure = self._blank_figure()
+            verdict = self._draw(self._figure, **self._values | values)
+            self.verdict, self._png = verdict, _png_of(self._figure)
         self._values |= values
         return self
 
@@ -88,24 +94,17 @@ class Panel:
             bundle[WIDGET_VIEW] = {"version_major": 2, "version_minor": 0, "model_id": model}
         return bundle | {"text/plain": repr(self)}, {"image/png": {"width": _SHOWN_WIDTH}}
 
-    def _render(self, values: Mapping[str, Any], *, rasterise: bool = True) -> tuple[object, bytes]:
-        with matplotlib.style.context(["default", RC]):
-            self._figure.clear()
-            verdict = self._draw(self._figure, **values)
-            png = io.BytesIO()
-            if rasterise:
-                sheet = self._figure.bbox_inches.padded(_BORDER_INCHES)
-                self._figure.savefig(
-                    png, format="png", bbox_inches=sheet, metadata={"Software": None}
-                )
-        return verdict, png.getvalue()
+    def _blank_figure(self) -> Figure:
+        """A new one costs less than clearing the last, which sets up each of its axes again."""
+        return Figure((WIDTH_INCHES, self._height), _DPI, facecolor="white", layout="constrained")
 
-    def _visit_every_option(self) -> None:
+    def _visit_every_option(self, draw: Callable[..., object]) -> None:
         """Under test, so that a fault at any other position of a control fails the notebook."""
-        for name, control in self._controls.items():
-            for option in control.options:
-                if option != control.start:
-                    self._render(self._values | {name: option}, rasterise=False)
+        with _in_our_style():
+            for name, control in self._controls.items():
+                for option in control.options:
+                    if option != control.start:
+                        draw(self._blank_figure(), **self._values | {name: option})
 
     def _live_view(self) -> ipywidgets.VBox:
         layout = {"width": f"{_SHOWN_WIDTH}px", "max_width": "100%"}
@@ -137,6 +136,20 @@ class Panel:
             widget.observe(redraw, names="value")
         row = ipywidgets.HBox([*inputs.values()], layout={"flex_flow": "row wrap"})
         return ipywidgets.VBox([row, image, status])
+
+
+def _in_our_style() -> AbstractContextManager[None]:
+    return matplotlib.style.context(["default", RC])
+
+
+def _png_of(figure: Figure) -> bytes:
+    # Left to do the layout itself, savefig would draw everything twice.
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+        figure.set_layout_engine(None)
+    sheet, png = figure.bbox_inches.padded(_BORDER_INCHES), io.BytesIO()
+    figure.savefig(png, format="png", bbox_inches=sheet, metadata={"Software": None})
+    return png.getvalue()
 
 
 def _input_for(control: Control, value: Any) -> ipywidgets.Widget:
