@@ -8,29 +8,35 @@ PYTEST := $(BIN)/pytest -n auto $(if $(GPU),--maxprocesses 4) --dist loadscope
 ALONE := $(if $(GPU),$(BIN)/pytest tests -m alone)
 # A GPU with no toolkit gets nvcc from NVIDIA's wheels.
 WITH_NVCC := $(shell command -v nvidia-smi >/dev/null && ! command -v nvcc >/dev/null && echo ,cuda)
+# mypy takes the time in which the tests wait. Either can fail the target.
+beside_mypy = nice $(BIN)/mypy & $(1); status=$$?; wait $$! && exit $$status
+# Some fifty processes import the package, and each would compile it.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install lab test test-quick test-full lint refresh
+.PHONY: install lab test test-quick test-full lint style refresh
 
 lab: $(VENV)/installed-lab
 	$(BIN)/llmspeed-lab start . $(START_FLAGS)
 
 install: $(VENV)/installed-lab
 
-test: lint
+test: style
 	$(ALONE)
-	$(PYTEST) --nbval -m "not alone"
+	$(call beside_mypy,$(PYTEST) --nbval -m "not alone")
 
-test-quick: lint
-	$(PYTEST) tests -m "not slow and not alone"
+test-quick: style
+	$(call beside_mypy,$(PYTEST) tests -m "not slow and not alone")
 
-test-full: lint
+test-full: style
 	$(ALONE)
-	$(PYTEST) --nbval --full -m "not alone"
+	$(call beside_mypy,$(PYTEST) --nbval --full -m "not alone")
 
-lint: $(VENV)/installed-test
+lint: style
+	$(BIN)/mypy
+
+style: $(VENV)/installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 	@find llmspeed_lab tests tools -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp' \
 		| xargs $(BIN)/clang-format --dry-run --Werror
