@@ -1,5 +1,6 @@
 """Settings for the unit tests and the notebooks alike."""
 
+import gc
 import os
 
 import pytest
@@ -8,6 +9,8 @@ os.environ["LLMSPEED_LAB_PROGRESS"] = "0"
 os.environ["LLMSPEED_LAB_DRIVE_CONTROLS"] = "1"
 # Tests run one per core, where PyTorch's own threads would only get in each other's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# At Python's own threshold, a third of the time of an import goes into looking for garbage.
+gc.set_threshold(20_000)
 
 
 def pytest_addoption(parser):
@@ -32,4 +35,5 @@ def pytest_runtest_teardown(item):
     if item.get_closest_marker("gpu"):
         import torch
 
+        gc.collect()
         torch.cuda.empty_cache()

@@ -1,4 +1,5 @@
 import gc
+import shlex
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import llmspeed_lab as lab
 from llmspeed_lab.core.plan import forget_plans
 from llmspeed_lab.jit.libraries import load_emulator
+from llmspeed_lab.jit.toolchain import find_host_compiler
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from tests.support import DEVICES, require_hopper
 
@@ -66,6 +68,15 @@ def cache(tmp_path, monkeypatch):
     shutil.copytree(runtime, folder / runtime.name)
     monkeypatch.setenv("LLMSPEED_LAB_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture
+def hasty_compiler(tmp_path):
+    """For CXX, where a test has to build the runtime anew: most of that time is optimisation."""
+    script = tmp_path / "hasty-c++"
+    script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(find_host_compiler().path))} "$@" -O0\n')
+    script.chmod(0o755)
+    return script
 
 
 @pytest.fixture

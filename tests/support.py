@@ -11,12 +11,13 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
-import llmspeed_lab as lab
 from llmspeed_lab.core import registry
 from llmspeed_lab.dtypes import ALL_DTYPE_NAMES
+from llmspeed_lab.emulator.tracing import run_checked
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.accuracy import judge
+from tests.forking import CAN_FORK, ForkedPython
 
 ROOT = Path(__file__).resolve().parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -31,8 +32,11 @@ def each_stage(family):
     return pytest.mark.parametrize("stage", stages_of(family), ids=lambda stage: stage.name)
 
 
-def each_stage_dtype_and_device(family, devices=("cpu", "cuda")):
-    """All that the architecture in force can run. test_architectures.py covers the rest."""
+def each_stage_dtype_and_device(family, devices=("cpu", "cuda"), full_only=()):
+    """All that the architecture in force can run. test_architectures.py covers the rest.
+
+    The emulator runs the dtypes in `full_only` only under --full.
+    """
     cases = []
     for device in devices:
         present = device == "cpu" or torch.cuda.is_available()
@@ -43,7 +47,9 @@ def each_stage_dtype_and_device(family, devices=("cpu", "cuda")):
                 dtype,
                 device,
                 id=f"{stage.name}-{ALL_DTYPE_NAMES[dtype]}-{device}",
-                marks=[pytest.mark.gpu] if device == "cuda" else [],
+                marks=[pytest.mark.gpu]
+                if device == "cuda"
+                else [pytest.mark.full] * (dtype in full_only),
             )
             for stage in stages_of(family)
             for dtype in stage.dtypes
@@ -93,10 +99,10 @@ def blank(shape, layout, dtype, device):
 
 
 def checked(fn, *args, launches=True, **kwargs):
-    """On the CPU, call under the tracer, which also finds bad addresses and races."""
+    """On the CPU, call with the checks for bad addresses and races."""
     if args[0].is_cuda or not launches:
         return fn(*args, **kwargs)
-    return lab.trace(fn, *args, **kwargs).result
+    return run_checked(fn, *args, **kwargs)
 
 
 def assert_right(result, expected):
@@ -131,12 +137,23 @@ def run_test_kernel(name, choice, data):
     kernel.launch(struct.pack("Pi0P", data.data_ptr(), choice), [data])
 
 
-def start_python(code, **settings):
+def environment_with(settings):
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path} | {k: str(v) for k, v in settings.items()}
+    return os.environ | {"PYTHONPATH": path} | {k: str(v) for k, v in settings.items()}
+
+
+def fork_python(code, **settings):
+    """Like `start_python`, less the seconds that importing torch and matplotlib takes."""
+    if not CAN_FORK:
+        return start_python(code, **settings)
+    return ForkedPython(code, environment_with(settings))
+
+
+def start_python(code, **settings):
+    """For a test of what gets imported, and from where, or of how a process ends."""
     return subprocess.Popen(
         [sys.executable, "-P", "-c", code],
-        env=environment,
+        env=environment_with(settings),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

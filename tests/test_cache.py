@@ -13,7 +13,7 @@ from llmspeed_lab.jit import toolchain
 from llmspeed_lab.jit.cache import clear_cache
 from llmspeed_lab.jit.libraries import library_for, load_emulator
 from llmspeed_lab.own.files import save_source
-from tests.support import output_of, start_python
+from tests.support import fork_python, output_of
 from tests.test_jit import answer, toy
 
 FILL = """
@@ -84,12 +84,12 @@ x = torch.zeros(2, dtype=torch.int32)
 lab.compile_kernel({FILL!r}).run(x, 2)
 print(x.tolist())
 """
-    assert output_of(start_python(code)) == "[7, 7]"
+    assert output_of(fork_python(code)) == "[7, 7]"
     for pattern, size in (("your_kernel-*/library.so", 4096), ("source-*/your_kernel.cu", 9)):
         first, *others = cache.glob(pattern)  # with a GPU, there is its library too
         for file in (first, *others):
             file.write_bytes(file.read_bytes()[:size])
-    assert output_of(start_python(code)) == "[7, 7]"
+    assert output_of(fork_python(code)) == "[7, 7]"
 
 
 def test_what_is_live_outlasts_a_clearing(cache, device, tmp_path):
@@ -121,7 +121,7 @@ for entry in Path({str(cache)!r}).glob("gemm_naive-*"):
 print(sorted(map(str, lab.trace(stage, a, a, beta=1.0, c=a).lines)))
 """
     expected = sorted(map(str, lab.trace(stage, a, a, beta=1.0, c=a).lines))
-    assert output_of(start_python(code)) == str(expected)
+    assert output_of(fork_python(code)) == str(expected)
 
 
 def test_threads_that_save_one_source_do_not_collide(cache):
@@ -166,7 +166,7 @@ for _ in range(2):
     print(os.waitpid(child, 0)[1], flush=True)
 os._exit(0)
 """
-    assert output_of(start_python(code)).split() == ["0", "0"]
+    assert output_of(fork_python(code)).split() == ["0", "0"]
 
 
 @pytest.mark.parametrize(

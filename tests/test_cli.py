@@ -7,7 +7,6 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.cli import main
-from llmspeed_lab.jit.cache import cache_directory
 from llmspeed_lab.jit.target import target_for
 from tests.support import stages_of
 
@@ -108,15 +107,14 @@ def test_doctor_gives_the_remedy_for_a_fault(run, monkeypatch):
 
 
 @pytest.mark.slow
-def test_build_and_clear(run, tmp_path, monkeypatch):
-    monkeypatch.setenv("LLMSPEED_LAB_CACHE", str(tmp_path))
+def test_build_and_clear(run, cache):
     status, out, _ = run("build gemm/naive --verbose")
     assert status == 0
     assert "3 kernels" in out
     assert "-DELEMENT=bf16" in out
-    assert len(list(cache_directory().glob("gemm_naive-*/library.so"))) == 3
+    assert len(list(cache.glob("gemm_naive-*/library.so"))) == 3
     assert run("cache clear")[0] == 0
-    assert not any(tmp_path.iterdir())
+    assert not any(cache.iterdir())
 
 
 def names_on_this_gpu(family):

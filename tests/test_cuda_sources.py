@@ -33,8 +33,17 @@ def run_nvcc(toolkit, words, folder):
     return finished.stderr
 
 
+def each_source():
+    """`make refresh` compiles every stage, so of their lines one of each form will do."""
+    stages, forms = {stage.source for stage in cuda_stages()}, {}
+    for source in reversed(SOURCES):
+        form = tuple(word for word in nvcc_line(source)[:-1] if not word.startswith("-D"))
+        is_covered = source in stages and forms.setdefault(form, source) != source
+        yield pytest.param(source, id=source.name, marks=[pytest.mark.full] * is_covered)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
+@pytest.mark.parametrize("source", list(each_source()))
 def test_the_opening_comments_line_compiles_the_file_at_full_speed(source, nvcc, tmp_path):
     words = [*nvcc_line(source)[1:], "-Xptxas=-v", "-o", tmp_path / "kernel.o"]
     report = run_nvcc(nvcc, words, source.parent)
@@ -44,10 +53,19 @@ def test_the_opening_comments_line_compiles_the_file_at_full_speed(source, nvcc,
 
 @pytest.mark.parametrize("stage", cuda_stages(), ids=lambda stage: stage.name)
 def test_that_line_builds_the_stages_main_variant(stage):
-    given = dict(word[2:].split("=") for word in nvcc_line(stage.source) if word.startswith("-D"))
+    line = nvcc_line(stage.source)
+    given = dict(word[2:].split("=") for word in line if word.startswith("-D"))
     gpu = replace(HOPPER, arch=int(given.pop("ARCH")))
     wanted = {"MAX_SHARED_BYTES": gpu.max_shared_bytes, **stage.variants(gpu)[0].defines}
     assert given == {name: str(value) for name, value in wanted.items()}
+    code = "-gencode=arch=compute_90a,code=sm_90a" if gpu.is_hopper else f"-arch=sm_{gpu.arch}"
+    flags = ["-std=c++20", "-O3", "--expt-relaxed-constexpr", code, "-c", stage.source.name]
+    assert [word for word in line if not word.startswith("-D")] == ["nvcc", *flags]
+
+
+def test_a_header_may_be_included_twice():
+    """The lab's builds paste each one in once, and so would not tell."""
+    assert [header.name for header in HEADERS if "#pragma once" not in header.read_text()] == []
 
 
 def test_no_header_reads_a_stages_settings():

@@ -14,11 +14,11 @@ from tests.bugs import line_of, run_bug
 from tests.support import (
     assert_right,
     case_for,
+    fork_python,
     laid_out,
     normal,
     output_of,
     run_test_kernel,
-    start_python,
 )
 
 
@@ -177,4 +177,4 @@ for stage in lab.stages():
     trace = lab.trace(call, *inputs)
     print(stage.name, trace, sorted({place.file.name for place in trace.lines}))
 """
-    assert output_of(start_python(code, CXX="clang++")) == output_of(start_python(code))
+    assert output_of(fork_python(code, CXX="clang++")) == output_of(fork_python(code))

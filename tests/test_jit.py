@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import select
 import shutil
 import signal
 import struct
@@ -22,7 +23,7 @@ from llmspeed_lab.jit.sources import take_snapshot
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.jit.toolkits import Toolkit
 from llmspeed_lab.progress import reporting_to
-from tests.support import ROOT, output_of, start_python
+from tests.support import ROOT, fork_python, output_of, start_python
 
 KERNEL = f"""#include "{CUDA_DIRECTORY}/common/launch.cuh"
 #include "value.cuh"
@@ -122,7 +123,7 @@ def test_a_library_that_does_not_load_is_not_kept(cache):
 @pytest.mark.slow
 def test_a_killed_build_does_not_block_the_next(compiler, cache):
     compiler.stall.touch()
-    victim = start_python(BUILD_AND_CALL)
+    victim = fork_python(BUILD_AND_CALL)
     compiler.wait_until_compiling()
     os.killpg(victim.pid, signal.SIGKILL)
     victim.communicate()
@@ -145,7 +146,7 @@ except KeyboardInterrupt:
     os.unlink({str(compiler.stall)!r})
     print(answer())
 """
-    process = start_python(code)
+    process = fork_python(code)
     compiler.wait_until_compiling()
     process.send_signal(signal.SIGINT)
     assert output_of(process) == "42"
@@ -154,8 +155,9 @@ except KeyboardInterrupt:
 @pytest.mark.slow
 def test_two_processes_share_one_build(compiler):
     compiler.stall.touch()
-    processes = [start_python(BUILD_AND_CALL, LLMSPEED_LAB_PROGRESS=1) for _ in range(2)]
+    processes = [fork_python(BUILD_AND_CALL, LLMSPEED_LAB_PROGRESS=1) for _ in range(2)]
     for process in processes:  # both have found the cache empty
+        assert select.select([process.stderr], [], [], 120)[0]
         while "Building a toy" not in (line := process.stderr.readline()):
             assert line
     compiler.stall.unlink()
@@ -164,7 +166,7 @@ def test_two_processes_share_one_build(compiler):
 
 
 @pytest.mark.slow
-def test_a_read_only_install_under_a_folder_with_a_space(cache, tmp_path, device):
+def test_a_read_only_install_under_a_folder_with_a_space(cache, hasty_compiler, tmp_path, device):
     site = tmp_path / "my packages"
     shutil.copytree(ROOT / "llmspeed_lab", site / "llmspeed_lab")
     for path in site.rglob("*"):
@@ -175,7 +177,8 @@ import torch, llmspeed_lab as lab
 a = torch.ones(2, 2, device={device!r})
 print(lab.stage("gemm/naive")(a, a).sum().item(), lab.__file__)
 """
-    printed = output_of(start_python(code, PYTHONPATH=site, PYTHONDONTWRITEBYTECODE=1))
+    read_only = {"PYTHONPATH": site, "PYTHONDONTWRITEBYTECODE": 1}
+    printed = output_of(start_python(code, CXX=hasty_compiler, **read_only))
     assert printed == f"8.0 {site}/llmspeed_lab/__init__.py"
     # Permissions do not stop root, so check that nothing was written.
     assert {path: path.stat().st_mtime_ns for path in site.rglob("*")} == before

@@ -16,7 +16,7 @@ from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.attention.peers import SDPA_CUDNN, SDPA_FLASH, SDPA_MATH
 from llmspeed_lab.jit import driver
 from llmspeed_lab.jit.target import Target, architecture, ask_the_driver, default_device, target_for
-from tests.support import start_python
+from tests.support import fork_python
 from tests.test_widgets import words_of
 
 
@@ -91,7 +91,7 @@ def test_a_cuda_build_of_torch_with_no_gpu_builds_in_silence(tmp_path):
         "compiler = recipes.find_host_compiler()\n"
         "print(library_for(recipes.Recipe('toy', '', {'toy.cpp': ''}, (), compiler)).exists())"
     )
-    python = start_python(code, CUDA_HOME=tmp_path, LLMSPEED_LAB_CACHE=tmp_path)
+    python = fork_python(code, CUDA_HOME=tmp_path, LLMSPEED_LAB_CACHE=tmp_path)
     assert python.communicate() == ("True\n", "")
 
 

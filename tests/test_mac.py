@@ -11,8 +11,7 @@ import sys
 
 import pytest
 
-from llmspeed_lab.jit.toolchain import find_host_compiler
-from tests.support import output_of, start_python
+from tests.support import fork_python, output_of
 from tests.test_toolchain import write
 
 COMPILER = """
@@ -64,11 +63,11 @@ assert "your_kernel.cu:8" in exercise.grade(exercise.solution.replace("if (i < n
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="a Mac needs no imitation")
-def test_builds_serve_a_later_process_and_errors_have_lines(tmp_path):
+def test_builds_serve_a_later_process_and_errors_have_lines(hasty_compiler, tmp_path):
     start = f"""#!{sys.executable}
 import os, re, shutil, sys
 from subprocess import run
-REAL, ADDR2LINE = {str(find_host_compiler().path)!r}, {shutil.which("addr2line")!r}
+REAL, ADDR2LINE = {str(hasty_compiler)!r}, {shutil.which("addr2line")!r}
 arguments = sys.argv[1:]
 """
     for name, program in {"c++": COMPILER, "dsymutil": DSYMUTIL, "atos": ATOS}.items():
@@ -81,5 +80,5 @@ arguments = sys.argv[1:]
         "LLMSPEED_LAB_CACHE": tmp_path / "a reader's cache",
     }
     for _ in range(2):
-        printed = output_of(start_python(READER, **settings))
+        printed = output_of(fork_python(READER, **settings))
         assert printed == "[7, 7]\nyour_kernel.cu:3: x[threadIdx.x] = 7;"

@@ -8,7 +8,7 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.jit.target import STANDARD_EMULATOR
 from llmspeed_lab.own.module import Module
-from tests.support import output_of, start_python
+from tests.support import fork_python, output_of
 
 TEMPLATE = """#include <cuda_pipeline.h>
 {before}
@@ -127,7 +127,7 @@ try:
 except KeyboardInterrupt:
     print("interrupted", lab.gemm(torch.ones(1, 2), torch.ones(2, 1)).item())
 """
-    process = start_python(code)
+    process = fork_python(code)
     assert process.stdout.readline() == "running\n"
     process.send_signal(signal.SIGINT)
     assert output_of(process) == "interrupted 2.0"

@@ -7,7 +7,7 @@ import pytest
 import llmspeed_lab as lab
 from llmspeed_lab.core.registry import families
 from llmspeed_lab.families import SUBJECTS
-from tests.support import ROOT, output_of, start_python
+from tests.support import ROOT
 
 NAMES = {family.name for family in families()}
 TYPES = {type(x).__name__ for family in families() for x in (family.headline, *family.stages)}
@@ -76,9 +76,3 @@ def test_shared_code_does_not_tell_the_families_apart():
 )
 def test_each_way_of_doing_so_is_seen(code):
     assert knowledge_in(code)
-
-
-@pytest.mark.slow
-def test_registering_imports_nothing_that_draws():
-    code = "import sys, llmspeed_lab; print({'matplotlib', 'ipywidgets'} & sys.modules.keys())"
-    assert output_of(start_python(code)) == "set()"

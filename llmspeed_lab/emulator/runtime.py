@@ -61,8 +61,8 @@ class Runtime:
     ) -> int:
         """Returns the launcher's error code. `tensors` are the memory that it may touch."""
         observation = current_observation.get()
-        mode = _Mode.CHECKED if checked else _Mode.PLAIN
-        if observation:
+        mode = _Mode.CHECKED if checked or observation else _Mode.PLAIN
+        if observation and observation.counted:
             mode = _Mode.LOGGED if observation.logged else _Mode.COUNTED
         with forks_wait(), _one_call_at_a_time:
             self._library.emu_begin_call(mode, max_shared_bytes)

@@ -52,6 +52,7 @@ class Observation:
     names: list[str] = field(default_factory=list)  # of the source that made each of those
     requests: list[Request] | None = None  # kept only if this starts as a list
     events: list[Event] | None = None  # likewise
+    counted: bool = True  # or else the accesses are only checked
 
     @property
     def logged(self) -> bool:
@@ -83,6 +84,11 @@ def trace_launches(fn: Callable[[], Any]) -> list[tuple[str, Counts]]:
     _observe(observation, fn, (), {})
     totals = (sum((counts for _, counts in launch), Counts()) for launch in observation.launches)
     return list(zip(observation.names, totals, strict=True))
+
+
+def run_checked(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What `fn` returns, after the checks of `trace`, and without the time that counting takes."""
+    return _observe(Observation(counted=False), fn, args, kwargs)
 
 
 def log_requests(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Request]:

@@ -35,7 +35,7 @@ def qkv(q_len, kv_len, head_dim=64, dtype=torch.float16, device="cpu", batch=1, 
     ]
 
 
-@each_stage_dtype_and_device("attention")
+@each_stage_dtype_and_device("attention", full_only=[torch.bfloat16])  # laid out as FP16 is
 @given(
     lengths=st.tuples(LENGTHS, LENGTHS),
     head_dim=st.sampled_from([33, 40, 64]),

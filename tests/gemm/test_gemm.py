@@ -30,7 +30,7 @@ def operands(m, n, k, dtype=torch.float16, device="cpu"):
     )
 
 
-@each_stage_dtype_and_device("gemm")
+@each_stage_dtype_and_device("gemm", full_only=[torch.bfloat16])  # laid out as FP16 is
 @given(
     sizes=st.tuples(SIZES, SIZES, SIZES),
     layouts=st.tuples(LAYOUTS, LAYOUTS, LAYOUTS, LAYOUTS),

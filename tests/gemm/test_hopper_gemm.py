@@ -61,7 +61,7 @@ def test_the_last_tiles_overlap_unless_they_add_to_the_output(tuning, linear, de
     out = blank((200, 328), "padded", torch.float32, device)
     checked(PERSISTENT, a, b, out=out, **tuning)
     assert_right(out, expected_gemm(a, b))
-    PERSISTENT(a, b, 1, 1, c=out, out=out, **tuning)
+    checked(PERSISTENT, a, b, 1, 1, c=out, out=out, **tuning)
     assert_right(out, expected_gemm(a, b, 2))
     assert_wrote_only(out)
 
@@ -79,7 +79,7 @@ def test_the_tile_order_reaches_every_tile(band, device):
     require_hopper(device)
     a, b = normal(5 * 64, 8, device=device), normal(8, 3 * 64, device=device)
     out = blank((5 * 64, 3 * 64), "plain", a.dtype, device)
-    PERSISTENT(a, b, out=out, band=band, **FORMS["two to an SM"])
+    checked(PERSISTENT, a, b, out=out, band=band, **FORMS["two to an SM"])
     assert_right(out, expected_gemm(a, b))
 
 
