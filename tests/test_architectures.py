@@ -1,6 +1,7 @@
 """Every architecture's tiles and instructions: run here, and compiled where there is nvcc."""
 
 import functools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.jit.kernel import kernel_for
 from llmspeed_lab.jit.resources import compile_resources
-from llmspeed_lab.jit.target import Target
+from llmspeed_lab.jit.target import EMULATED_ARCH, STANDARD_EMULATOR, Target
 from llmspeed_lab.measure.resources import recorded_report
 from tests.support import ROOT, assert_right, case_for, checked, normal, usual_dtype
 from tools.record_resources import ARCHS as RECORDED_ARCHS
@@ -57,15 +58,34 @@ def check(fn, case, device):
     assert_right(checked(case.bind(fn), *inputs), case.expected(*inputs))
 
 
-@STAGES
-@pytest.mark.parametrize("arch", [75, 86])
+def stages_and_older_archs():
+    """Where all three build the same variant, sm_75 and the emulator's own stand for sm_86."""
+    for stage in lab.stages():
+        targets = (replace(STANDARD_EMULATOR, arch=arch) for arch in (75, 86, EMULATED_ARCH))
+        problem = ragged_case(stage).problem
+        old, middle, new = ([k.defines for k in stage.kernels(problem, each)] for each in targets)
+        yield pytest.param(stage, 75, id=f"{stage.name}-75")
+        marks = [pytest.mark.full] * (old == middle == new)
+        yield pytest.param(stage, 86, id=f"{stage.name}-86", marks=marks)
+
+
+@pytest.mark.parametrize(("stage", "arch"), list(stages_and_older_archs()))
 def test_older_architectures_on_the_emulator(stage, arch, imitate):
     imitate(arch)
     check(stage, ragged_case(stage), "cpu")
 
 
+def with_every_value(tunings):
+    """Few of them, in which each tunable still takes each of its values."""
+    chosen, missing = [], {pair for tuning in tunings for pair in tuning}
+    while missing:
+        chosen.append(max(tunings, key=lambda tuning: len(missing.intersection(tuning))))
+        missing.difference_update(chosen[-1])
+    return chosen
+
+
 @pytest.mark.parametrize("stage", [s for s in cuda_stages() if s.tunables], ids=lambda s: s.name)
-def test_the_tiles_of_every_size_and_lesson(stage, device):
+def test_the_tiles_of_every_size_and_lesson(stage, device, pytestconfig):
     problems = stage.sample_problems(usual_dtype(stage), every_layout=False)
     problems = [each for each in problems if getattr(each, "head_dim", 64) == 64]
     tunings = [
@@ -73,7 +93,10 @@ def test_the_tiles_of_every_size_and_lesson(stage, device):
     ]
     if variants := family(stage.family).variants.get(stage.name):
         tunings += variants.tunings
-    for tuning in {tuple(tuning.items()) for tuning in tunings}:
+    tunings = sorted({tuple(tuning.items()) for tuning in tunings})
+    if device == "cpu" and not pytestconfig.getoption("--full"):
+        tunings = with_every_value(tunings)
+    for tuning in tunings:
         check(functools.partial(stage, **dict(tuning)), ragged_case(stage), device)
 
 
