@@ -37,7 +37,8 @@ def each_source():
     """`make refresh` compiles every stage, so of their lines one of each form will do."""
     stages, forms = {stage.source for stage in cuda_stages()}, {}
     for source in reversed(SOURCES):
-        form = tuple(word for word in nvcc_line(source)[:-1] if not word.startswith("-D"))
+        form = frozenset(word for word in nvcc_line(source) if not word.startswith("-D"))
+        form -= {source.name}
         is_covered = source in stages and forms.setdefault(form, source) != source
         yield pytest.param(source, id=source.name, marks=[pytest.mark.full] * is_covered)
 

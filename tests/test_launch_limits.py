@@ -1,10 +1,13 @@
 """check_launch against CUDA's own calculator, the compiler's reports, and refused launches."""
 
+import functools
 import itertools
 import json
 import re
 import subprocess
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -161,6 +164,13 @@ def test_agrees_with_cudas_calculator(tmp_path):
     assert [pair for pair in pairs if lab.check_launch(*pair[0]).blocks != pair[1]] == []
 
 
+@functools.cache
+def ptx_version():
+    with tempfile.TemporaryDirectory() as folder:
+        ptx = nvcc_output(Path(folder), "empty.cu", "", "-ptx", "-o", "-")
+    return re.search(r"\.version .*", ptx)[0]
+
+
 @needs_nvcc
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_the_warp_slots_are_those_that_ptxas_knows(arch, tmp_path):
@@ -173,8 +183,7 @@ def test_the_warp_slots_are_those_that_ptxas_knows(arch, tmp_path):
         f".entry {name}() .maxntid 128 .minnctapersm {blocks} {{ ret; }}"
         for name, blocks in (("full", full), ("overfull", full + 1))
     )
-    version = re.search(r"\.version .*", nvcc_output(tmp_path, "empty.cu", "", "-ptx", "-o", "-"))
-    ptx = "\n".join([version[0], f".target sm_{arch}", ".address_size 64", *entries])
+    ptx = "\n".join([ptx_version(), f".target sm_{arch}", ".address_size 64", *entries])
     warnings = nvcc_output(tmp_path, "bounds.ptx", ptx, "-cubin", f"-arch=sm_{arch}")
     assert re.findall(r"threads per SM for entry (\w+)", warnings) == ["overfull"]
 

@@ -28,6 +28,12 @@ def _leave_controls_alone(monkeypatch):
     monkeypatch.delenv("LLMSPEED_LAB_DRIVE_CONTROLS")
 
 
+@pytest.fixture
+def unpainted(monkeypatch):
+    """A PNG costs more than a verdict. The notebooks and test_widgets.py paint these panels."""
+    monkeypatch.setattr("llmspeed_lab.widgets.panel._png_of", lambda figure: b"")
+
+
 def drops_a_term(a, b):
     return a[:, 1:] @ b[1:]
 
@@ -37,7 +43,7 @@ def drops_a_term(a, b):
     ("fn", "reference", "is_right"),
     [(in_halves, torch.mm, True), (drops_a_term, torch.mm, False), (online_attention, sdpa, True)],
 )
-def test_the_panel_and_compare_give_one_verdict(fn, reference, is_right, dtype):
+def test_the_panel_and_compare_give_one_verdict(fn, reference, is_right, dtype, unpainted):
     verdict = lab.widgets.correctness(fn, dtype=dtype).verdict
     inputs = [x.to(verdict.result.device) for x in verdict.case.make_inputs("cpu")]
     comparison = lab.compare(fn, reference, *inputs)
@@ -81,7 +87,7 @@ def test_overflows_are_in_the_verdict(fn):
         ("gemm/grouped", {}),
     ],
 )
-def test_pytorch_reads_the_values_that_the_stage_reads(name, controls):
+def test_pytorch_reads_the_values_that_the_stage_reads(name, controls, unpainted):
     verdict = lab.widgets.correctness(name).set(**controls).verdict
     assert verdict.passed
     assert verdict.pytorchs.passed
@@ -92,7 +98,7 @@ def test_pytorch_reads_the_values_that_the_stage_reads(name, controls):
     [each for each in lab.stages() if not registry.family(each.family).recognition],
     ids=lambda s: s.name,
 )
-def test_a_readers_function_of_any_family_is_compared(stage):
+def test_a_readers_function_of_any_family_is_compared(stage, unpainted):
     def wrapped(*args, **kwargs):
         return stage(*args, **kwargs)
 
