@@ -1,6 +1,6 @@
 // Copies that a group makes together, and waits for together.
 #pragma once
-#include "../cooperative_groups.h"
+#include <cooperative_groups.h>
 
 namespace cooperative_groups {
 

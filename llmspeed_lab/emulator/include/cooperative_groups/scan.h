@@ -1,6 +1,6 @@
 // Scans over a tile or a coalesced group, and the operators that they and reduce() take.
 #pragma once
-#include "../cooperative_groups.h"
+#include <cooperative_groups.h>
 
 namespace cooperative_groups {
 

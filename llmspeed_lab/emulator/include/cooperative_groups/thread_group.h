@@ -3,8 +3,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "../cuda_runtime.h"
-#include "../groups.h"
+#include <cuda_runtime.h>
+#include <groups.h>
 
 namespace emu {
 

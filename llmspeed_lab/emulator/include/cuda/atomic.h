@@ -2,7 +2,7 @@
 #pragma once
 #include <atomic>
 
-#include "../emulator.h"
+#include <emulator.h>
 
 namespace cuda {
 

@@ -2,8 +2,8 @@
 #pragma once
 #include <utility>
 
-#include "../cuda.h"
-#include "../groups.h"
+#include <cuda.h>
+#include <groups.h>
 #include "atomic.h"
 
 namespace cuda {
