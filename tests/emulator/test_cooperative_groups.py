@@ -38,7 +38,7 @@ THIRDS = "x[t] = -1; if (t % 3) return; auto group = cg::coalesced_threads();"
 SOURCE = """for (int j = t; j < 512; j += 64) x[512 + j] = j;
   __syncthreads(); const int* source = x + 512; __shared__ __align__(16) int tile[2][64];\n"""
 BARRIER = """__shared__ cuda::barrier<cuda::thread_scope_block> barrier;
-  if (t == 0) init(&barrier, 64);
+  if (t % 32 == 0) init(&barrier, 64);
   __syncthreads();\n"""
 STATE = "__shared__ cuda::pipeline_shared_state<cuda::thread_scope_block, 2> state;\n"
 

@@ -13,6 +13,10 @@ __device__ bool is_last_block() {
   __syncthreads();
   return last;
 }
+__device__ void multiply(int* product, int factor) {
+  int old = *product, assumed;
+  do assumed = old, old = atomicCAS(product, assumed, assumed * factor); while (old != assumed);
+}
 __device__ void lock(int* mutex) { while (atomicCAS(mutex, 0, 1)) {} }
 """
 LAST_BLOCK_ADDS = """
@@ -59,6 +63,16 @@ RACES = {
         "atomicAdd(x, 1);  // !\n __syncthreads();\n if (i == 63) x[1] = x[0];  // !",
         "updates atomically .* is read",
     ),
+    "ticket_read_apart": (
+        "1, 32",
+        "int own = x[0];  // !\n atomicAdd(x, 1);  // !\n x[1 + t] = own;",
+        "updates atomically .* is read",
+    ),
+    "maximum_read_too_soon": (
+        "2, 32",
+        "if (i > x[0]) atomicMax(x, i);  // !\n __syncthreads();\n x[1 + i] = x[0];  // !",
+        "reads .* is updated",
+    ),
     "block_scope_between_blocks": ("2, 32", "atomicAdd_block(x, 1);  // !", "one block's scope"),
     "bytes_of_one_word": (
         "1, 2",
@@ -94,6 +108,18 @@ RIGHT = {
         "atomicAdd_block(x + b, 1); atomicOr_system(x + 2, 4);",
         [32, 32, 4],
     ),
+    "compare_and_swap": (
+        "KERNEL<<<1, 1>>>(x); KERNEL<<<3, 2>>>(x)",
+        "if (gridDim.x == 1) x[0] = 1; else multiply(x, 2), multiply(x, 3);",
+        [6**6],
+    ),
+    "compare_and_swap_in_shared": (
+        "1, 4",
+        """__shared__ int product; product = 1; __syncthreads();
+           multiply(&product, 2); multiply(&product, 3); __syncthreads(); x[0] = product;""",
+        [6**4],
+    ),
+    "look_before_maximum": ("2, 32", "if (i % 9 > x[0]) atomicMax(x, i % 9);", [8]),
     "same_value": ("4, 64", "x[0] = 7;", [7]),
     "same_value_read_back": ("2, 64", "x[0] = 7; x[1 + i] = x[0];", [7, 7, 7]),
     "same_value_in_shared": (

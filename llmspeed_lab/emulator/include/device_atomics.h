@@ -31,10 +31,11 @@ EMU_INLINE void __threadfence_system() { emu::fence(emu::Scope::device); }
 EMU_INLINE void __nanosleep(unsigned) { emu::nap(); }
 EMU_INLINE long long clock64() { return emu::read_clock(); }
 
-#define EMU_ATOMIC_IN(scope, name, updated, ...)                                    \
+#define EMU_ATOMIC_IN(scope, name, counts, updated, ...)                            \
   template <class T>                                                                \
   EMU_INLINE T name(T* address, __VA_ARGS__ typename emu::Operand<T>::Type value) { \
     T old;                                                                          \
+    if constexpr (!counts) emu::excuse_peek(address);                               \
     emu::atomic_read(address, &old, sizeof old, emu::Scope::scope);                 \
     const T result = updated;                                                       \
     emu::atomic_write(address, &result, sizeof result);                             \
@@ -45,18 +46,19 @@ EMU_INLINE long long clock64() { return emu::read_clock(); }
   EMU_ATOMIC_IN(block, name##_block, __VA_ARGS__) \
   EMU_ATOMIC_IN(device, name##_system, __VA_ARGS__)
 
-EMU_ATOMIC(atomicAdd, emu::atomic_sum(old, value))
-EMU_ATOMIC(atomicExch, value)
+// The name, whether every update counts, and the new value.
+EMU_ATOMIC(atomicAdd, true, emu::atomic_sum(old, value))
+EMU_ATOMIC(atomicExch, false, value)
 // As on a GPU, the rest take only integers: `| 0` compiles for no other type.
-EMU_ATOMIC(atomicSub, (old - value) | 0)
-EMU_ATOMIC(atomicMin, (value < old ? value : old) | 0)
-EMU_ATOMIC(atomicMax, (value > old ? value : old) | 0)
-EMU_ATOMIC(atomicInc, (old >= value ? 0 : old + 1) | 0)
-EMU_ATOMIC(atomicDec, (old == 0 || old > value ? value : old - 1) | 0)
-EMU_ATOMIC(atomicAnd, (old & value))
-EMU_ATOMIC(atomicOr, (old | value))
-EMU_ATOMIC(atomicXor, (old ^ value))
-EMU_ATOMIC(atomicCAS, (old == expected ? value : old) | 0,
+EMU_ATOMIC(atomicSub, true, (old - value) | 0)
+EMU_ATOMIC(atomicInc, true, (old >= value ? 0 : old + 1) | 0)
+EMU_ATOMIC(atomicDec, true, (old == 0 || old > value ? value : old - 1) | 0)
+EMU_ATOMIC(atomicXor, true, (old ^ value))
+EMU_ATOMIC(atomicAnd, false, (old & value))
+EMU_ATOMIC(atomicOr, false, (old | value))
+EMU_ATOMIC(atomicMin, false, (value < old ? value : old) | 0)
+EMU_ATOMIC(atomicMax, false, (value > old ? value : old) | 0)
+EMU_ATOMIC(atomicCAS, false, (old == expected ? value : old) | 0,
            typename emu::Operand<T>::Type expected, )
 #undef EMU_ATOMIC
 #undef EMU_ATOMIC_IN

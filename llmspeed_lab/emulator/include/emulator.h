@@ -102,6 +102,8 @@ enum class Scope : uint8_t { block, cluster, device };
 EMU_API void fence(Scope scope);
 EMU_API void atomic_load(const void* address, void* value, size_t bytes);
 EMU_API void atomic_store(void* address, const void* value, size_t bytes);
+// Before an update that decides by what it finds, which a plain read may have guessed at.
+EMU_API void excuse_peek(const void* address);
 // An atomic update is these two calls: no other thread runs between them.
 EMU_API void atomic_read(const void* address, void* value, size_t bytes,
                          Scope scope = Scope::device);

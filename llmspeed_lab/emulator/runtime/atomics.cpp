@@ -13,10 +13,7 @@ constexpr int REPEATS_BEFORE_NAP = 2, POLLS_BEFORE_NAP = 256;
 
 // The first store to shared memory is what fills it, however it is made.
 Use use_of_flag_store(uintptr_t address) {
-  const Block* owner = owner_of(address);
-  return call.checked() && owner && owner->shared.holds(address, 1) && !was_written(address)
-             ? Use::write
-             : Use::atomic;
+  return owner_of(address) && !was_written(address) ? Use::write : Use::atomic;
 }
 
 void read(const void* address, void* value, size_t bytes, Use use, uintptr_t where) {

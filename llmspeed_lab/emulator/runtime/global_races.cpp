@@ -47,7 +47,7 @@ bool is_message(Use store, Use other, Mark earlier) {
 }
 
 void require_order(Mark earlier, Mark now) {
-  if (races_with_self(earlier)) report(race_between(earlier, now));
+  if (races_with_self(earlier)) report_unless_peek(race_between(earlier, now));
 }
 
 // As in races.cpp, the second that is kept is the one that is hardest to get ordered after.
@@ -117,6 +117,12 @@ void check_write(Footprint::Page& page, size_t cell, Range bytes, Mark now) {
 }
 
 }  // namespace
+
+int own_last_global_read(uintptr_t address) {
+  const Footprint::Page& page = footprint->page_at(address);
+  const Mark read = page.get(LAST_READ, page.cell_of(address));
+  return read.tick() && number_in_cluster(read) == self->number ? read.site() : NO_SITE;
+}
 
 void check_global_access(uintptr_t address, size_t bytes, Use use, int site) {
   if (grid.is_dependent && !has_waited_for_previous_kernel()) [[unlikely]] {

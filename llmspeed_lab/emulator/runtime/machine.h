@@ -370,6 +370,7 @@ void synchronize_block();
 void synchronize_lanes(Thread* lanes, uint32_t present);
 void check_shared_access(uintptr_t address, size_t bytes, Use use, int site);
 bool was_written(uintptr_t address);
+int own_last_shared_read(uintptr_t address);  // its site, if nobody has used the address since
 void check_async_read(uintptr_t address, size_t bytes, int site);
 void mark_in_flight(uintptr_t address, size_t bytes, Carrier carrier);
 void mark_landed(uintptr_t address, size_t bytes, int site);
@@ -392,6 +393,10 @@ std::unordered_map<uintptr_t, News> take_flags();  // and forget all news, at th
 
 // global_races.cpp
 void check_global_access(uintptr_t address, size_t bytes, Use use, int site);
+int own_last_global_read(uintptr_t address);
+
+// peeks.cpp
+void report_reads_that_were_no_peeks();
 
 // dependent_launches.cpp
 void begin_overlap();

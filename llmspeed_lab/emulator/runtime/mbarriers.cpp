@@ -63,6 +63,9 @@ void mbarrier_init(void* address, int arrivals) {
     fail("an mbarrier has to expect from 1 to 2^20 - 1 arrivals", CALLER);
   }
   Barrier& barrier = block_with(address, CALLER).mbarriers[address];
+  // Several threads may all store the same.
+  const bool is_unused = barrier.phase == barrier.first_phase && barrier.arrivals == 0;
+  if (is_unused && barrier.expected_arrivals == arrivals && barrier.missing_bytes == 0) return;
   check_access(address, sizeof(uint64_t), Use::write, sizeof(uint64_t), CALLER);
   barrier.expected_arrivals = arrivals;
   barrier.arrivals = barrier.missing_bytes = 0;

@@ -58,6 +58,12 @@ EMU_INLINE std::span<History> history_of(uintptr_t address, size_t bytes) {
   return {&owner.history[offset >> bits], bytes >> bits};
 }
 
+History history_at(uintptr_t address) {
+  const Block& owner = *owner_of(address);
+  const size_t cell = owner.shared.offset_of(address) >> owner.cell_bits;
+  return cell < owner.history.size() ? owner.history[cell] : History();
+}
+
 [[noreturn]] void report_unawaited(const char* copy, int its_site, int site) {
   fail(std::string("the ") + copy + " at " + describe_site(its_site) +
            " has not been waited for, but its destination is used",
@@ -124,7 +130,9 @@ void check_bytes(Range bytes, History& history, Use use, int site) {
   }
   for (const Touch& sharer : history.sharers) {
     if (follows_a_rival && is_load(sharer.use)) continue;  // no race either, if the value stays
-    if (conflict(sharer.use, use) && races_with_self(sharer)) report(race_with(sharer, use, site));
+    if (conflict(sharer.use, use) && races_with_self(sharer)) {
+      report_unless_peek(race_with(sharer, use, site));
+    }
   }
   if (use == Use::write) {
     history.write = now(site, use);
@@ -234,7 +242,12 @@ void check_async_read(uintptr_t address, size_t bytes, int site) {
   }
 }
 
-bool was_written(uintptr_t address) { return history_of(address, 1).front().write.tick != 0; }
+bool was_written(uintptr_t address) { return history_at(address).write.tick != 0; }
+
+int own_last_shared_read(uintptr_t address) {
+  const Touch last = history_at(address).sharers[0];
+  return last.tick && last.thread == self->number && last.use == Use::read ? last.site : NO_SITE;
+}
 
 void mark_in_flight(uintptr_t address, size_t bytes, Carrier carrier) {
   for (History& history : history_of(address, bytes)) history.in_flight = carrier;

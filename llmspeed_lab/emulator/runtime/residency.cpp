@@ -118,6 +118,7 @@ void run_clusters() {
     }
   }
   if (!interrupted()) report_early_read();
+  report_reads_that_were_no_peeks();
 }
 
 void nap_at(uintptr_t where) {

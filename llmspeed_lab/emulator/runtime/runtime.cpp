@@ -15,6 +15,7 @@
 #include "launches.cpp"
 #include "matrix_instructions.cpp"
 #include "mbarriers.cpp"
+#include "peeks.cpp"
 #include "races.cpp"
 #include "reports.cpp"
 #include "residency.cpp"

@@ -19,6 +19,7 @@ struct Request {
 struct Site {
   std::vector<uintptr_t> addresses;  // in the code: the access, then its callers
   Access access;
+  bool is_peek = false, is_doubted = false;  // see peeks.cpp
 
   // The running warp's requests since it last converged, and how many each lane has joined.
   std::vector<Request> open_requests;
@@ -30,6 +31,7 @@ struct Site {
 };
 
 inline std::vector<Site> sites;
+constexpr int NO_SITE = -1;
 
 // In logged mode, every request. emulator/requests.py reads the same fields.
 struct LoggedRequest {

@@ -39,11 +39,17 @@ inline std::string describe_uses(const Race& race, const std::string& missing) {
                               : "written");
 }
 
+inline std::string describe(const Race& race) {
+  return race.describe(race) + " at " + describe_site(race.site) + ", in thread " +
+         to_text(self->index) + " of block " + to_text(block->index);
+}
+
 [[noreturn]] inline void report(const Race& race) {
-  call.error = race.describe(race) + " at " + describe_site(race.site) + ", in thread " +
-               to_text(self->index) + " of block " + to_text(block->index);
+  call.error = describe(race);
   abandon_block();
 }
+
+void report_unless_peek(const Race& race);  // peeks.cpp
 
 inline void suspect_store(Range bytes, const Race& race) {
   const auto address = reinterpret_cast<const char*>(bytes.start);

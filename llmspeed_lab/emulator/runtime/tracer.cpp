@@ -21,8 +21,6 @@ EMU_INLINE bool is_register(uintptr_t address) {
          address - reinterpret_cast<uintptr_t>(grid.closure.arguments) < grid.closure.size;
 }
 
-constexpr int NOT_COUNTED = -1;
-
 // The part that a use plays in shared memory, which has no other blocks to tell apart.
 Use in_shared_memory(Use use) {
   return use == Use::volatile_write ? Use::write : use == Use::block_atomic ? Use::atomic : use;
@@ -50,7 +48,7 @@ EMU_INLINE int check_memory(uintptr_t address, size_t bytes, Use use, size_t ali
     if (!is_variable(address, bytes)) report_access("out-of-bounds ", bytes, use, shared, where);
     if (is_load(use)) {  // a constant cannot be told from a __device__ variable
       check_global_access(address, bytes, use, find_site(where, Access::global_load));
-      return NOT_COUNTED;
+      return NO_SITE;
     }
   }
   if (shared && !owner->alive) fail("a block's shared memory is used after it has ended", where);
@@ -67,7 +65,7 @@ EMU_INLINE int check_memory(uintptr_t address, size_t bytes, Use use, size_t ali
 
 int observe_memory(uintptr_t address, size_t bytes, Use use, size_t alignment, uintptr_t where) {
   const int site = check_memory(address, bytes, use, alignment, where);
-  if (site == NOT_COUNTED) return 0;
+  if (site == NO_SITE) return 0;
   if (sites[site].access == Access::global_store) {
     raise_to(call.usage.most_stored_bytes, self->stored_bytes += bytes);
   }
