@@ -9,6 +9,7 @@ from llmspeed_lab.emulator.ptx import Operand, translate
 from tests.emulator.many_kernels import Kernels
 
 PRELUDE = r"""
+#include <mma.h>
 #include <stdint.h>
 #define LOAD_X2(R0, R1, address)                                                 \
   asm volatile(                                                                  \
@@ -85,6 +86,26 @@ KERNELS = Kernels(
     polling=("1, 64", MAIL.format(arrivals=1, wait="while (!try_wait(barrier)) {}")),
     one_try=("1, 64", MAIL.format(arrivals=1, wait="try_wait(barrier);")),
     polling_in_vain=("1, 64", MAIL.format(arrivals=2, wait="while (!try_wait(barrier)) {}")),
+    unset_sums=(
+        "1, 32",
+        """
+        float d[4];
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %4}, {%4}, "
+            "{%0, %1, %2, %3};" : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(0));
+        """,
+    ),
+    unfilled_fragment=(
+        "1, 32",
+        """
+        using namespace nvcuda::wmma;
+        fragment<matrix_a, 16, 16, 16, half, row_major> a;
+        fragment<matrix_b, 16, 16, 16, half, row_major> b_tile;
+        fragment<accumulator, 16, 16, 16, half> sums;
+        load_matrix_sync(a, (half*)x, 16);
+        load_matrix_sync(b_tile, (half*)x, 16);
+        mma_sync(sums, a, b_tile, sums);  // !
+        """,
+    ),
     overrun=("1, 1", 'asm volatile("st.global.u32 [%0 + 4096], 1;" ::"l"(x));  // !\n'),
     misaligned=("1, 1", 'asm volatile("st.v2.u32 [%0], {1, 2};" ::"l"(x + 1));  // !\n'),
     pointer_for_offset=(
@@ -125,6 +146,8 @@ def test_a_loop_in_cpp_can_wait_for_an_mbarrier():
     [
         ("one_try", "shared-memory race"),
         ("polling_in_vain", "deadlock.*has 1 of 2 arrivals"),
+        ("unset_sums", "local variable d, which has no value yet"),
+        ("unfilled_fragment", "local variable sums, which has no value yet"),
         ("overrun", "out-of-bounds 4-byte write to global"),
         ("misaligned", "misaligned 8-byte write"),
         ("pointer_for_offset", "needs __cvta_generic_to_shared"),

@@ -10,7 +10,6 @@ namespace {
 
 // An asm statement's operands may lie in memory, and are then accesses like any other.
 void observe_registers(const uint32_t* registers, int count, Use use, uintptr_t where) {
-  if (self->stack.holds(uintptr_t(registers), 1) && warp().products.empty()) return;
   for (int i = 0; i < count; ++i) observe_operand(registers + i, use, where);
 }
 

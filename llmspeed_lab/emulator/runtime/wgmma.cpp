@@ -7,6 +7,7 @@
 #include "events.h"
 #include "fragments.h"
 #include "sites.h"
+#include "undefined.h"
 
 namespace emu {
 namespace {
@@ -219,6 +220,9 @@ void wgmma(WgmmaForm form, WgmmaOperand a, WgmmaOperand b, std::initializer_list
   }
   if ((a.descriptor | b.descriptor) >> 49 & 7) {
     fail("the emulator lacks wgmma descriptors with a base offset, as", CALLER);
+  }
+  if (call.checked() && form.adds) {
+    for (const auto& [first, count] : sums) check_written(uintptr_t(first), sizeof *first, CALLER);
   }
   Issue issue = {form, a, b, sums};
   meet(run_issue, ALL_LANES, &issue, CALLER);
