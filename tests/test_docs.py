@@ -88,7 +88,7 @@ def test_example_commands_and_their_options_exist():
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         options = {name for parameter in command.params for name in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= options, line
+        assert {word for word in words if re.match(r"--\w", word)} <= options, line
 
 
 def test_everything_public_is_documented():
@@ -125,7 +125,8 @@ def anchors_of(path):
 
 @each(PAGES + NOTEBOOKS)
 def test_links_lead_somewhere(path):
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose_of(path)):
+    prose = re.sub(r"(?s)(`+).*?\1", "", prose_of(path))  # in code, kernel[1, 32](x) is no link
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
         target = path.parent / (name or path.name)
         assert target.exists()
         assert not anchor or target.suffix != ".md" or anchor in anchors_of(target), anchor

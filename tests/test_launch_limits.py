@@ -226,7 +226,7 @@ def test_a_refusal_is_explained(launch, reason, device):
     except lab.KernelError as error:
         message = str(error)
     if device == "cpu":
-        (message,) = replace(module._kernel(torch.device("cpu")), target=gpu(90)).shortages()
+        (message,) = module._kernel(gpu(90)).shortages()
     assert "fill<256>: " in message
     assert reason in message
 

@@ -50,7 +50,7 @@ def test_a_magic_that_lacks_its_stage_shows_its_usage(shell):
 
 def test_a_pasted_line_may_have_spaces_that_do_not_break(shell):
     shell.run_cell_magic("cuda", "mine\u00a0--unchecked", FILL)
-    assert dir(shell.user_ns["mine"]) == ["fill", "source"]
+    assert dir(shell.user_ns["mine"]) == ["fill", "kernel", "source"]
 
 
 @pytest.mark.parametrize("stage", cuda_stages(), ids=lambda stage: stage.name)

@@ -136,7 +136,7 @@ def test_arguments_are_checked_against_their_c_types(args, message):
     ("source", "message"),
     [
         (b"bytes", "must be CUDA text or a Path"),
-        ('extern "C" __global__ void kernel() {}', 'no extern "C" host function'),
+        ("__device__ void helper() {}", "nothing for Python to call"),
         (" " * 300_000, "the limit is 200,000"),
     ],
     ids=["bytes", "no launcher", "too long"],

@@ -7,7 +7,7 @@ import torch
 import typer
 from typer._click.exceptions import UsageError
 
-from llmspeed_lab.cli import bench, check, plan, profile, setup, workbook
+from llmspeed_lab.cli import bench, check, plan, profile, run, setup, workbook
 from llmspeed_lab.cli.console import printable
 from llmspeed_lab.errors import LabError
 
@@ -16,6 +16,7 @@ app.command()(workbook.notebooks)
 app.command()(workbook.start)
 app.command()(setup.doctor)
 app.command()(setup.build)
+app.command()(run.run)
 app.command()(check.check)
 app.command()(profile.profile)
 app.command()(plan.plan)

@@ -42,6 +42,7 @@ class Edit:
     original: "CudaStage[Any]"
     source: Path
     origin: Origin
+    defines: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,6 +201,7 @@ class CudaStage(Stage[Problem]):
         }
         defines = {**self.problem_defines(problem), **tuned}
         origin = self.edit.origin if self.edit else SHIPPED
+        defines = {**dict(self.edit.defines if self.edit else ()), **defines}
         return kernel_for(self.name, self.source, defines, target, origin, self.params)
 
     def kernels(self, problem: Problem, target: Target, overrides: Overrides = ()) -> list[Kernel]:

@@ -22,13 +22,13 @@ from llmspeed_lab.forks import forks_wait
 _CALL_CHAIN = re.compile(r"\{(?:(?P<launcher>\d+):)?(?P<offsets>(?: \d+)*) \}")
 LOGGED_REQUEST = struct.Struct("37q")  # LoggedRequest in runtime/sites.h
 LOGGED_EVENT = struct.Struct("6q")  # LoggedEvent in runtime/events.h
-_one_call_at_a_time = threading.Lock()  # the runtime's state is global
+one_call_at_a_time = threading.RLock()  # the runtime's state is global
 # A dependent launch is checked against the calls before it, which may be of other libraries.
 _symbols_by_launcher: dict[int | None, Symbols] = {}
 _storages_seen: WeakSet[torch.UntypedStorage] = WeakSet()
 
 
-class _Mode(IntEnum):
+class Mode(IntEnum):
     """Mode in runtime/machine.h."""
 
     PLAIN = 0
@@ -61,17 +61,17 @@ class Runtime:
     ) -> int:
         """Returns the launcher's error code. `tensors` are the memory that it may touch."""
         observation = current_observation.get()
-        mode = _Mode.CHECKED if checked or observation else _Mode.PLAIN
+        mode = Mode.CHECKED if checked or observation else Mode.PLAIN
         if observation and observation.counted:
-            mode = _Mode.LOGGED if observation.logged else _Mode.COUNTED
-        with forks_wait(), _one_call_at_a_time:
+            mode = Mode.LOGGED if observation.logged else Mode.COUNTED
+        with forks_wait(), one_call_at_a_time:
             self._library.emu_begin_call(mode, max_shared_bytes)
             self._library.emu_follow_last_call()
             for tensor in tensors:
                 self._library.emu_add_tensor(tensor.data_ptr(), _span_bytes(tensor))
-                if mode != _Mode.PLAIN:
+                if mode != Mode.PLAIN:
                     self._forget_uses_if_new(tensor.untyped_storage())
-            if mode != _Mode.PLAIN:
+            if mode != Mode.PLAIN:
                 _symbols_by_launcher[ctypes.cast(launcher, ctypes.c_void_p).value] = symbols
             status: int = self._library.emu_run(launcher, params)
             if printed := self._library.emu_printed():
@@ -89,16 +89,13 @@ class Runtime:
 
     def _report_to(self, observation: Observation, symbols: Symbols) -> None:
         sites = self._library.emu_counts().decode().splitlines()
-        places = symbols.places([_offsets(site) for site in sites])
-        numbers = [[int(word) for word in site.split()[:5]] for site in sites]
-        observation.launches.append(
-            [(place, site_counts(*row)) for place, row in zip(places, numbers, strict=True)]
-        )
+        observation.launches.append(counts_by_site(sites, symbols))
+        places = [place for place, _ in observation.launches[-1]]
         if observation.requests is not None:
             first_site = sum(map(len, observation.launches[:-1]))
             for site, block, warp, width, _, *lanes in self._log("request", LOGGED_REQUEST):
                 addresses = tuple(None if address < 0 else address for address in lanes)
-                access = ACCESSES[numbers[site][0]]
+                access = ACCESSES[int(sites[site].split()[0])]
                 observation.requests.append(
                     Request(first_site + site, places[site], access, block, warp, width, addresses)
                 )
@@ -137,6 +134,13 @@ def with_places(error: str, symbols: Symbols) -> str:
     message = _CALL_CHAIN.sub(name, error)
     quotes = (f"\n  {place}: {place.code}" for place in dict.fromkeys(places) if place.code)
     return message + "".join(quotes)
+
+
+def counts_by_site(sites: list[str], symbols: Symbols) -> list[tuple[Place, Counts]]:
+    """From the lines of `emu_counts`."""
+    places = symbols.places([_offsets(site) for site in sites])
+    counts = (site_counts(*map(int, site.split()[:5])) for site in sites)
+    return list(zip(places, counts, strict=True))
 
 
 def site_counts(access: int, requests: int, size: int, units: int, conflicts: int) -> Counts:

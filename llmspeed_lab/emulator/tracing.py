@@ -69,8 +69,12 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     """
     observation = Observation()
     result = _observe(observation, fn, args, kwargs)
+    return trace_of(observation.launches, result)
+
+
+def trace_of(launches: list[list[tuple[Place, Counts]]], result: Any = None) -> Trace:
     lines: dict[Place, Counts] = {}
-    for launch in observation.launches:
+    for launch in launches:
         for place, counts in launch:
             if counts != Counts():  # or it was only checked
                 lines[place] = lines.get(place, Counts()) + counts

@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import re
+from pathlib import Path
 
 from llmspeed_lab.jit.toolchain import Version
 
@@ -21,6 +23,14 @@ def driver_version() -> Version | None:
 def gpu_attribute(attribute: int, index: int) -> int | None:
     """PyTorch has to have started CUDA."""
     return _ask("cuDeviceGetAttribute", attribute, index)
+
+
+def driver_library() -> Path | None:
+    """Where the loader has found it. That need not be a place where the linker looks."""
+    if _driver() is None:
+        return None
+    mapped = re.search(r"/.*/libcuda\.so.*", Path("/proc/self/maps").read_text(errors="replace"))
+    return Path(mapped[0]) if mapped else None
 
 
 def _ask(function: str, *arguments: int) -> int | None:

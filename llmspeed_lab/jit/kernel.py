@@ -63,6 +63,10 @@ class Kernel(Variant, ABC):
     @abstractmethod
     def _load(self) -> _Loaded: ...
 
+    def library(self) -> ctypes.CDLL:
+        """The one that a launch would use now."""
+        return self._load().library
+
     @property
     def latest_calls(self) -> list[bytes]:
         """What decides a free-standing source's launches, on whichever device they were made."""

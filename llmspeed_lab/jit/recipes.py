@@ -63,6 +63,7 @@ class Dependencies:
     flags: tuple[str, ...] = ()  # for the compiler, such as -isystem for a library's headers
     link_flags: tuple[str, ...] = ()
     precompiled: tuple[str, ...] = ()  # a library's headers, which the emulator's build reads first
+    stand_ins: tuple[tuple[str, Path], ...] = ()  # a library's headers, and what takes their place
 
 
 NO_DEPENDENCIES = Dependencies()

@@ -196,7 +196,7 @@ def _build_rehearsal(recipe: Recipe, toolkit: Toolkit, folder: Path, origin: Ori
     report = compile_in(folder, recipe, toolkit, "-c", "--keep")
     ptx = "".join(read_source(path) for path in folder.glob("*.ptx"))
     cudart = toolkit.cudart
-    _run(
+    run_tool(
         recipe,
         folder,
         [str(recipe.compiler.path), "kernel.o", _STAND_IN.name, str(cudart), "-o", "rehearsal"],
@@ -210,10 +210,10 @@ def compile_in(folder: Path, recipe: Recipe, toolkit: Toolkit, *how: str) -> str
     """Returns what nvcc says."""
     write_sources(recipe.files, folder)
     nvcc = [str(toolkit.nvcc), "-ccbin", str(recipe.compiler.path)]
-    return _run(recipe, folder, nvcc, recipe.flags, how, ["kernel.cu"])
+    return run_tool(recipe, folder, nvcc, recipe.flags, how, ["kernel.cu"])
 
 
-def _run(recipe: Recipe, folder: Path, *parts: Iterable[str]) -> str:
+def run_tool(recipe: Recipe, folder: Path, *parts: Iterable[str]) -> str:
     finished = subprocess.run(
         [word for part in parts for word in part],
         cwd=folder,

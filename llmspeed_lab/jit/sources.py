@@ -74,7 +74,9 @@ class Snapshot:
                 yield from self._code(header, seen)
 
 
-def take_snapshot(source: Path, include: Sequence[Path] = ()) -> Snapshot:
+def take_snapshot(
+    source: Path, include: Sequence[Path] = (), stand_ins: Sequence[tuple[str, Path]] = ()
+) -> Snapshot:
     """A header in quotes is looked for beside the file that names it, and any in `include`."""
     restore_sources(source.parent)
     snapshot, unread = Snapshot({}, {}, {}), [source.resolve()]
@@ -86,6 +88,7 @@ def take_snapshot(source: Path, include: Sequence[Path] = ()) -> Snapshot:
         snapshot.headers[path] = _find_headers(
             snapshot.texts[path], [path.parent], include, snapshot.stamps
         )
+        snapshot.headers[path] |= _stand_ins_in(snapshot.texts[path], dict(stand_ins))
         unread += reversed(snapshot.headers[path].values())
     return snapshot
 
@@ -124,11 +127,17 @@ def _find_headers(
     for spelt in dict.fromkeys(mention.spelt for mention in _mentions(text)):
         for folder in [*beside, *include] if spelt[0] == '"' else include:
             candidate = folder / spelt[1:-1]
+            restore_sources(candidate.parent)
             tried.setdefault(candidate, stamp_of(candidate))
             if os.path.isfile(candidate):
                 found[spelt] = candidate.resolve()
                 break
     return found
+
+
+def _stand_ins_in(text: str, stand_ins: Mapping[str, Path]) -> dict[str, Path]:
+    names = (mention.spelt for mention in _mentions(text))
+    return {spelt: stand_ins[spelt[1:-1]] for spelt in names if spelt[1:-1] in stand_ins}
 
 
 def _with_names(text: str, names: Mapping[str, str]) -> str:

@@ -37,4 +37,4 @@ class Variant:
     params: Struct | None = None  # what its launcher takes, which every build then checks
 
     def snapshot(self) -> Snapshot:
-        return take_snapshot(self.source, self.origin.needs.include)
+        return take_snapshot(self.source, self.origin.needs.include, self.origin.needs.stand_ins)

@@ -24,7 +24,6 @@ from llmspeed_lab.stored import reading, write_whole
 RECORD = Path(__file__).with_name("recorded_resources.json")
 FORMAT_VERSION = 1
 
-_CPU = torch.device("cpu")
 # A stage's block does not depend on the problem, so its launcher is told that all sizes are 2.
 _EVERY_SIZE_TWO = struct.pack("i", 2) * 1024
 
@@ -112,7 +111,7 @@ def read_record(path: Path) -> list[Report]:
 def _kernel_of(program: Program, arch: int) -> Kernel:
     target = Target(torch.device("cuda", 0), arch, multiprocessors=1)  # so, the largest tiles
     if isinstance(program, Module):
-        return replace(program._kernel(_CPU), target=target)
+        return program._kernel(target)
     if not (variants := program.variants(target)):
         raise InputError(f"{program.name} is for sm_{HOPPER} alone, and not for sm_{arch}")
     return variants[0]

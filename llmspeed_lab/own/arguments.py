@@ -28,7 +28,7 @@ def pack_argument(name: str, ctype: CType, value: Any) -> bytes:
     if ctype.kind != "number" or ctype.dtype == "other":
         raise InputError(f"{name} has a C type that Python cannot pass: use pointers and numbers")
 
-    if ctype.dtype.startswith("float"):
+    if is_real(ctype.dtype):
         if not isinstance(value, numbers.Real):
             raise InputError(f"{name} is a {type(value).__name__}, but must be a number")
         return struct.pack("d", float(value))
@@ -39,6 +39,16 @@ def pack_argument(name: str, ctype: CType, value: Any) -> bytes:
     if not lowest <= int(value) <= highest:
         raise InputError(f"{name} is {value}, but {ctype.dtype} holds {lowest} to {highest}")
     return struct.pack("Q", int(value) % 2**64)
+
+
+def unpack_number(dtype: str, slot: bytes) -> int | float:
+    number: int | float
+    (number,) = struct.unpack("d" if is_real(dtype) else "Q" if dtype == "uint64" else "q", slot)
+    return bool(number) if dtype == "bool" else number
+
+
+def is_real(dtype: str) -> bool:
+    return "float" in dtype
 
 
 def _address_of(name: str, ctype: CType, tensor: Any) -> int:

@@ -22,6 +22,12 @@ def save_source(text: str, *folders: Path) -> Path:
     return keep_source(entry_for("source", text) / FILE_NAME, text)
 
 
+def save_wrapper(before: str, source: Path, after: str) -> Path:
+    """A file that includes the source between the two texts."""
+    text = f'{before}#include "{source}"\n{after}'
+    return keep_source(entry_for("wrapper", text) / "wrapper.cuh", text)
+
+
 def tidy(text: str) -> str:
     """Undoes what Windows and web pages add to pasted code."""
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\u00a0", " ")

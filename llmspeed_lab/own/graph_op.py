@@ -7,7 +7,7 @@ import torch
 
 from llmspeed_lab.core.layout import refuse_gradient
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.own.arguments import CType
+from llmspeed_lab.own.arguments import CType, is_real
 
 _LIBRARY = torch.library.Library("llmspeed_lab", "FRAGMENT")
 # `kinds` has a letter for each argument, which says in what list it is.
@@ -45,7 +45,8 @@ def record_launch(
         kinds += kind
     result = []
     if returned.kind == "number":
-        dtype = torch.float64 if returned.dtype.startswith("float") else torch.int64
+        integer = torch.uint64 if returned.dtype == "uint64" else torch.int64
+        dtype = torch.float64 if is_real(returned.dtype) else integer
         result.append(torch.empty((), dtype=dtype, device="cpu"))
     torch.ops.llmspeed_lab.launch(key, kinds, *(lists[kind] for kind in "wrif"), state, result)
     if not result:

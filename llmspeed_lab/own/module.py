@@ -1,175 +1,121 @@
-"""A reader's source, whose `extern "C"` functions can be called with tensors and numbers."""
+"""A reader's source, whose functions and kernels can be called with tensors and numbers."""
 
-import ctypes
-import itertools
-import os
-import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
+import re
 from typing import Any
 
-import torch
+from llmspeed_lab.errors import InputError
+from llmspeed_lab.jit.kernel import Kernel
+from llmspeed_lab.jit.target import Target
+from llmspeed_lab.own import torch_sources
+from llmspeed_lab.own.contents import Contents
+from llmspeed_lab.own.files import save_source
+from llmspeed_lab.own.launchers import BareKernel, Launcher
+from llmspeed_lab.own.library import Library
+from llmspeed_lab.own.options import NO_OPTIONS, Options
+from llmspeed_lab.own.tensor_functions import TensorFunction, tensor_functions
 
-from llmspeed_lab.core.stage import CUDA_DIRECTORY
-from llmspeed_lab.emulator.frontend.tokens import words_in
-from llmspeed_lab.emulator.tracing import current_observation
-from llmspeed_lab.errors import InputError, KernelError
-from llmspeed_lab.jit.cache import keep_source
-from llmspeed_lab.jit.declarations import outline_of
-from llmspeed_lab.jit.kernel import Kernel, kernel_for
-from llmspeed_lab.jit.libraries import load
-from llmspeed_lab.jit.sources import take_snapshot
-from llmspeed_lab.jit.structs import INT64, POINTER, FieldType, Struct
-from llmspeed_lab.jit.target import Target, target_for
-from llmspeed_lab.jit.variant import Origin
-from llmspeed_lab.own import graph_op
-from llmspeed_lab.own.arguments import CType, pack_argument
-from llmspeed_lab.own.files import FILE_NAME, save_source
+Member = Launcher | TensorFunction | BareKernel
 
-# As many slots as the launcher has parameters, which are packed apart and appended.
-_SLOTS = FieldType("0q", "an array of 8-byte slots", "sizeof(std::remove_extent_t<{0}>) == 8")
-_CALL = Struct("lab::Call", launcher=INT64, result=POINTER, arguments=_SLOTS)
-_DEFINES = {"ELEMENT": "fp16"}  # for a source that includes the lab's headers
+_INSTANCE = re.compile(r"\s*(?P<name>[\w:]+)\s*(?P<arguments><[^\n;{}#]*>)\s*")
 
 
 class Module:
-    """The result of `compile_kernel`. Each `extern "C"` host function is an attribute."""
+    """The result of `compile_kernel`.
 
-    def __init__(self, text: str, *, checked: bool, target: Target) -> None:
-        """Builds for `target` at once, and for another device when its tensors come."""
-        source = save_source(text)
-        words = set(words_in(source.read_text(encoding="utf-8")))
-        launchers = dict(_find_launchers(source, words))
-        if not launchers:
-            raise InputError(
-                'source has no extern "C" host function for Python to call: add one that starts '
-                'your kernel, such as extern "C" void run(float* x) { kernel<<<1, 32>>>(x); }'
-            )
-        wrapper = (
-            f'#include "{CUDA_DIRECTORY}/common/launchers.cuh"\n#include "{FILE_NAME}"\n'
-            f"LAB_LAUNCHERS({', '.join(launchers)})\n"
-        )
-        self.source = source
-        self._wrapper = keep_source(source.with_name("launchers.cuh"), wrapper)
-        self._origin = Origin(readers=True, checked=checked, free_standing=True)
-        self._state = graph_op.new_state()
-        self._prints, self._target = "printf" in words, target
-        library = load(self._kernel(target.device).build())
-        self._launchers = {
-            name: Launcher(self, number, name, parameters, _read_types(library, number))
-            for number, (name, parameters) in enumerate(launchers.items())
-        }
-        for name, launcher in self._launchers.items():
-            vars(self).setdefault(name, launcher)
-
-    def __getattr__(self, name: str) -> "Launcher":
-        launchers = ", ".join(vars(self).get("_launchers", ()))
-        raise AttributeError(f"no launcher {name!r}; the source has {launchers}")
-
-    def __dir__(self) -> list[str]:
-        return ["source", *self._launchers]
-
-    def __repr__(self) -> str:
-        gap = "\n  " if len(self._launchers) > 1 else " "
-        return f"<CUDA module:{''.join(gap + repr(each) for each in self._launchers.values())}>"
-
-    def _kernel(self, device: torch.device) -> Kernel:
-        target = self._target if device == self._target.device else target_for(device)
-        return kernel_for("your kernel", self._wrapper, _DEFINES, target, self._origin, _CALL)
-
-    def _launch(self, params: bytes, tensors: dict[str, torch.Tensor]) -> Kernel:
-        untraced = current_observation.get() is None
-        devices = {name: tensor.device for name, tensor in tensors.items()}
-        first, device = next(iter(devices.items()), ("", self._target.device if untraced else _CPU))
-        for name, other in devices.items():
-            if other != device:
-                raise InputError(f"{name} is on {other}, but must be on {device}, like {first}")
-        kernel = self._kernel(device)
-        with _gpu_printing(device) if self._prints and device.type == "cuda" else nullcontext():
-            kernel.launch(params, tensors.values())
-        return kernel
-
-
-class Launcher:
-    """Runs on the device of its tensors. A `cudaStream_t` parameter gets the current stream."""
+    Each kernel, `extern "C"` host function and function of tensors is an attribute. An index gives
+    the same, and also a kernel's template with its arguments: `module["tiled<32>"]`.
+    """
 
     def __init__(
-        self, module: Module, number: int, name: str, parameters: list[str], types: list[CType]
+        self, text: str, *, checked: bool, target: Target, options: Options = NO_OPTIONS
     ) -> None:
-        self._module, self._number, self.__name__ = module, number, name
-        self._result, *parameter_types = types
-        if len(parameters) != len(parameter_types):
-            parameters = [f"argument {place + 1}" for place in range(len(parameter_types))]
-        self._parameters = list(zip(parameters, parameter_types, strict=True))
-        self._passed = {name: ctype for name, ctype in self._parameters if ctype.kind != "stream"}
-        self._key = f"{module.source}:{name}:{module._origin}:{module._target}"
-        graph_op.register(self._key, self)
+        self.source = save_source(text, *options.include)
+        self._contents = contents = Contents(self.source, options)
+        hosts, kernels = contents.launchers, contents.plain_kernels
+        uses_torch = torch_sources.uses_torch(contents)
+        if not (hosts or contents.kernels or uses_torch):
+            raise InputError(
+                "source has nothing for Python to call: it needs a __global__ kernel, an "
+                'extern "C" host function or a function of torch::Tensor'
+            )
+
+        launchers = [f"::{name}" for name in hosts] + [_launcher_of(name) for name in kernels]
+        launchers += [torch_sources.LAUNCHER] * uses_torch
+        self._library = library = Library(contents, launchers, checked=checked, target=target)
+        self._instances: dict[str, BareKernel] = {}
+        self._members: dict[str, Member] = {}
+        for number, (name, function) in enumerate([*hosts.items(), *kernels.items()]):
+            kind = BareKernel if function.is_kernel else Launcher
+            self._members[name] = kind(library, number, name, function)
+        if uses_torch:
+            self._members |= tensor_functions(library, len(launchers) - 1)
+        for name, member in self._attributes().items():
+            vars(self).setdefault(name, member)
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            raise InputError(f'a module\'s index is a name, as in "tiled<32>", but got {name!r}')
+        if member := self._members.get(name) or self._attributes().get(name):
+            return member
+        if name not in self._instances:
+            self._instances[name] = self._instantiate(name)
+        return self._instances[name]
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(self._why_not(name) if "_members" in vars(self) else name)
+
+    def __dir__(self) -> list[str]:
+        return ["source", *self._attributes()]
 
     def __repr__(self) -> str:
-        return f"{self.__name__}({', '.join(f'{n}: {ctype}' for n, ctype in self._passed.items())})"
+        lines = [*map(repr, self._members.values())]
+        lines += [f'["{name}<...>"][grid, block](...)' for name in self._contents.kernel_templates]
+        gap = "\n  " if len(lines) > 1 else " "
+        return f"<CUDA module:{''.join(gap + line for line in lines)}>"
 
-    def __call__(self, *args: Any) -> Any:
-        if len(args) != len(self._passed):
-            raise InputError(f"{self!r} takes {len(self._passed)} arguments, but got {len(args)}")
-        values = dict(zip(self._passed, args, strict=True))
-        if torch.compiler.is_compiling():
-            arguments = [(name, ctype, values[name]) for name, ctype in self._passed.items()]
-            return graph_op.record_launch(self._key, self._module._state, arguments, self._result)
-        slots = [
-            pack_argument(name, ctype, values[name]) if name in values else bytes(8)
-            for name, ctype in self._parameters
-        ]
-        tensors = {name: value for name, value in values.items() if torch.is_tensor(value)}
-        for name, tensor in tensors.items():
-            if self._passed[name].kind == "output":
-                torch.autograd.graph.increment_version(tensor)
+    def _kernel(self, target: Target) -> Kernel:
+        return self._library.kernel_for(target)
 
-        result = ctypes.c_double() if self._result.dtype.startswith("float") else ctypes.c_int64()
-        params = _CALL.pack(self._number, ctypes.addressof(result)) + b"".join(slots)
-        kernel = self._module._launch(params, tensors)
-        if self._result.kind == "error" and result.value:
-            raise KernelError(kernel.explain_failure(int(result.value)))
-        if self._result.kind != "number":
-            return None
-        return bool(result.value) if self._result.dtype == "bool" else result.value
+    def _attributes(self) -> dict[str, Member]:
+        """A member of a namespace goes without it, unless another has that name too."""
+        short = [name.rpartition("::")[2] for name in self._members]
+        return {
+            own: member
+            for own, (name, member) in zip(short, self._members.items(), strict=True)
+            if own == name or short.count(own) == 1
+        }
+
+    def _why_not(self, name: str) -> str:
+        for known, functions in self._contents.kernels.items():
+            if name not in (known, functions[0].name):
+                continue
+            if template := self._contents.kernel_templates.get(known):
+                names = ", ".join(each.name or "..." for each in template.template or ())
+                return f'{name} is a template: give its arguments, as in module["{known}<{names}>"]'
+            if len(functions) > 1:
+                return f"{name} is overloaded: give each kernel a name of its own"
+        known = ", ".join([*self._members, *self._contents.kernel_templates])
+        return f"no launcher or kernel {name!r}; the source has {known}"
+
+    def _instantiate(self, spelt: str) -> BareKernel:
+        found, templates = _INSTANCE.fullmatch(spelt), self._contents.kernel_templates
+        wanted = found["name"] if found else spelt
+        name = next((n for n in templates if wanted in (n, templates[n].name)), None)
+        if found is None or name is None:
+            is_plain = found and wanted in self._members
+            raise InputError(f"{wanted} is no template" if is_plain else self._why_not(wanted))
+
+        launcher, own = _launcher_of(name + found["arguments"]), self._library
+        if not self._contents.has_device_variables:  # so it shares nothing with the others
+            library = Library(self._contents, [launcher], checked=own.checked, target=own.target)
+            return BareKernel(library, 0, spelt, templates[name])
+        if own.has_run:
+            raise InputError(
+                f"{spelt} needs a new build, which would lose what the source's __device__ and "
+                f'__constant__ variables hold: name module["{spelt}"] before the first call'
+            )
+        return BareKernel(own, own.add(launcher), spelt, templates[name])
 
 
-_CPU = torch.device("cpu")
-
-
-def _find_launchers(source: Path, words: set[str]) -> Iterator[tuple[str, list[str]]]:
-    """The name and the parameters' names of each host function with C linkage, among `words`."""
-    for function in outline_of(take_snapshot(source), _DEFINES).functions:
-        is_launcher = function.is_extern_c and function.body and not function.runs_on_device
-        if is_launcher and function.name in words:
-            yield function.name, [each.name for each in function.parameters if each.name]
-
-
-def _read_types(library: ctypes.CDLL, launcher: int) -> list[CType]:
-    library.lab_types.restype = ctypes.POINTER(ctypes.c_char_p * 2)
-    table = library.lab_types(launcher)
-    rows = itertools.takewhile(lambda row: row[0], (table[i] for i in itertools.count()))
-    return [CType(kind.decode(), dtype.decode()) for kind, dtype in rows]
-
-
-@contextmanager
-def _gpu_printing(device: torch.device) -> Iterator[None]:
-    """A GPU's printf reaches C's stdout at the next synchronisation. This brings it to Python's."""
-    if torch.cuda.is_current_stream_capturing():
-        yield
-        return
-    sys.stdout.flush()
-    with tempfile.TemporaryFile() as captured:
-        stdout = os.dup(1)
-        os.dup2(captured.fileno(), 1)
-        try:
-            yield
-            torch.cuda.synchronize(device)
-        finally:
-            ctypes.CDLL(None).fflush(None)
-            os.dup2(stdout, 1)
-            os.close(stdout)
-            captured.seek(0)
-            sys.stdout.write(captured.read().decode(errors="replace"))
+def _launcher_of(kernel: str) -> str:
+    return f"lab::Bare<(::{kernel})>::start"

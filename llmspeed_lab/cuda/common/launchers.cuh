@@ -1,5 +1,6 @@
-// Lets Python call a reader's extern "C" functions, whatever their parameters. This is included
-// before their source, and LAB_LAUNCHERS(first, second) follows it. See own/module.py.
+// Lets Python call a reader's functions and kernels, whatever their parameters. This is included
+// before their source, and LAB_LAUNCHERS(first, lab::Bare<second>::start) follows it. See
+// own/library.py.
 #pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -10,6 +11,7 @@
 #include <cassert>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <type_traits>
 #include <utility>
 
@@ -41,6 +43,7 @@ const char* dtype_of() {
   if constexpr (is_one_of<T, __nv_bfloat16, __nv_bfloat162>) return "bfloat16";
   if constexpr (is_one_of<T, int2, int3, int4>) return "int32";
   if constexpr (is_one_of<T, bool>) return "bool";
+  if constexpr (std::is_enum_v<T>) return dtype_of<std::underlying_type_t<T>>();
   if constexpr (std::is_integral_v<T>) {
     constexpr const char* names[2][4] = {{"uint8", "uint16", "uint32", "uint64"},
                                          {"int8", "int16", "int32", "int64"}};
@@ -49,20 +52,28 @@ const char* dtype_of() {
   return "other";
 }
 
+template <class T>
+constexpr bool is_real = std::is_floating_point_v<T> || is_one_of<T, __half, __nv_bfloat16>;
+template <class T>
+constexpr bool is_number = is_real<T> || std::is_integral_v<T> || std::is_enum_v<T>;
+// Python never calls a function that takes anything else.
+template <class... T>
+constexpr bool can_pass = ((std::is_pointer_v<T> || is_number<T>) && ...);
+
 struct Type {
   const char *kind, *dtype;
 };
 
 template <class T>
 Type type_of() {
-  using Element = std::remove_pointer_t<T>;
+  using Element = std::remove_all_extents_t<std::remove_pointer_t<T>>;
   if constexpr (std::is_void_v<T>) return {"nothing", ""};
   if constexpr (is_one_of<T, cudaError_t>) return {"error", "int32"};
   if constexpr (is_one_of<T, cudaStream_t>) return {"stream", ""};
   if constexpr (std::is_pointer_v<T>) {
     return {std::is_const_v<Element> ? "input" : "output", dtype_of<std::remove_cv_t<Element>>()};
   }
-  return {std::is_arithmetic_v<T> ? "number" : "other", dtype_of<T>()};
+  return {is_number<T> ? "number" : "other", dtype_of<T>()};
 }
 
 template <class T>
@@ -70,11 +81,11 @@ T unpack(Slot slot, cudaStream_t stream) {
   if constexpr (is_one_of<T, cudaStream_t>) {
     return stream;
   } else if constexpr (std::is_pointer_v<T>) {
-    return static_cast<T>(slot.pointer);
-  } else if constexpr (std::is_floating_point_v<T>) {
-    return slot.real;
+    return reinterpret_cast<T>(slot.pointer);
+  } else if constexpr (is_real<T>) {
+    return T(slot.real);
   } else {
-    return slot.integer;
+    return T(slot.integer);
   }
 }
 
@@ -90,8 +101,7 @@ struct Launcher<function, Result (*)(Parameters...)> {
   }
 
   static void call(const Call& call, cudaStream_t stream) {
-    // Python never calls one that takes anything else.
-    if constexpr (((std::is_pointer_v<Parameters> || std::is_arithmetic_v<Parameters>) && ...)) {
+    if constexpr (can_pass<Parameters...>) {
       call_with(call.arguments, call.result, stream, std::index_sequence_for<Parameters...>());
     }
   }
@@ -100,19 +110,46 @@ struct Launcher<function, Result (*)(Parameters...)> {
   static void call_with(const Slot* arguments, Slot* result, cudaStream_t stream,
                         std::index_sequence<I...>) {
     const auto run = [&] { return function(unpack<Parameters>(arguments[I], stream)...); };
-    if constexpr (std::is_floating_point_v<Result>) {
-      result->real = run();
-    } else if constexpr (std::is_integral_v<Result> || std::is_enum_v<Result>) {
-      result->integer = run();
+    if constexpr (is_real<Result>) {
+      result->real = double(run());
+    } else if constexpr (is_number<Result>) {
+      result->integer = int64_t(run());
     } else {
       run();
     }
   }
 };
 
+// The launcher of a kernel that has none of its own.
+template <auto kernel, class Signature = decltype(kernel)>
+struct Bare;
+
+template <auto kernel, class... Parameters>
+struct Bare<kernel, void (*)(Parameters...)> {
+  static void start(unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                    unsigned block_y, unsigned block_z, int shared_bytes, Parameters... arguments) {
+    if constexpr (can_pass<Parameters...>) {
+      cudaFuncAttributes allowed = {};
+      if (shared_bytes > 0) cudaFuncGetAttributes(&allowed, kernel);
+      if (shared_bytes > allowed.maxDynamicSharedSizeBytes) {
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+      }
+      const dim3 grid(grid_x, grid_y, grid_z), block(block_x, block_y, block_z);
+      kernel<<<grid, block, shared_bytes>>>(arguments...);
+    }
+  }
+};
+
 static thread_local cudaStream_t current_stream;
 static thread_local jmp_buf way_out;
-constexpr int CALLED_EXIT = -1;
+static thread_local char why_it_gave_up[2000];
+constexpr int GAVE_UP = -1;
+
+static int give_up(const char* why) {
+  snprintf(why_it_gave_up, sizeof why_it_gave_up, "%s", why);
+  const int error = cudaGetLastError();
+  return error ? error : GAVE_UP;
+}
 
 template <auto... functions>
 struct Launchers {
@@ -124,11 +161,16 @@ struct Launchers {
   static int launch(const Call& call, cudaStream_t stream) {
     constexpr void (*all[])(const Call&, cudaStream_t) = {Launcher<functions>::call...};
     current_stream = stream;
-    if (setjmp(way_out)) {
-      const int error = cudaGetLastError();
-      return error ? error : CALLED_EXIT;
+    if (setjmp(way_out)) return give_up("it called exit()");
+    try {
+      all[call.launcher](call, stream);
+    } catch (const std::exception& error) {
+      return give_up(error.what());
+    } catch (const char* text) {
+      return give_up(text);
+    } catch (...) {
+      return give_up("it threw an exception");
     }
-    all[call.launcher](call, stream);
     return cudaGetLastError();
   }
 };
@@ -144,7 +186,7 @@ struct Launchers {
   }
 
 LAB_EXPORT const char* lab_describe_error(int code) {
-  return code == lab::CALLED_EXIT ? "it called exit()" : cudaGetErrorString(cudaError_t(code));
+  return code == lab::GAVE_UP ? lab::why_it_gave_up : cudaGetErrorString(cudaError_t(code));
 }
 
 // A textbook's error check ends in exit(), which would end the notebook.

@@ -109,14 +109,6 @@ EMU_API void atomic_read(const void* address, void* value, size_t bytes,
                          Scope scope = Scope::device);
 EMU_API void atomic_write(void* address, const void* value, size_t bytes);
 
-// The host's side: cudaMalloc and its relatives.
-EMU_API void* allocate(size_t bytes);
-EMU_API void release(void* memory);
-EMU_API void check_device_range(const void* start, size_t bytes);
-// Out of the tracer's sight: clang would show it a memset or memmove as the host's own access.
-EMU_API void fill_bytes(void* start, int byte, size_t bytes);
-EMU_API void copy_bytes(void* to, const void* from, size_t bytes);
-
 EMU_API void cp_async(void* shared, const void* global, int bytes, int source_bytes);
 EMU_API void cp_async_commit();
 EMU_API void cp_async_wait(int pending_groups);

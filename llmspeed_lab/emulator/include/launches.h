@@ -160,6 +160,20 @@ EMU_INLINE cudaError_t cudaLaunchCooperativeKernel(Function* kernel, dim3 grid, 
   return emu::launch_by_address((const void*)kernel, configuration, arguments);
 }
 
+// Registers and static shared memory are not known here.
+struct cudaFuncAttributes {
+  size_t sharedSizeBytes, constSizeBytes, localSizeBytes;
+  int maxThreadsPerBlock, numRegs, maxDynamicSharedSizeBytes;
+};
+
+template <class Function>
+EMU_INLINE cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Function* function) {
+  const emu::Kernel& kernel = emu::kernel_at((const void*)function);
+  const int allowed = kernel.allowed_shared_bytes < 0 ? 48 << 10 : kernel.allowed_shared_bytes;
+  *attributes = {0, 0, 0, kernel.most_threads, 0, allowed};
+  return cudaSuccess;
+}
+
 // The other attributes are hints.
 template <class Function>
 EMU_INLINE cudaError_t cudaFuncSetAttribute(Function* kernel, cudaFuncAttribute attribute,

@@ -14,7 +14,7 @@ namespace emu {
 
 namespace {
 
-// What one block's threads may take together: a second or two, and more for larger tensors.
+// What one block's threads may take together: a second or two, and more for larger memory.
 constexpr uint64_t MOST_STEPS = 200'000'000, MORE_STEPS_PER_BYTE = 2000;
 constexpr uint64_t STEPS_BETWEEN_LOOKS = 1 << 16;
 constexpr size_t MOST_PRINTED_BYTES = 1 << 20;  // a GPU's printf buffer has this size too
@@ -27,7 +27,7 @@ const void* launcher_params;
 int status;
 std::thread::id calling_thread;
 
-uint64_t next_look, most_steps;
+uint64_t next_look;
 uintptr_t last_step;  // where in the kernel's code
 volatile sig_atomic_t interrupt_seen;
 struct sigaction earlier_actions[NSIG];
@@ -100,8 +100,6 @@ int run_guarded(Launcher launcher, const void* params) {
   calling_thread = std::this_thread::get_id();
   interrupt_seen = false;
   last_step = status = 0;
-  most_steps = MOST_STEPS;
-  for (const Range& tensor : call.tensors) most_steps += MORE_STEPS_PER_BYTE * tensor.bytes;
   watch_block(0);
   const Handlers handlers;
   host = make_fiber(host_stack + sizeof host_stack, host_main);
@@ -135,6 +133,8 @@ void watch_block(uint64_t steps_so_far) {
 }
 
 void look_for_endless_loop(uintptr_t where) {
+  if (call.steps < MOST_STEPS || (call.is_program && !self)) return;
+  const uint64_t most_steps = MOST_STEPS + MORE_STEPS_PER_BYTE * device_bytes();
   if (call.steps < most_steps) return;
   fail("an endless loop, it seems: after " + std::to_string(most_steps / 1'000'000) +
            " million steps in one block, it is still",
@@ -147,9 +147,11 @@ int emu_printf(const char* format, ...) {
   char text[4096];
   va_list arguments;
   va_start(arguments, format);
-  const int length = vsnprintf(text, sizeof text, format, arguments);
+  const bool is_direct = call.is_program && !self;  // a kernel's text waits for the launch to end
+  const int length =
+      is_direct ? vprintf(format, arguments) : vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  if (call.printed.size() < MOST_PRINTED_BYTES) call.printed += text;
+  if (!is_direct && call.printed.size() < MOST_PRINTED_BYTES) call.printed += text;
   return length;
 }
 

@@ -132,6 +132,7 @@ dim3 index_of_block(int64_t cluster_number, int rank, const Configuration& launc
 
 void run_grid(const Configuration& configuration, Closure closure) {
   if (self) fail("the emulator lacks launches from inside a kernel, as", CALLER);
+  if (call.capture) return capture_launch(configuration, closure, CALLER);
   grid = {configuration, closure};
   grid.kernel = &ask_which_kernel([&] { closure.run(closure.arguments); }, CALLER);
   if (!grid.cluster.x) grid.cluster = grid.kernel->cluster.x ? grid.kernel->cluster : dim3();
@@ -152,6 +153,7 @@ void run_grid(const Configuration& configuration, Closure closure) {
     run_clusters();
   });
   end_overlap();
+  if (call.is_program) fputs(std::exchange(call.printed, "").c_str(), stdout);
   if (!call.error.empty()) abandon_call();
 }
 

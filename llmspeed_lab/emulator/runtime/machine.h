@@ -1,9 +1,11 @@
 // The emulated GPU's state: a call from Python, and its clusters, blocks, warps and threads.
 #pragma once
 #include <hopper.h>
+#include <host.h>
 #include <tensor_cores.h>
 
 #include <deque>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -11,6 +13,7 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "barriers.h"
@@ -261,13 +264,15 @@ inline void raise_to(int64_t& most, int64_t value) { most = value > most ? value
 struct Call {
   Mode mode = Mode::plain;
   size_t max_shared_bytes = 0;
-  std::vector<Range> tensors;
+  std::vector<Range> tensors, shared_tensors;  // see share_tensor() for the second
+  Graph* capture = nullptr;
   std::vector<uintptr_t> host_callers;  // traced runs only
   std::optional<EarlyRead> early_read;
   Usage usage = {};
   std::string error, printed;
   Launcher launcher = nullptr;
-  bool running = false;
+  bool running = false, has_timed = false;
+  bool is_program = false;  // a whole one, in a process of its own
   int64_t cycles = 0;
   uint64_t steps = 0;  // in the running cluster: one per basic block of code, more for slow things
 
@@ -358,6 +363,15 @@ Block* owner_of(uintptr_t address);
 
 // device_memory.cpp
 bool is_device_memory(uintptr_t address, size_t bytes);
+size_t device_bytes();
+void check_host_access(uintptr_t address, size_t bytes, bool write, uintptr_t where);
+// Of pinned or managed memory, if there is any: the host then has to wait before it touches it.
+inline bool has_memory_of_both_sides = false;
+void note_device_access(uintptr_t address, size_t bytes, bool write);
+
+// graphs.cpp
+void capture(std::function<void()> step);
+void capture_launch(const Configuration& configuration, Closure kernel, uintptr_t where);
 
 // counters.cpp
 void count_access(int site, uintptr_t address, size_t bytes);

@@ -59,6 +59,7 @@ EMU_INLINE int check_memory(uintptr_t address, size_t bytes, Use use, size_t ali
     check_shared_access(address, bytes, in_shared_memory(use), site);
   } else {
     check_global_access(address, bytes, use, site);
+    if (has_memory_of_both_sides) note_device_access(address, bytes, !is_load(use));
   }
   return site;
 }
@@ -86,8 +87,8 @@ EMU_INLINE void on_access(const void* pointer, size_t bytes, bool write, size_t 
       if (!warp().products.empty()) check_not_lent(address, where);
       if (!write) check_written(address, bytes, where);
     }
-  } else if (call.running && is_device_memory(address, bytes)) {
-    fail("host code touches device memory, which only a kernel or cudaMemcpy can do,", where);
+  } else if (call.running) {
+    check_host_access(address, bytes, write, where);
   }
 }
 

@@ -1,0 +1,2 @@
+// Where CUDA 11 had it.
+#include "nvtx3/nvToolsExt.h"

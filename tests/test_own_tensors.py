@@ -1,0 +1,80 @@
+"""Sources that were written for `load_inline`. All the cases share one build."""
+
+import weakref
+
+import pytest
+import torch
+
+import llmspeed_lab as lab
+from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def extension():
+    return lab.compile_kernel(ROOT / "tests" / "kernels" / "extension.cu")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_dispatch_defaults_and_keywords(extension, device, dtype):
+    x = torch.arange(40, dtype=dtype, device=device)
+    assert torch.equal(extension.affine(x), x / 2)
+    assert torch.equal(extension.affine(x, bias=x, a=2), 3 * x)
+    assert torch.equal(extension.affine_cuda(x, 4, None), 4 * x)
+
+
+def test_strides_accessors_and_several_results(extension, device):
+    x = torch.arange(6.0, device=device).view(3, 2).T
+    doubled, (same, sums), total = extension.sums(x, [])
+    assert (doubled.tolist(), sums.tolist(), total) == ([12, 18], [6, 9], 15)
+    assert same is x
+
+
+def test_a_lambda_with_strings(extension):
+    assert extension.greet("café") == "hello, café"
+
+
+def test_no_tensor_is_kept(extension, device):
+    x = torch.ones(4, device=device)
+    tensors = [weakref.ref(x), weakref.ref(extension.affine(x))]
+    del x
+    assert [each() for each in tensors] == [None, None]
+
+
+def test_a_failed_check_is_an_error_with_its_text(extension, device):
+    with pytest.raises(lab.KernelError, match=r"failed: x must be contiguous$"):
+        extension.affine(torch.ones(4, device=device)[::2])
+    with pytest.raises(lab.KernelError, match="not implemented for 'Long'"):
+        extension.affine(torch.ones(4, dtype=torch.int64, device=device))
+
+
+def test_it_is_checked_and_traced_in_the_tensors_that_it_makes(extension):
+    with pytest.raises(lab.KernelError, match=r"(?s)out-of-bounds .*sums\[threadIdx.x\] \+="):
+        extension.sums(torch.ones(1, 2).expand(3, 2), [1])
+    trace = lab.trace(extension.affine, torch.ones(64))
+    assert (trace.global_load_bytes, trace.global_store_bytes) == (256, 256)
+
+
+def test_its_signature_is_shown(extension):
+    assert repr(extension.sums) == (
+        "sums(x: tensor, extra_threads: list[int64]) -> tuple[tensor, list[tensor], int32]"
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("m.affine()", "takes 3 arguments, but got 0"),
+        ("m.affine(x, 1, x, x)", "takes 3 arguments, but got 4"),
+        ("m.affine(x, x=x)", "got x twice"),
+        ("m.affine([1.0])", "x is a list, but must be a tensor"),
+        ("m.affine(x, 'a')", "a is a str, but must be a number"),
+        ("m.affine(x.requires_grad_())", "x requires a gradient"),
+        ("m.sums(x, 1)", "extra_threads is a int, but must be a list"),
+        ("m.takes_a_device(x, 'cpu')", "a C\\+\\+ type that Python cannot pass"),
+    ],
+)
+def test_a_bad_call(extension, call, message):
+    with pytest.raises(lab.InputError, match=message):
+        eval(call, {"m": extension, "x": torch.ones(4)})
