@@ -86,12 +86,14 @@ def _run(tool: str, options: list[str], addresses: Iterable[int]) -> str:
     ).stdout
 
 
-def _first_in_kernel(places: Iterable[Place]) -> Place:
-    in_header = UNKNOWN_PLACE
-    for place in places:
-        if place.file.suffix == ".cu":
-            return place
-        is_own = place.file.suffix == ".cuh" and place.file.parent.name not in _SHARED_FOLDERS
-        if is_own and in_header is UNKNOWN_PLACE:
-            in_header = place
-    return in_header
+def _first_in_kernel(chain: Iterable[Place]) -> Place:
+    places = list(chain)
+
+    def is_own_header(file: Path) -> bool:
+        """Any other name than `.cuh` could be a library's, unless it lies beside the kernel."""
+        is_own = file.suffix == ".cuh" or file.parent == places[-1].file.parent
+        return is_own and file.parent.name not in _SHARED_FOLDERS
+
+    in_source = (place for place in places if place.file.suffix == ".cu")
+    in_header = (place for place in places if is_own_header(place.file))
+    return next(in_source, None) or next(in_header, UNKNOWN_PLACE)

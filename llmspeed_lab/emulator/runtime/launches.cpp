@@ -80,8 +80,12 @@ void refuse_if(const std::string& fault, uintptr_t where) {
 }  // namespace
 
 bool is_asked_for(Kernel& kernel) {
-  if (!self) kernel_that_answered = &kernel;
-  return !self;
+  if (self) {
+    std::ranges::fill(self->callers, 0);  // a thread's places begin at its kernel, not the launch
+    return false;
+  }
+  kernel_that_answered = &kernel;
+  return true;
 }
 
 // The kernel returns before it uses a parameter. In case its prologue copies a struct, there is
