@@ -22,7 +22,13 @@ _PLACE = re.compile(
 )
 # What the front end has had the compiler say, in the words of g++ and of clang.
 _PASSED_ON = re.compile(r"(?:is deprecated|attribute error|'error' attribute): (.*?)(?: \[-W.*)?$")
-_VARIABLE_LENGTH = re.compile(r"\[-W.*vla[\w-]*\]")
+_MEANINGS = {
+    r"\[-W.*vla[\w-]*\]": "the size of an array in device code has to be a constant",
+    r"type_of_extern_shared|differ only in their return type": (
+        "a name is declared with two types, as an extern __shared__ array is if its type differs "
+        "between kernels: declare bytes, and cast them"
+    ),
+}
 _FAILED_CHECK = re.compile(rf"(?:.*/)?{re.escape(CHECKS_HEADER)}[:(](\d+)")
 _SHARED_NEEDED = re.compile(r"(?:\bSHARED_BYTES ?= ?|check_shared_bytes<)(\d+)")
 _SHARED_LIMIT = re.compile(r"-DMAX_SHARED_BYTES=(\d+)")
@@ -90,8 +96,9 @@ def first_error(
 def _for_the_emulator(message: str) -> str:
     if passed_on := _PASSED_ON.search(message):
         return f"error: {passed_on[1]}"
-    if _VARIABLE_LENGTH.search(message):
-        return "error: the size of an array in device code has to be a constant"
+    for pattern, meaning in _MEANINGS.items():
+        if re.search(pattern, message):
+            return f"error: {meaning}"
     if not _UNKNOWN_NAME.search(message):
         return message
     said = message.partition("; did you mean")[0]

@@ -13,6 +13,7 @@ int helper(int x) { return x; }
 template <class T> T generic(T x) { return x; }
 struct Thing { int get() const { return 1; } };
 int counter;
+__global__ void other() { extern __shared__ int bytes[]; }
 const int TABLE[2] = {1, 2};
 """
 REFUSED = {
@@ -27,6 +28,7 @@ REFUSED = {
     "std::vector<int> all;": "device code cannot use std::vector",
     "throw 1;": "device code cannot use exceptions",
     "__shared__ int s = 0;": "a __shared__ variable cannot have an initial value",
+    "extern __shared__ char bytes[];": "a name is declared with two types",
     "helper<<<1, 1>>>(t);": "the emulator lacks launches from a kernel",
     "#include <cub/cub.cuh>": "the emulator lacks CUB",
     "#include <thrust/device_vector.h>": "the emulator lacks Thrust",

@@ -57,6 +57,7 @@ int host_side() {
 #endif
 }
 
+int min(int a, int b);
 int on_host(int x) { return x; }
 int host_table[4];
 const int LIMIT = 5;
@@ -77,7 +78,7 @@ CASES = {
         REVERSED,
     ),
     "rows": ("1, 4, 32", "extern __shared__ int s[][4]; x[t] = REVERSED(s[1]);", REVERSED),
-    "address": ("1, 4, 16", "extern __shared__ char s[]; x[t] = REVERSED(((int*)&s));", REVERSED),
+    "address": ("1, 4, 16", "extern __shared__ char c[]; x[t] = REVERSED(((int*)&c));", REVERSED),
     "lambda": ("1, 4", "__shared__ int s[4]; x[t] = [=] { return REVERSED(s); }();", REVERSED),
     "at_file_scope": (
         "2, 2",
@@ -95,7 +96,7 @@ CASES = {
     "recursion": ("1, 3", "x[t] = is_even(t) + 2 * Walker().down(t);", [1, 2, 5]),
     "sides": ("KERNEL<<<1, 1>>>(x); fill<0><<<1, 1>>>(x + host_side())", "*x = side();", [1]),
     "host": ("(void)KERNEL; inner::fill<<<1, 1>>>(x, host_side())", "", [23]),
-    "allowed": ("1, 1", "*x = sizeof(host_table) + twice(LIMIT) + doubled(1);", [28]),
+    "allowed": ("1, 1", "*x = sizeof(host_table) + twice(LIMIT) + doubled(min(1, 2));", [28]),
     "written": ("1, 1", "int a, c[2], *p; set(a), p = c, *p = 1; *x = a + c[0];", [8]),
     "broadcast": ("1, 32", "int w; if (t == 0) w = 4; x[t] = __shfl_sync(~0u, w, 0);", [4] * 32),
 }

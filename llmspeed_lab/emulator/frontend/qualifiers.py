@@ -21,6 +21,14 @@ def remove_qualifiers(unit: Unit) -> None:
             unit.replace(at, "")
 
 
+def drop_repeated_prototypes(unit: Unit) -> None:
+    """`int min(int, int);` repeats what CUDA declares, but would hide the emulator's template."""
+    defined = {each.name for each in unit.outline.functions if each.body}
+    for function in unit.outline.functions:
+        if function.qualified_name in ("min", "max") and function.name not in defined:
+            unit.remove(function.span)
+
+
 def inline_device_functions(unit: Unit) -> None:
     """g++ does not show the tracer a struct that is passed by value, unless the call is inlined.
 

@@ -51,6 +51,7 @@ def read_pass(path: Path) -> str:
 def to_cpp(preprocessed: str, options: Options) -> str:
     unit = Unit("".join(_without_precompiled(preprocessed, options)))
     qualifiers.remove_qualifiers(unit)
+    qualifiers.drop_repeated_prototypes(unit)
     qualifiers.introduce_kernels(unit)
     if options.is_watched:
         watch_locals(unit)

@@ -4,6 +4,7 @@ C++ has no static variable that differs from block to block. So each function or
 one, and does not declare it itself, starts by making a reference of its own.
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -73,7 +74,7 @@ def _declare(unit: Unit, statement: range, shared_at: int) -> Iterator[tuple[str
         unit.prepend(statement.start, "typedef")
         for at in names:
             unit.replace(at, f"Shared{at}_")
-            yield texts[at], f"emu::dynamic_variable<Shared{at}_>()"
+            yield texts[at], f"emu::dynamic_variable<Shared{at}_, {_identity(unit, at)}>()"
         return
     if not names and (opening := code.find(("{",), statement)) != statement.stop:
         members = code.split(code.inside(opening), ";")  # of a union with no name
@@ -82,6 +83,13 @@ def _declare(unit: Unit, statement: range, shared_at: int) -> Iterator[tuple[str
     unit.append(statement.stop, "};")
     for at in names:
         yield texts[at], f"emu::shared_variables<Shared{shared_at}_>().{texts[at]}"
+
+
+def _identity(unit: Unit, name_at: int) -> int:
+    """The same for all the extern declarations that mean one variable."""
+    function = unit.outline.function_around(name_at)
+    scope = function.scope.names if function else (str(name_at),)
+    return zlib.crc32("::".join([*scope, unit.code.texts[name_at]]).encode(errors="replace"))
 
 
 def _finder(name: str) -> str:

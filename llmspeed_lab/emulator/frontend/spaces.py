@@ -85,10 +85,11 @@ def _maybe_never_used(unit: Unit, function: Function) -> Iterator[str]:
 def _of_the_host(unit: Unit) -> Iterator[tuple[Declaration, str]]:
     """Each with what to say to device code that uses it."""
     code, functions = unit.code, unit.outline.functions
-    promised = {f.name for f in functions if f.runs_on_device and not f.body}
+    promised = {each.name for each in functions if each.runs_on_device and not each.body}
+    defined = {each.name for each in functions if each.body}  # the others may be CUDA's own
     for function in functions:
         name, words = function.name, function.specifiers
-        is_plain = function.body or (function.result and not words & {"const", "friend"})
+        is_plain = function.body or (name in defined and function.result and "friend" not in words)
         is_special = words & {"constexpr", "consteval", "template"} or name in promised
         if not function.runs_on_device and is_plain and not is_special and '"' not in name:
             yield function, _host_function(name) + ": declare it __device__"

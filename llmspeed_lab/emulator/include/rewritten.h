@@ -13,9 +13,16 @@ EMU_INLINE Variables& shared_variables() {
   return *static_cast<Variables*>(static_shared(&key, sizeof(Variables)));
 }
 
+// As under nvcc, the build fails if one name is given two types.
+template <class Array, uint32_t NAME>
+struct DynamicVariable {
+  friend Array* type_of_extern_shared(std::integral_constant<uint32_t, NAME>);
+};
+
 // extern __shared__ T name[];
-template <class Array>
+template <class Array, uint32_t NAME>
 EMU_INLINE Array& dynamic_variable() {
+  static_assert(sizeof(DynamicVariable<Array, NAME>));
   return *static_cast<Array*>(dynamic_shared());
 }
 
