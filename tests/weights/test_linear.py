@@ -128,3 +128,8 @@ def test_a_bad_x_is_named(x, message):
 def test_a_dense_weight_is_refused():
     with pytest.raises(lab.InputError, match="QuantizedWeight"):
         lab.quantized_linear(normal(2, 96), normal(9, 96))
+
+
+@pytest.mark.parametrize("splits", [1, 3, 11])
+def test_any_split_of_k(splits, device):
+    check(lambda x, w: MMA(x, w, splits=splits), 5, 130, 1184, device)

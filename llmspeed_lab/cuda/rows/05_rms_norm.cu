@@ -48,6 +48,12 @@ struct Summed {
     }
   }
 
+  __device__ __forceinline__ void store(const NormParams& p, const Slice& slice) const {
+    if (!RESIDUAL) return;
+#pragma unroll
+    for (int v = 0; v < VECTORS; ++v) slice.store(p.sum, v, at[v].values());
+  }
+
   // In FP32, because the square of 256 already overflows FP16.
   __device__ __forceinline__ RowSum squares() const {
     RowSum sum;
@@ -74,7 +80,9 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) rms_norm(const NormParams p) {
     if (PREFETCHED) weights[v] = slice.load(p.weight, v);
   }
 
+  // The sum leaves during the reduction too, but a cluster's barrier would wait for those stores.
   const Summed x(p, slice);
+  if (p.grid.parts == 1) x.store(p, slice);
   const float mean_square = over_row(x.squares(), p.grid).value / p.grid.cols;
   const float scale = rsqrtf(mean_square + p.eps);
 #pragma unroll
@@ -84,8 +92,8 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) rms_norm(const NormParams p) {
 #pragma unroll
     for (int i = 0; i < ROW_WIDTH; ++i) y.at[i] = y.at[i] * scale * weight.at[i];
     slice.store(p.out, v, from_float<Element>(y));
-    if (RESIDUAL) slice.store(p.sum, v, x.at[v].values());
   }
+  if (p.grid.parts > 1) x.store(p, slice);
 }
 
 __global__ void __launch_bounds__(MAX_THREADS, 1) rms_norm_totals(const NormParams p) {

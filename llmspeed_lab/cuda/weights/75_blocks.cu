@@ -13,7 +13,7 @@
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      75_blocks.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DTYPE=Q4_K -DEPILOGUE=PLAIN
-   -DTHREADS=128 -DGROUPS=1 -DROWS=8 -DTOKENS=1 -DRESIDENT=4 -DOVERLAP=2
+   -DTHREADS=128 -DGROUPS=1 -DROWS=16 -DTOKENS=1 -DRESIDENT=3 -DOVERLAP=2
 */
 #include "../common/dependent_launch.cuh"
 #include "../token/row_sums.cuh"

@@ -2,54 +2,84 @@
 //
 // On CUDA cores every further row of x costs as much as the first. Here a weight is unpacked once,
 // in registers, and tensor cores multiply it by all the block's TOKENS. W is the left operand, so
-// that as few as 8 tokens fill an mma.
+// that as few as 8 tokens fill an mma. Each warp has its own rows of W, which go straight to its
+// registers. All share x, which passes through a pipeline in shared memory.
 //
 // A sum over k may be taken in any order, as long as both operands keep to it. So lane t of each
-// four simply takes the t-th group of 32 in a step of 128 columns, with its one scale. A first
-// kernel puts x in the matching order, in which a warp reads its fragments as whole lines. Then
-// nothing passes through shared memory until the warps, which take the steps in turn, add up.
+// four simply takes the t-th group of 32 in a step of 128 columns, with its one scale.
 //
-// Tunables: WARPS; TILES, of 16 rows of W, and TOKENS for a block; RESIDENT blocks.
+// A layer has too few rows to fill the GPU, so k is split too, and a second kernel adds up.
+//
+// Tunables: WARPS; TILES, of 16 rows of W for a warp; TOKENS; RESIDENT, the blocks that have to fit
+// on a multiprocessor. The number of splits is an argument.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
-     76_mma.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DTYPE=Q4_K      -DOUTPUT=fp16
-   -DWARPS=8 -DTILES=2 -DTOKENS=16 -DRESIDENT=2
+     76_mma.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DTYPE=Q4_K \
+     -DOUTPUT=fp16 -DWARPS=8 -DTILES=1 -DTOKENS=16 -DRESIDENT=2
 */
 #include "../attention/cache_reader.cuh"
 #include "../common/dependent_launch.cuh"
 #include "types.cuh"
 
-constexpr int THREADS = WARPS * WARP_SIZE, ARRANGING_THREADS = 128;
-constexpr int STEP_GROUPS = 4, CHUNKS = GROUP / 8, OCTETS = TOKENS / 8;
+constexpr int THREADS = WARPS * WARP_SIZE, WARP_ROWS = 16 * TILES, OCTETS = TOKENS / 8;
+constexpr int STEP_GROUPS = 4, STEP = STEP_GROUPS * GROUP, STAGES = 3;
+constexpr int FRAGMENTS = TILES * OCTETS;  // of sums, in a warp
 using Eight = Packed<Element, 8>;
-
-// What a warp needs of x in one step: for each 8 weights of a group, and each 8 tokens.
-struct StepOfX {
-  Eight at[CHUNKS][OCTETS][WARP_SIZE];
-};
 
 // families/weights/mma.py packs the same fields.
 struct MmaParams {
   QuantizedMatrix weight;
-  const Element *x, *bias;  // contiguous; and one for each row of W, or null
-  StepOfX* arranged;        // [tiles of tokens, steps]
+  const Element *x, *bias;     // contiguous; and one for each row of W, or null
+  Vector<float, 4>* partials;  // [splits, blocks, FRAGMENTS, THREADS]
   OUTPUT* out;
   int64_t out_stride;
-  int tokens;
-
-  __host__ __device__ int steps() const { return ceil_div(weight.groups, STEP_GROUPS); }
+  int tokens, splits;
 };
 
-// A block for each step and 8 tokens. What lies outside x becomes zero.
-__global__ void arrange_x(const MmaParams p) {
-  const int step = blockIdx.x, octet = blockIdx.y, token = 8 * octet + threadIdx.x / 16;
-  const int group = STEP_GROUPS * step + threadIdx.x / 4 % 4, chunk = threadIdx.x % 4;
-  let_dependents_start();
-  wait_for_inputs();
-  const Element* own = p.x + (int64_t(token) * p.weight.groups + group) * GROUP + 8 * chunk;
-  p.arranged[int64_t(octet / OCTETS) * p.steps() + step]
-      .at[chunk][octet % OCTETS][threadIdx.x / 4] =
-      token < p.tokens && group < p.weight.groups ? Eight::load(own) : Eight();
+// The block's tokens, in one step. Swizzled, since a warp reads every fourth vector of 8 tokens.
+struct StepOfX {
+  Eight vectors[TOKENS][STEP / 8];
+
+  __device__ __forceinline__ Eight& at(int token, int vector) {
+    return vectors[token][vector ^ vector / 8 ^ token % 2 * 2];
+  }
+
+  // Starts to copy a step, if it comes before `end`. What lies outside x becomes zero.
+  __device__ __forceinline__ void fetch(const MmaParams& p, int step, int end) {
+    const int cols = p.weight.groups * GROUP, vector = threadIdx.x % (STEP / 8);
+    const int col = step * STEP + 8 * vector;
+#pragma unroll
+    for (int first = 0; first < TOKENS; first += THREADS / (STEP / 8)) {
+      const int own = first + threadIdx.x / (STEP / 8), token = blockIdx.y * TOKENS + own;
+      if (own >= TOKENS || step >= end) break;
+      const bool is_inside = token < p.tokens && col < cols;
+      const Element* from = is_inside ? p.x + int64_t(token) * cols + col : p.x;
+#if ARCH >= 80
+      ptx::cp_async(&at(own, vector), from, is_inside ? 16 : 0);
+#else
+      at(own, vector) = is_inside ? Eight::load(from) : Eight();
+#endif
+    }
+#if ARCH >= 80
+    ptx::cp_async_commit();
+#endif
+  }
+
+  static __device__ __forceinline__ void wait_for_oldest() {
+#if ARCH >= 80
+    ptx::cp_async_wait<STAGES - 2>();
+#endif
+    __syncthreads();
+  }
+};
+
+__device__ __forceinline__ int first_row() {
+  return (blockIdx.x * WARPS + threadIdx.x / WARP_SIZE) * WARP_ROWS;
+}
+
+// Past the matrix's edges it is the last group again, whose x is zero or whose result is dropped.
+__device__ __forceinline__ uint32_t group_index(const QuantizedMatrix& w, int row, int group) {
+  return uint32_t(min(first_row() + row, w.rows - 1)) * w.groups + min(group, w.groups - 1);
 }
 
 // A code in the second byte of the float 2^15 makes it 2^15 + code. That takes one instruction,
@@ -57,8 +87,8 @@ __global__ void arrange_x(const MmaParams p) {
 __device__ __forceinline__ uint32_t unpack_pair(uint32_t codes, int first, Affine affine) {
   const float offset = fmaf(affine.scale, -0x1p15f, affine.offset);
   const auto weight = [&](int byte) {
-    return fmaf(__uint_as_float(__byte_perm(codes, 0x47000000, 0x7404 | byte << 4)), affine.scale,
-                offset);
+    const float code = __uint_as_float(__byte_perm(codes, 0x47000000, 0x7404 | byte << 4));
+    return fmaf(code, affine.scale, offset);
   };
   return pack_pair(weight(first), weight(first + 1));
 }
@@ -67,14 +97,21 @@ __device__ __forceinline__ uint32_t unpack_pair(uint32_t codes, int first, Affin
 struct StepOfW {
   Group<TYPE> at[TILES][2];
 
-  __device__ __forceinline__ void load(const QuantizedMatrix& weight, int step) {
-    const Planes<TYPE> planes(weight);
-    const int lane = threadIdx.x % WARP_SIZE;
-    const int group = min(STEP_GROUPS * step + lane % 4, weight.groups - 1);
+  __device__ __forceinline__ void load(const QuantizedMatrix& w, int step) {
+    const int lane = threadIdx.x % WARP_SIZE, group = STEP_GROUPS * step + lane % 4;
 #pragma unroll
     for (int i = 0; i < 2 * TILES; ++i) {
-      const uint32_t row = min(int(blockIdx.x * 16 * TILES + 8 * i + lane / 4), weight.rows - 1);
-      at[i / 2][i % 2] = planes.load(row * weight.groups + group);
+      at[i / 2][i % 2] = Planes<TYPE>(w).load(group_index(w, 8 * i + lane / 4, group));
+    }
+  }
+
+  // Registers hold only the next step. So four later ones at a time are brought as far as L2.
+  static __device__ __forceinline__ void prefetch(const QuantizedMatrix& w, int step, int end) {
+    const int lane = threadIdx.x % WARP_SIZE, own_step = step + lane / 16 * 2;
+    if (own_step >= end) return;
+#pragma unroll
+    for (int tile = 0; tile < TILES; ++tile) {
+      Planes<TYPE>(w).prefetch(group_index(w, 16 * tile + lane % 16, STEP_GROUPS * own_step));
     }
   }
 
@@ -90,19 +127,18 @@ struct StepOfW {
   }
 };
 
-using BlockSums = Sums[TILES * OCTETS];
-
-__device__ __forceinline__ void multiply(BlockSums& sums, const StepOfW& w, const StepOfX& x) {
+__device__ __forceinline__ void multiply(Sums (&sums)[FRAGMENTS], const StepOfW& w, StepOfX& x) {
+  const int lane = threadIdx.x % WARP_SIZE;
 #pragma unroll
-  for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+  for (int vector = 0; vector < GROUP / 8; ++vector) {
     Eight b[OCTETS];
 #pragma unroll
-    for (int o = 0; o < OCTETS; ++o) b[o] = x.at[chunk][o][threadIdx.x % WARP_SIZE];
+    for (int o = 0; o < OCTETS; ++o) b[o] = x.at(8 * o + lane / 4, lane % 4 * 4 + vector);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
       for (int tile = 0; tile < TILES; ++tile) {
-        const FragmentA a = w.fragment(tile, 2 * chunk + half);
+        const FragmentA a = w.fragment(tile, 2 * vector + half);
 #pragma unroll
         for (int o = 0; o < OCTETS; ++o) {
           multiply_add<Element>(sums[tile * OCTETS + o], a, b[o].words[2 * half],
@@ -113,54 +149,75 @@ __device__ __forceinline__ void multiply(BlockSums& sums, const StepOfW& w, cons
   }
 }
 
-// In rounds of as many fragments as give each thread one output. The order is fixed.
-__device__ __forceinline__ void add_up_warps(const MmaParams& p, const BlockSums& sums) {
-  constexpr int AT_ONCE = THREADS / 128, PITCH = 20;  // padded against bank conflicts
-  __shared__ float parts[WARPS][AT_ONCE][8][PITCH];
-  const int warp = threadIdx.x / WARP_SIZE, lane = threadIdx.x % WARP_SIZE;
+// The sums have W's rows down and the tokens across, and the result has them the other way.
+__device__ __forceinline__ void store(const MmaParams& p, int fragment, const float (&sums)[4]) {
+  const int lane = threadIdx.x % WARP_SIZE;
 #pragma unroll
-  for (int first = 0; first < TILES * OCTETS; first += AT_ONCE) {
-    if (first > 0) __syncthreads();
-#pragma unroll
-    for (int i = 0; i < 4 * AT_ONCE; ++i) {
-      if (first + i / 4 >= TILES * OCTETS) break;
-      parts[warp][i / 4][lane % 4 * 2 + i % 2][lane / 4 + i % 4 / 2 * 8] =
-          sums[first + i / 4].at[i % 4];
-    }
-    __syncthreads();
-
-    const int own = threadIdx.x / 128, fragment = first + own;
-    const int row = (blockIdx.x * TILES + fragment / OCTETS) * 16 + threadIdx.x % 16;
-    const int token = blockIdx.y * TOKENS + fragment % OCTETS * 8 + threadIdx.x / 16 % 8;
-    if (fragment >= TILES * OCTETS || row >= p.weight.rows || token >= p.tokens) continue;
-    float total = p.bias ? to_float(p.bias[row]) : 0;
-#pragma unroll
-    for (int w = 0; w < WARPS; ++w) total += parts[w][own][token % 8][row % 16];
-    p.out[token * p.out_stride + row] = from_float<OUTPUT>(total);
+  for (int i = 0; i < 4; ++i) {
+    const int row = first_row() + fragment / OCTETS * 16 + i / 2 * 8 + lane / 4;
+    const int token = blockIdx.y * TOKENS + fragment % OCTETS * 8 + lane % 4 * 2 + i % 2;
+    if (row >= p.weight.rows || token >= p.tokens) continue;
+    const float bias = p.bias ? to_float(p.bias[row]) : 0;
+    p.out[token * p.out_stride + row] = from_float<OUTPUT>(sums[i] + bias);
   }
+}
+
+__device__ __forceinline__ Vector<float, 4>& partial(const MmaParams& p, int split, int fragment) {
+  const int64_t block = (int64_t(split) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  return p.partials[(block * FRAGMENTS + fragment) * THREADS + threadIdx.x];
 }
 
 __global__ void __launch_bounds__(THREADS, RESIDENT) quantized_mma(const MmaParams p) {
-  const int warp = threadIdx.x / WARP_SIZE, steps = p.steps();
+  __shared__ StepOfX x[STAGES];
+  const int split = blockIdx.z, steps = ceil_div(p.weight.groups, STEP_GROUPS);
+  const int start = split * steps / p.splits, end = (split + 1) * steps / p.splits;
   let_dependents_start();
-  StepOfW next;  // is always one step ahead, and at first ahead of x too
-  next.load(p.weight, warp);
+  StepOfW next;  // nothing ever writes to the weights, so they need not wait
+  next.load(p.weight, start);
+  StepOfW::prefetch(p.weight, start, end);
   wait_for_inputs();
+#pragma unroll
+  for (int stage = 0; stage < STAGES - 1; ++stage) x[stage].fetch(p, start + stage, end);
 
-  BlockSums sums = {};
+  Sums sums[FRAGMENTS] = {};
 #pragma unroll 1
-  for (int step = warp; step < steps; step += WARPS) {
+  for (int step = start, stage = 0; step < end; ++step, stage = (stage + 1) % STAGES) {
     const StepOfW current = next;
-    if (step + WARPS < steps) next.load(p.weight, step + WARPS);
-    multiply(sums, current, p.arranged[int64_t(blockIdx.y) * steps + step]);
+    if (step + 1 < end) next.load(p.weight, step + 1);
+    if ((step - start) % 4 == 0) StepOfW::prefetch(p.weight, step + 4, end);
+    StepOfX::wait_for_oldest();
+    x[(stage + STAGES - 1) % STAGES].fetch(p, step + STAGES - 1, end);
+    multiply(sums, current, x[stage]);
   }
-  add_up_warps(p, sums);
+
+#pragma unroll
+  for (int fragment = 0; fragment < FRAGMENTS; ++fragment) {
+    const float (&own)[4] = sums[fragment].at;
+    if (p.splits == 1) store(p, fragment, own);
+    if (p.splits > 1) partial(p, split, fragment) = {own[0], own[1], own[2], own[3]};
+  }
+}
+
+// A thread for each thread and fragment of the kernel above. The order is fixed.
+__global__ void __launch_bounds__(THREADS) add_splits(const MmaParams p) {
+  const int fragment = blockIdx.z;
+  let_dependents_start();
+  wait_for_inputs();
+  float total[4] = {};
+#pragma unroll 8
+  for (int split = 0; split < p.splits; ++split) {
+    const Vector<float, 4> part = partial(p, split, fragment);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) total[i] += part.at[i];
+  }
+  store(p, fragment, total);
 }
 
 EXPORT int launch(const MmaParams* p, cudaStream_t stream) {
-  const int token_tiles = ceil_div(p->tokens, TOKENS);
-  const LaunchShape arranging = {dim3(p->steps(), token_tiles * OCTETS), dim3(ARRANGING_THREADS)};
-  if (const cudaError_t error = launch_dependent(arrange_x, arranging, stream, *p)) return error;
-  const dim3 grid(ceil_div(p->weight.rows, 16 * TILES), token_tiles);
-  return launch_dependent(quantized_mma, {grid, dim3(THREADS)}, stream, *p);
+  const int across = ceil_div(p->weight.rows, WARPS * WARP_ROWS),
+            down = ceil_div(p->tokens, TOKENS);
+  const cudaError_t error =
+      launch_dependent(quantized_mma, {dim3(across, down, p->splits), dim3(THREADS)}, stream, *p);
+  if (error || p->splits == 1) return error;
+  return launch_dependent(add_splits, {dim3(across, down, FRAGMENTS), dim3(THREADS)}, stream, *p);
 }

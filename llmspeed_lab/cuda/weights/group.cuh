@@ -13,7 +13,7 @@
 // sorts their fields into planes, in which the groups of the whole matrix follow one another.
 #pragma once
 #include "../common/launch.cuh"
-#include "../common/packed.cuh"
+#include "../token/stream.cuh"
 
 constexpr int GROUP = 32;
 
@@ -87,6 +87,12 @@ struct Planes {
     if constexpr (BLOCK_GROUPS > 1) group.group_scale = group_scales[index];
     group.block_scale = block_scales[index / BLOCK_GROUPS];
     return group;
+  }
+
+  __device__ __forceinline__ void prefetch(uint32_t index) const {
+    prefetch_to_l2(&low[index]), prefetch_to_l2(&block_scales[index / BLOCK_GROUPS]);
+    if constexpr (Type::BITS > 4) prefetch_to_l2(&high[index]);
+    if constexpr (BLOCK_GROUPS > 1) prefetch_to_l2(&group_scales[index]);
   }
 
   __device__ __forceinline__ void store(uint32_t index, const Group<Type>& group) const {

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import torch
 
 from llmspeed_lab.core.part import address
-from llmspeed_lab.core.plan import Plan
 from llmspeed_lab.core.stage import Overrides, Tuning
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.weights.call import LinearProblem, LinearStage, plan_linear
+from llmspeed_lab.families.weights.call import LinearPlan, LinearProblem, LinearStage, plan_linear
 from llmspeed_lab.families.weights.storage import GROUP, QUANTIZED_MATRIX, TYPES, QuantizedWeight
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.structs import FLOAT, INT, INT64, POINTER, Struct
 from llmspeed_lab.jit.target import OLDEST_ARCH, Target
 from llmspeed_lab.multiples import ceil_div, round_up
 
+_WITHOUT_NORM = ("PLAIN", "RESIDUAL")
 LINEAR_END = Struct(
     "LinearEnd", gain=POINTER, bias=POINTER, out=POINTER, out_stride=INT64, outputs=INT, eps=FLOAT
 )
@@ -55,7 +55,7 @@ class BlocksStage(LinearStage):
 
     def _launch(
         self,
-        plan: Plan,
+        plan: LinearPlan,
         x: torch.Tensor,
         w: QuantizedWeight,
         out: torch.Tensor,
@@ -65,7 +65,7 @@ class BlocksStage(LinearStage):
 
     def _run(
         self,
-        plan: Plan,
+        plan: LinearPlan,
         x: torch.Tensor,
         w: QuantizedWeight,
         end: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor],
@@ -78,11 +78,16 @@ class BlocksStage(LinearStage):
 
 
 def _tune(problem: LinearProblem, target: Target) -> Tuning:
-    groups = ceil_div(max(problem.k // GROUP, 1), 512)
-    tokens = 1 if problem.m == 1 else 2 if problem.m == 2 else 4
-    held = 8 if TYPES[problem.type].bits < 8 and tokens < 4 else 4
+    """More rows spread the cost of preparing x, and smaller blocks take turns more smoothly."""
+    length, bits = max(problem.k // GROUP, 1), TYPES[problem.type].bits
+    groups, tokens = ceil_div(length, 512), min(1 << (problem.m - 1).bit_length(), 4)
+    held, resident = 8 if bits < 8 and tokens < 4 else 4, 1
+    if bits == 4 and tokens == 1 and length <= 128:
+        held, resident = 16, 3
+    elif bits == 4 and tokens == 1 and 256 < length <= 448 and problem.epilogue in _WITHOUT_NORM:
+        held, resident = 4, 2
     rows = max(held >> (groups - 1).bit_length(), 2)
-    return {"groups": groups, "rows": rows, "tokens": tokens, "resident": 1, "overlap": 2}
+    return {"groups": groups, "rows": rows, "tokens": tokens, "resident": resident, "overlap": 2}
 
 
 BLOCKS = BlocksStage(

@@ -10,7 +10,7 @@ import torch
 from llmspeed_lab.core.layout import Layout, check_one_device, layout_key
 from llmspeed_lab.core.observers import Launch, Work, announce, observers
 from llmspeed_lab.core.plan import Plan, cached_plan
-from llmspeed_lab.core.stage import CudaStage, Overrides
+from llmspeed_lab.core.stage import CudaStage, Overrides, Tuning
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.weights.storage import TYPES, QuantizedWeight
 from llmspeed_lab.jit.target import target_for
@@ -27,6 +27,12 @@ class LinearProblem(NamedTuple):
     type: str
     out_dtype: torch.dtype | None = None  # if it is not `dtype`
     epilogue: str = "PLAIN"
+
+
+@dataclass(frozen=True, slots=True)
+class LinearPlan(Plan):
+    tuning: Tuning
+    workspace_bytes: int
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ class LinearStage(CudaStage[LinearProblem]):
     @abstractmethod
     def _launch(
         self,
-        plan: Plan,
+        plan: LinearPlan,
         x: torch.Tensor,
         w: QuantizedWeight,
         out: torch.Tensor,
@@ -94,10 +100,13 @@ class LinearStage(CudaStage[LinearProblem]):
 @cached_plan
 def plan_linear(
     stage: LinearStage, problem: LinearProblem, device: torch.device, overrides: Overrides
-) -> Plan:
+) -> LinearPlan:
     target = target_for(device)
     work = max(problem.m, 8) * problem.n * problem.k if target.emulated else 0
-    return Plan(stage.kernel(problem, target, overrides), work)
+    choices = problem, target, overrides
+    return LinearPlan(
+        stage.kernel(*choices), work, stage.tuning(*choices), stage.workspace_bytes(*choices)
+    )
 
 
 def check_weight(w: Any) -> None:

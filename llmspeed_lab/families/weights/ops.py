@@ -14,7 +14,7 @@ from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.multiples import ceil_div, round_up
 
 FEW_TOKENS = 2  # up to here CUDA cores keep up with the memory
-MANY_TOKENS = 192  # beyond, unpacking once is cheaper than once for every 64 tokens
+MANY_TOKENS = 256  # beyond, unpacking once is cheaper than once for every 64 tokens
 MOST_UNPACKED_BYTES = 2**27
 
 
