@@ -59,6 +59,7 @@ def timeline_of(loop: Callable[[], object], last_kernel: str) -> Timeline:
 
 def median_step(kernels: list[Span], host: list[Span], last_kernel: str) -> Timeline:
     ends = sorted(each.end for each in kernels if each.name == last_kernel)
+    ends = ends[:-1]  # in the last step, the host has no next one to launch
     steps = sorted(itertools.pairwise(ends), key=lambda step: step[1] - step[0])
     if not steps:
         raise SetupError("PyTorch's profiler saw no step on this GPU: is another profiler running?")

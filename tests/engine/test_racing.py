@@ -69,7 +69,7 @@ def test_a_timeline_is_the_step_of_median_length():
             Span("last", start + length - 2, start + length),
         ]
 
-    kernels = [*step(0, 50), *step(50, 9), *step(59, 10), *step(69, 90)]
+    kernels = [*step(0, 50), *step(50, 9), *step(59, 10), *step(69, 90), *step(159, 95)]
     timeline = median_step(kernels, [Span("cudaGraphLaunch", 57, 61)], "last")
     assert timeline == Timeline(step(0, 10), [Span("cudaGraphLaunch", 0, 2)])
     assert (timeline.length, timeline.idle) == (10, 1 + 3)
