@@ -21,7 +21,7 @@
 #include "emulator.h"
 #include "inline_ptx.h"
 #include "launches.h"
-#include "memcpy_hook.h"
+#include "library_hooks.h"
 #include "rewritten.h"
 #include "runtime_api.h"
 #include "vector_types.h"

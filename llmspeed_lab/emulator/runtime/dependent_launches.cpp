@@ -111,8 +111,7 @@ void take_up_running_kernels() { running = std::exchange(set_aside, {}); }
 
 void forget_uses_of(Range memory) {
   for (RunningKernel& kernel : running) {
-    kernel.footprint->for_each_cell(memory,
-                                    [](Footprint::Page& page, size_t cell) { page.clear(cell); });
+    kernel.footprint->forget(memory);
     std::erase_if(kernel.flags, [&](const auto& flag) { return memory.holds(flag.first, 1); });
   }
 }

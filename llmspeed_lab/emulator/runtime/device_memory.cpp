@@ -47,7 +47,7 @@ void check_bounds(const void* start, size_t bytes, uintptr_t where) {
 
 bool is_device_memory(uintptr_t address, size_t bytes) {
   return holder_of(call.tensors, address, bytes) || holder_of(allocations, address, bytes) ||
-         holder_of(call.shared_tensors, address, bytes);
+         holder_of(call.shared_tensors, address, bytes) || is_in_heap(address, bytes);
 }
 
 size_t device_bytes() {

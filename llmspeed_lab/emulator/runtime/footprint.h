@@ -106,6 +106,10 @@ class Footprint {
     }
   }
 
+  void forget(Range bytes) {
+    for_each_cell(bytes, [](Page& page, size_t cell) { page.clear(cell); });
+  }
+
  private:
   // Marks take two to six times the floats that they describe, so past 256 MB it starts afresh.
   static constexpr size_t MOST_PAGES = (256 << 20) / Page::BYTES;

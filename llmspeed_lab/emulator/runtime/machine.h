@@ -361,6 +361,9 @@ void check_not_lent(uintptr_t address, uintptr_t where);
 // shared_memory.cpp: the block of the cluster whose shared memory this is, or null.
 Block* owner_of(uintptr_t address);
 
+// device_heap.cpp
+bool is_in_heap(uintptr_t address, size_t bytes);
+
 // device_memory.cpp
 bool is_device_memory(uintptr_t address, size_t bytes);
 size_t device_bytes();

@@ -7,6 +7,7 @@
 #include "confinement.cpp"
 #include "counters.cpp"
 #include "dependent_launches.cpp"
+#include "device_heap.cpp"
 #include "device_memory.cpp"
 #include "flags.cpp"
 #include "floats.cpp"

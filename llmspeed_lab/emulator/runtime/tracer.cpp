@@ -201,6 +201,10 @@ EMU_API void* __tsan_memset(void* destination, int value, size_t bytes) {
   return memset(destination, value, bytes);
 }
 
+EMU_API void* emu_unaligned_memcpy(void* destination, const void* source, size_t bytes) {
+  return on_copy(destination, source, bytes, 1, CALLER);
+}
+
 EMU_API void* emu_unaligned_memset(void* destination, int value, size_t bytes) {
   on_bytes(destination, bytes, true, 1, CALLER);
   return memset(destination, value, bytes);

@@ -1,4 +1,6 @@
-"""memset, memcpy and memmove in a kernel are accesses like any other."""
+"""memset, memcpy, memmove, malloc and new in a kernel are checked like anything else."""
+
+import sys
 
 import pytest
 import torch
@@ -33,6 +35,14 @@ KERNELS = Kernels(
     "#include <cstring>\n__device__ int table[4];",
     **{name: case[:2] for name, case in FAULTS.items()},
     right=("1, 32", RIGHT),
+    heap=(
+        "40, 32",
+        """int* own = (int*)malloc(16 << 10); int* more = new int[2]{t, 1};
+           own[5] = more[0] + more[1]; x[t] = own[5]; free(own); delete[] more;""",
+    ),
+    heap_overrun=("1, 1", "int* own = new int[4];\n own[4] = 1;  // !"),
+    heap_after_free=("1, 1", "int* own = new int; delete own;\n x[0] = *own;  // !"),
+    heap_freed_twice=("1, 1", "void* own = malloc(4); free(own);\n free(own);  // !"),
 )
 
 
@@ -47,3 +57,11 @@ def test_they_fill_shared_memory_and_are_counted():
     assert x[:96].eq(0x01010101).all()
     assert (trace.global_store_bytes, trace.global_load_bytes) == (32 * (12 + 4), 0)
     assert trace.shared_store_wavefronts == 128 // 16
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="the heap's hooks need ELF")
+def test_a_kernel_has_a_heap():
+    assert KERNELS.run("heap")[:32] == list(range(1, 33))
+    KERNELS.assert_reports("heap_overrun", "out-of-bounds 4-byte write")
+    KERNELS.assert_reports("heap_after_free", "out-of-bounds 4-byte read")
+    KERNELS.assert_reports("heap_freed_twice", "free already")
