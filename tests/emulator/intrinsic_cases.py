@@ -55,7 +55,7 @@ HALVES = [
     )
 ]
 FP8 = each(
-    "__nv_fp8_<e4m3|e5m2>(<f0|d0|x0|y0|int(r_count)>)",
+    "__nv_fp8_<e4m3|e5m2>(<f0|d0 == d0 ? d0 : 0|x0|y0|int(r_count)>)",
     "__nv_cvt_float_to_fp8(f0, __NV_<NOSAT|SATFINITE>, __NV_<E4M3|E5M2>)",
     "__nv_cvt_float2_to_fp8x2(make_float2(f0, f1), __NV_SATFINITE, __NV_E4M3)",
     "half(__nv_cvt_fp8_to_halfraw(thread, __NV_<E4M3|E5M2>))",

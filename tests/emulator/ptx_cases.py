@@ -182,6 +182,7 @@ ACCESSES = each(
     "red.shared.add.u32 [$r_shared], $r0;",
     f"red.release.gpu.global.add.noftz.<f16x2|bf16x2> [{GLOBAL}], $r(f16(id));",
     f"red.global.add.v2.f32 [{GLOBAL}], {{$f(small(id)), $f(1.0f)}};",
+    "atom.shared.add.f32 $F, [$r_slot], $f(small(id));",
     f"prefetch.global.L2 [{GLOBAL}]; cp.async.bulk.prefetch.L2.global [{GLOBAL}], 16; membar.gl;",
     *(
         f"ldmatrix.sync.aligned.x{n}<|.trans>.m8n8.shared.b16 {registers('$R{}', n)}, [$r_row];"
@@ -233,7 +234,8 @@ PLAIN = ALONG_K[-1]
 WGMMA = [
     *(wgmma("k16.f32.f16.f16", tile(0, *x), tile(0, *x, 256), ", 1, 1, 0, 0") for x in ALONG_K),
     *(wgmma("k16.f32.f16.f16", tile(0, *x), tile(0, *x, 256), ", 1, 1, 1, 1") for x in ACROSS_K),
-    wgmma("k16.f16.f16.f16", tile(0, *PLAIN), tile(0, *PLAIN, 8), ", 1, 1, 0, 0"),
+    "".join(f"mov.b32 $R{i}, $r(f16(id + {i})); " for i in range(4))
+    + wgmma("k16.f16.f16.f16", tile(0, *PLAIN), tile(0, *PLAIN, 8), ", 1, 1, 0, 0"),
     wgmma("k16.f32.bf16.bf16", registers("$r(bf16(id + {}))", 4), tile(1, *PLAIN), ", -1, 1, 0"),
     wgmma("k8.f32.tf32.tf32", tile(2, *PLAIN), tile(2, *PLAIN, 8), ", 1, -1"),
     wgmma("k32.f32.e4m3.e4m3", registers("$r(e4m3(id + {}))", 4), tile(3, *PLAIN), ", 1, 1"),

@@ -1,6 +1,10 @@
 // The arithmetic on floats that CUDA adds to <math.h>. Its fast approximations are exact here.
 #pragma once
+// C++20's <math.h> makes std::lerp global, where kernels written for C++17 have their own.
+#include <cmath>
+#define lerp fma
 #include <math.h>
+#undef lerp
 
 #include "number_formats.h"
 

@@ -1,6 +1,6 @@
 """Loads, stores and atomics, and the addresses that they take."""
 
-from llmspeed_lab.emulator.ptx.floats import elements_in, packed, values_of
+from llmspeed_lab.emulator.ptx.floats import elements_in, flushed, packed, values_of
 from llmspeed_lab.emulator.ptx.instruction import HOPPER, Definitions, Instruction
 from llmspeed_lab.emulator.ptx.integers import BIT_TYPES, INTEGER_TYPES
 from llmspeed_lab.emulator.ptx.registers import PREDICATE, U32, U64, Type
@@ -136,6 +136,9 @@ def _update(op: Instruction) -> str:
 
 
 def _updated(operation: str, values: list[str], kind: Type) -> str:
+    if kind.name == "f32":  # global memory's adder knows no subnormals
+        flushing = flushed(f"{flushed('old_', kind)} + {flushed(values[0], kind)}", kind)
+        return f"emu::is_shared(at_) ? old_ + {values[0]} : {flushing}"
     if "f16" not in kind.name:
         return _UPDATES[operation].format(*values)
     old, more = values_of("old_", kind), values_of(values[0], kind)

@@ -70,7 +70,6 @@ uint32_t narrow(double value, Format format, Rounding rounding, bool saturates) 
     const Rounding inward = negative ? Rounding::up : Rounding::down;
     const bool stays = !isinf(value) && (rounding == Rounding::zero || rounding == inward);
     bits = layout.largest() + !(saturates || stays);
-    if (bits == layout.nan()) return layout.nan();
   }
   return (uint32_t(bits) | negative * layout.sign_bit()) << layout.padding;
 }
