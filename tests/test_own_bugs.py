@@ -99,7 +99,7 @@ def test_running_out_of_stack(before, body):
     ("before", "body", "name"),
     [
         ("#include <cub/cub.cuh>", "", "cub/cub.cuh"),
-        ("", "x[t] = __match_any_sync(~0u, t);", "__match_any_sync"),
+        ("", "x[t] = __viaddmax_s32(t, 1, 2);", "__viaddmax_s32"),
         ("", "x[t] = tex1Dfetch<float>(0, t);", "textures"),
     ],
 )

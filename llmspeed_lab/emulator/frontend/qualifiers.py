@@ -74,6 +74,7 @@ def introduce_kernels(unit: Unit) -> None:
         )
         unit.append(
             kernel.body.start,
-            f"static emu::Kernel emu_kernel_{{emu::launch_bounds({bounds}), dim3({cluster or 0})}};"
+            f"static emu::Kernel emu_kernel_{{emu::launch_bounds({bounds}),"
+            f" ::dim3({cluster or 0})}};"
             f" if (emu::introduce<void({parameters})>(emu_kernel_)) return;",
         )
