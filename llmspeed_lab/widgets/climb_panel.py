@@ -1,6 +1,7 @@
 """The whole climb: every stage in one figure, each beside the library that does the same work."""
 
 import functools
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -198,6 +199,7 @@ def _draw_races(axes: Axes, title: str, races: Sequence[Race]) -> None:
                 axes.vlines(rate, _HEADING_ROWS - 0.5, row + 0.36, color=style.RED, lw=1.5)
     if not axes.patches:  # a scale with nothing on it
         axes.set(xticks=[], xlabel="")
-    axes.set_yticks(list(bars), [bar.name.removeprefix("torch.") for bar in bars.values()])
+    names = [textwrap.fill(bar.name.removeprefix("torch."), 24) for bar in bars.values()]
+    axes.set_yticks(list(bars), names)
     axes.set_ylim(_rows_of(races) - 0.3, -0.2)
     axes.tick_params(axis="y", length=0)
