@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from llmspeed_lab.planning.plan import plan_memory
+from llmspeed_lab.planning.report import LLAMA_CPP
 from llmspeed_lab.planning.sources.text import MAX_TEXT_BYTES
 
 FORMAT_VERSION = 1
 _FIELDS = """
     model n_ctx batch shared_context kv_type flash_attention gpu_layers layers trained_context
     weights_bytes weights_estimated weights_basis kv_cache_bytes state_bytes working_bytes
-    total_bytes host_bytes gpu_bytes fits max_context remedies notes
+    total_bytes host_bytes gpu_bytes fits max_context remedies notes engine cuda_bytes
 """
 
 
@@ -48,6 +49,9 @@ def plan(
     gpu_layers: Annotated[
         int | None, typer.Option(min=0, help="Layers on the GPU; by default all.")
     ] = None,
+    engine: Annotated[
+        str, typer.Option(help="What would run it: llama.cpp, or lab for the lab's own engine.")
+    ] = LLAMA_CPP,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a report.")] = False,
 ) -> None:
     """Say whether a model and its KV cache fit on a GPU, and what would make them fit.
@@ -64,6 +68,7 @@ def plan(
         gpu_layers=gpu_layers,
         weights=weights,
         gpu=gpu,
+        engine=engine,
     )
     if as_json:
         values = asdict(result)

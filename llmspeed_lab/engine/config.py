@@ -1,17 +1,16 @@
 """The architectures that the engine runs, as one set of sizes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, NoReturn
 
 import torch
 
 from llmspeed_lab.checks import amount, brief, whole
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.multiples import round_up
+from llmspeed_lab.planning.engine.matrices import KERNEL_HEAD_DIMS, Sizes
 
 MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
-KERNEL_HEAD_DIMS = (64, 128, 256)
 _MOST_WIDTH = 65536  # a block of the fused kernels holds a row in its registers
 _MOST_VOCABULARY = 2**20
 
@@ -52,14 +51,7 @@ class RopeScaling:
 
 
 @dataclass(frozen=True)
-class ModelConfig:
-    vocabulary: int
-    hidden: int
-    intermediate: int
-    layers: int
-    heads: int
-    kv_heads: int
-    head_dim: int
+class ModelConfig(Sizes):
     eps: float = 1e-5
     rope_theta: float = 10000.0
     rope_scaling: RopeScaling = RopeScaling()
@@ -67,15 +59,7 @@ class ModelConfig:
     biased: frozenset[str] = frozenset()  # of "qkv", "out" and "mlp"
     head_norms: bool = False  # on q and k
     window: int | None = None  # how far back attention looks, if not all the way
-
-    @property
-    def padded_head_dim(self) -> int:
-        """Zeros fill a head up to a width that the kernels take."""
-        return next(width for width in KERNEL_HEAD_DIMS if width >= self.head_dim)
-
-    @property
-    def padded_intermediate(self) -> int:
-        return round_up(self.intermediate, 8)
+    rope_divisors: tuple[float, ...] = ()  # of the frequencies: how GGUF stores Llama 3's scaling
 
     @property
     def layer_parameters(self) -> int:
@@ -95,7 +79,8 @@ class ModelConfig:
     def frequencies(self) -> torch.Tensor:
         """The angle by which each pair of a head turns from one position to the next."""
         pairs = torch.arange(0, self.head_dim, 2, dtype=torch.float64, device="cpu")
-        return self.rope_scaling.applied_to(self.rope_theta ** (-pairs / self.head_dim))
+        scaled = self.rope_scaling.applied_to(self.rope_theta ** (-pairs / self.head_dim))
+        return scaled / pairs.new_tensor(self.rope_divisors or 1)
 
 
 def check_model_type(model_type: Any) -> None:
@@ -106,28 +91,40 @@ def check_model_type(model_type: Any) -> None:
         )
 
 
+def check_sizes(sizes: Sizes) -> None:
+    """They are named as in a config.json."""
+    for name, value, most, factor in (
+        ("vocab_size", sizes.vocabulary, _MOST_VOCABULARY, 1),
+        ("hidden_size", sizes.hidden, _MOST_WIDTH, 8),
+        ("intermediate_size", sizes.intermediate, _MOST_WIDTH, 1),
+        ("num_hidden_layers", sizes.layers, _MOST_WIDTH, 1),
+        ("num_key_value_heads", sizes.kv_heads, _MOST_WIDTH, 1),
+        ("num_attention_heads", sizes.heads, _MOST_WIDTH, sizes.kv_heads),
+        ("head_dim", sizes.head_dim, KERNEL_HEAD_DIMS[-1], 2),
+    ):
+        if whole(name, value, 1, most) % factor:
+            raise InputError(f"{name} is {value}, but the engine needs a multiple of {factor}")
+
+
 def from_transformers(config: Any) -> ModelConfig:
     """Of a `PretrainedConfig`, which has filled in its architecture's defaults."""
     kind = config.model_type
     check_model_type(kind)
     for name, harmless in _HARMLESS.items():
         if (value := getattr(config, name, None)) is not None and value not in harmless:
-            _refuse(name, value)
+            refuse(name, value)
 
-    def size(name: str, most: int = _MOST_WIDTH) -> int:
-        return whole(name, getattr(config, name), 1, most)
-
-    hidden, heads, kv_heads = map(
-        size, ("hidden_size", "num_attention_heads", "num_key_value_heads")
+    heads = whole("num_attention_heads", config.num_attention_heads, 1, _MOST_WIDTH)
+    sizes = Sizes(
+        config.vocab_size,
+        config.hidden_size,
+        config.intermediate_size,
+        config.num_hidden_layers,
+        heads,
+        config.num_key_value_heads,
+        getattr(config, "head_dim", None) or config.hidden_size // heads,
     )
-    head_dim = whole("head_dim", getattr(config, "head_dim", None) or hidden // heads, 2, 256)
-    for name, value, factor in (
-        ("hidden_size", hidden, 8),
-        ("head_dim", head_dim, 2),
-        ("num_attention_heads", heads, kv_heads),
-    ):
-        if value % factor:
-            raise InputError(f"{name} is {value}, but the engine needs a multiple of {factor}")
+    check_sizes(sizes)
 
     biased = {"qkv"} if kind == "qwen2" else set()
     if kind in ("llama", "qwen3") and config.attention_bias:
@@ -135,16 +132,12 @@ def from_transformers(config: Any) -> ModelConfig:
     if kind == "llama" and config.mlp_bias:
         biased.add("mlp")
     slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    theta, scaling = _rope_of(dict(config.rope_parameters))
     return ModelConfig(
-        size("vocab_size", _MOST_VOCABULARY),
-        hidden,
-        size("intermediate_size"),
-        size("num_hidden_layers"),
-        heads,
-        kv_heads,
-        head_dim,
-        amount("rms_norm_eps", config.rms_norm_eps, 0, 1),
-        *_rope_of(dict(config.rope_parameters)),
+        *astuple(sizes),
+        eps=amount("rms_norm_eps", config.rms_norm_eps, 0, 1),
+        rope_theta=theta,
+        rope_scaling=scaling,
         tied=bool(config.tie_word_embeddings),
         biased=frozenset(biased),
         head_norms=kind == "qwen3",
@@ -156,14 +149,14 @@ def _rope_of(fields: dict[str, Any]) -> tuple[float, RopeScaling]:
     fields.pop("type", None)  # the older name, which transformers has copied
     kind, theta = fields.pop("rope_type", "default"), fields.pop("rope_theta")
     if kind not in _ROPE_FIELDS:
-        _refuse("rope_type", kind)
+        refuse("rope_type", kind)
     numbers = [amount(name, fields.pop(name, None), 0, 10**9) for name in _ROPE_FIELDS[kind]]
     fields.pop("original_max_position_embeddings", None)
     for name, value in fields.items():
         if value not in _HARMLESS.get(name, ()):
-            _refuse(f"RoPE's {name}", value)
+            refuse(f"RoPE's {name}", value)
     return amount("rope_theta", theta, 1, 10**15), RopeScaling(*numbers)
 
 
-def _refuse(name: str, value: Any) -> NoReturn:
+def refuse(name: str, value: Any) -> NoReturn:
     raise InputError(f"the model's {name} is {brief(value)}, which the engine does not implement")

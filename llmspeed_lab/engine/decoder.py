@@ -16,10 +16,9 @@ from llmspeed_lab.engine.state import Batch, Tokens, empty_cache, rope_table
 from llmspeed_lab.engine.weights import Weights
 from llmspeed_lab.errors import InputError, KernelError
 from llmspeed_lab.families.rows import SAMPLE, Sampling
+from llmspeed_lab.planning.engine.footprint import CHUNKS, MOST_RECORDINGS
 
-CHUNK_TOKENS = 4096
 _LEAST_REACH = 256
-_MOST_RECORDINGS = 16
 _GREEDY = Sampling(0.0)
 
 
@@ -37,6 +36,7 @@ class Decoder:
     ) -> None:
         self.weights, self.rung, self.n_ctx, self._overrides = weights, rung, n_ctx, overrides
         config, dtype, self.device = weights.config, weights.norm.dtype, weights.norm.device
+        self.chunk_tokens = CHUNKS[0]  # of a prompt
         self._on_gpu = self.device.type == "cuda"
         with own_modes(self.device):
             self._cache = empty_cache(config, batch, n_ctx, kv_type, dtype, self.device)
@@ -85,7 +85,7 @@ class Decoder:
             logits = torch.empty(shape, dtype=torch.float32, device=self.device)
             prompts = [ids[:prefill]]
             self._build_for(prompts)
-            for chunk in chunks_of(prompts, CHUNK_TOKENS):
+            for chunk in chunks_of(prompts, self.chunk_tokens):
                 x = read_chunk(self.weights, self._cache, self._rope, prompts, chunk)
                 logits[chunk[0].start : chunk[0].stop] = logits_of(x, self.weights)
             self._set_counters([prefill], 0)
@@ -101,10 +101,11 @@ class Decoder:
         self._build_for(prompts)
         self._set_counters([len(prompt) - 1 for prompt in prompts], seed)
         last = self.weights.norm.new_empty(len(prompts), self.weights.config.hidden)
-        for chunk in chunks_of(prompts, CHUNK_TOKENS):
+        for chunk in chunks_of(prompts, self.chunk_tokens):
             x = read_chunk(self.weights, self._cache, self._rope, prompts, chunk)
             for span in chunk:
                 last[span.sequence] = x[span.rows.stop - 1]
+            del x  # or it would lie in the middle of the next chunk's room
         return _choose(
             logits_of(last, self.weights), self._batch(len(last)), sampling, self._history
         )
@@ -116,10 +117,11 @@ class Decoder:
             return repeat()
         step = self._step_of(self.weights, self._batch(size, reach), sampling)
         logits = step()
-        if len(self._steps) == _MOST_RECORDINGS:
+        if len(self._steps) == MOST_RECORDINGS:
             self._finish()
             del self._steps[next(iter(self._steps))]
-        self._steps[key] = self.rung.repeatable(step, self.device)
+        beside = next(iter(self._steps.values()), None)
+        self._steps[key] = self.rung.repeatable(step, self.device, beside)
         return logits
 
     def _step_of(self, weights: Weights, batch: Batch, sampling: Sampling) -> Work:
@@ -144,7 +146,7 @@ class Decoder:
         batch = self._batch(len(prompts), min(_LEAST_REACH, self.n_ctx))
 
         def rehearse() -> None:
-            chunk = next(chunks_of(prompts, CHUNK_TOKENS))
+            chunk = next(chunks_of(prompts, self.chunk_tokens))
             read_chunk(layer, self._cache[:1], self._rope, prompts, chunk)
             self._step_of(layer, replace(batch, cache=batch.cache[:1]), _GREEDY)()
 

@@ -10,28 +10,25 @@ import numpy as np
 import torch
 
 from llmspeed_lab.checks import brief, whole
-from llmspeed_lab.engine.checkpoints import Loaded, load_tokenizer, open_checkpoint
+from llmspeed_lab.engine.allocation import cache_one_segment
 from llmspeed_lab.engine.decoder import Decoder
-from llmspeed_lab.engine.fit import check_fit
+from llmspeed_lab.engine.fit import check_emulable, fitted
 from llmspeed_lab.engine.modes import own_modes
 from llmspeed_lab.engine.placement import choose_dtype, choose_rung, choose_target
-from llmspeed_lab.engine.state import KV_TYPES
+from llmspeed_lab.engine.sources import Loaded, open_checkpoint
 from llmspeed_lab.engine.text import TextStream
 from llmspeed_lab.engine.weights import Weights
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.rows import Sampling
-from llmspeed_lab.families.weights import FITTED_TYPES, checked_type
-
-MOST_SEQUENCES = 64
-_MOST_TOKENS = 2**22
+from llmspeed_lab.planning.engine.footprint import MOST_TOKENS, checked_setup
 
 
 class Engine:
     """Generates text on the lab's kernels alone.
 
     Args:
-        model: A transformers model, whose weights are copied; a name on Hugging Face; or a folder
-            of safetensors. Llama, SmolLM2, Mistral, Qwen2 or Qwen3.
+        model: A transformers model, whose weights are copied; a name on Hugging Face; a folder of
+            safetensors; or a GGUF file. Llama, SmolLM2, Mistral, Qwen2 or Qwen3.
         n_ctx: The most tokens in a sequence, its prompt included.
         batch: The most sequences at once, up to 64.
         kv_type: "f16" for a cache in the model's 16-bit type, or "fp8".
@@ -55,31 +52,31 @@ class Engine:
         stage: Any = None,
         **tunables: int,
     ) -> None:
-        self.n_ctx = whole("n_ctx", n_ctx, 1, _MOST_TOKENS)
-        self.batch = whole("batch", batch, 1, MOST_SEQUENCES)
-        if kv_type not in KV_TYPES:
-            raise InputError(f"kv_type is {brief(kv_type)}, but must be 'f16' or 'fp8'")
-        if weights is not None:
-            weights = checked_type(weights, FITTED_TYPES, "weights")
+        setup = checked_setup(n_ctx, batch, kv_type, weights)
+        self.n_ctx, self.batch = setup.n_ctx, setup.batch
         is_loaded = isinstance(model, Weights)  # a benchmark's engines share one copy
         target = choose_target(model.norm.device if is_loaded else device)
         checkpoint = Loaded(model) if is_loaded else open_checkpoint(model)
         self.device, self.dtype = target.device, choose_dtype(dtype, checkpoint.dtype, target)
         self.stage = choose_rung(stage, self.dtype, target)
         overrides = self.stage.check_tunables(tunables)
-        self.name, self._origin, self.config = checkpoint.name, checkpoint.origin, checkpoint.config
+        self.name, self.config = checkpoint.name, checkpoint.config
         if (window := self.config.window) is not None and window < self.n_ctx:
             raise InputError(
                 f"the model's sliding_window is {window}, which the engine does not implement: "
                 f"pass n_ctx={window} or less"
             )
-        if not is_loaded:
-            check_fit(self.name, self.config, self.n_ctx, self.batch, kv_type, self.device, weights)
+        needs = None if is_loaded else fitted(self.name, checkpoint.matrices, setup, self.device)
+        if needs and target.emulated:
+            check_emulable(self.name, self.config)
 
         with own_modes(self.device):
-            loaded = checkpoint.load(self.dtype, self.device, weights)
-        self.end_tokens = checkpoint.end_tokens()
+            loaded = checkpoint.load(self.dtype, self.device, setup.weights)
+        self.end_tokens, self._load_tokenizer = checkpoint.end_tokens(), checkpoint.load_tokenizer
         self._decoder = Decoder(loaded, self.stage, self.n_ctx, self.batch, kv_type, overrides)
+        if needs:
+            self._decoder.chunk_tokens = needs.chunk_tokens
+            cache_one_segment(needs.scratch, self.device)
         self._one_call_at_a_time = threading.Lock()
 
     def __repr__(self) -> str:
@@ -88,7 +85,7 @@ class Engine:
     @functools.cached_property
     def tokenizer(self) -> Any:
         """The model's own, loaded when text first needs it. It may be replaced."""
-        return load_tokenizer(self._origin)
+        return self._load_tokenizer()
 
     def generate(
         self,
@@ -149,7 +146,7 @@ class Engine:
         self, given: list[Any], count: Any, sampling: Sampling, seed: Any, stop_at_eos: bool
     ) -> Iterator[list[Any]]:
         """Checks everything now, and leaves the work to whoever iterates."""
-        count, sampling = whole("max_new_tokens", count, 0, _MOST_TOKENS), sampling.checked()
+        count, sampling = whole("max_new_tokens", count, 0, MOST_TOKENS), sampling.checked()
         if len(given) > self.batch:
             raise InputError(
                 f"there are {len(given)} prompts, but the engine was made with batch={self.batch}"

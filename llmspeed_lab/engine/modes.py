@@ -10,7 +10,7 @@ from llmspeed_lab.emulator.limits import without_work_limit
 
 @contextmanager
 def own_modes(device: torch.device) -> Iterator[None]:
-    """`check_fit` limits the emulator's work for a whole model, in place of each launch's limit."""
+    """`check_emulable` limits the work of a whole model, in place of each launch's limit."""
     with (
         torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
         torch.inference_mode(False),

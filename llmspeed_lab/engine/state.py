@@ -1,14 +1,15 @@
 """All that changes while a model generates. It stays on the device, at fixed addresses."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 
+from llmspeed_lab.engine.allocation import allocate_together
 from llmspeed_lab.engine.config import ModelConfig
 from llmspeed_lab.families.attention import Fp8Cache
 
-KV_TYPES = ("f16", "fp8")
 Cache = torch.Tensor | Fp8Cache  # [sequences, kv_heads, n_ctx, head_dim]
 
 
@@ -35,13 +36,17 @@ def empty_cache(
     device: torch.device,
 ) -> tuple[LayerCache, ...]:
     shape = (batch, config.kv_heads, n_ctx, config.padded_head_dim)
-
-    def empty() -> Cache:
-        if kv_type == "fp8":
-            return Fp8Cache.empty(*shape, device=device)
-        return torch.empty(shape, dtype=dtype, device=device)
-
-    return tuple(LayerCache(empty(), empty()) for _ in range(config.layers))
+    rows, count = math.prod(shape[:3]), 2 * config.layers
+    caches: list[Cache]
+    if kv_type == "fp8":  # with a scale and a shift in float32 for each row
+        parts = [x.zero_() for x in allocate_together([rows * shape[3], rows * 8] * count, device)]
+        values = (part.view(torch.float8_e4m3fn).view(shape) for part in parts[::2])
+        factors = (part.view(torch.float32).view(*shape[:3], 2) for part in parts[1::2])
+        caches = list(map(Fp8Cache, values, factors))
+    else:
+        parts = allocate_together([rows * shape[3] * dtype.itemsize] * count, device)
+        caches = [part.view(dtype).view(shape) for part in parts]
+    return tuple(map(LayerCache, caches[::2], caches[1::2]))
 
 
 def rope_table(config: ModelConfig, n_ctx: int, device: torch.device) -> torch.Tensor:

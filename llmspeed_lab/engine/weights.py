@@ -1,20 +1,21 @@
 """A model's weights as the kernels read them, and how a checkpoint's tensors get there."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 
+from llmspeed_lab.engine.allocation import allocate_together, release_cached
 from llmspeed_lab.engine.config import ModelConfig
-from llmspeed_lab.families.weights import TYPES, QuantizedWeight, quantize_weight
+from llmspeed_lab.families.weights import QuantizedWeight, quantize_weight
+from llmspeed_lab.planning.engine.matrices import type_for_rows
 from llmspeed_lab.progress import progress
 
 Matrix = torch.Tensor | QuantizedWeight  # [outputs, inputs]
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
-_SHORTER_BLOCKS = {"Q4_K": "Q4_0", "Q6_K": "Q8_0"}  # for rows that are no multiple of 256
 
 
 class Blocks(NamedTuple):
@@ -74,24 +75,37 @@ def load_weights(
     device: torch.device,
     quantized_to: str | None = None,
 ) -> Weights:
-    """Copies one tensor at a time, so the device never holds much more than the result."""
+    """Copies one layer at a time, so the device never holds much more than the result."""
     loader = _Loader(config, read, dtype, device, quantized_to)
     table = (config.vocabulary, config.hidden)
     with progress("Loading the embedding ..."):
         embedding = loader.matrix(EMBEDDING, table)
+        release_cached(device)
         head = loader.quantized(embedding if config.tied else loader.matrix(HEAD, table))
+        release_cached(device)
     layers = []
     for index in range(config.layers):
         with progress(f"Loading layer {index + 1} of {config.layers} ..."):
-            layers.append(loader.layer(f"model.layers.{index}"))
+            layers.append(_in_one_segment(loader.layer(f"model.layers.{index}"), device))
     norm = loader.copy("model.norm.weight", (config.hidden,))
+    if device.type == "cuda":  # the kernels load weights before they wait for earlier work
+        torch.cuda.current_stream(device).synchronize()
     return Weights(config, embedding, tuple(layers), norm, Linear((head,)))
 
 
-def type_for_rows(wanted: str, inputs: int) -> str | None:
-    """The nearest type whose blocks fill rows of this length, if any does."""
-    choices = (wanted, _SHORTER_BLOCKS.get(wanted, wanted))
-    return next((kind for kind in choices if inputs % TYPES[kind].weights == 0), None)
+def _in_one_segment(layer: Layer, device: torch.device) -> Layer:
+    linears = {name: each for name, each in layer._asdict().items() if isinstance(each, Linear)}
+    sizes = [part.nbytes for linear in linears.values() for part in linear.parts]
+    places = iter(allocate_together(sizes, device))
+
+    def moved(part: Matrix) -> Matrix:
+        if isinstance(part, QuantizedWeight):
+            return QuantizedWeight.of_planes(next(places).copy_(part.planes), part.type, part.shape)
+        return next(places).view(part.dtype).view(part.shape).copy_(part)
+
+    return layer._replace(
+        **{name: Linear(tuple(map(moved, parts)), bias) for name, (parts, bias) in linears.items()}
+    )
 
 
 Padding = Callable[[torch.Tensor, int], torch.Tensor]  # along that dimension
@@ -109,7 +123,8 @@ class _Loader:
         return self._dense(self.matrix(name, shape))
 
     def matrix(self, name: str, shape: tuple[int, ...]) -> Matrix:
-        return self._repacked(*self._on_device(name, shape), shape[-1])
+        rows, kind = self._rows(name, shape)
+        return self._stacked([rows], kind, shape[-1])
 
     def quantized(self, matrix: Matrix) -> Matrix:
         if self.quantized_to is None or isinstance(matrix, QuantizedWeight):
@@ -139,15 +154,18 @@ class _Loader:
             self._to_hidden(f"{mlp}.down_proj", c.intermediate, self._pad_mlp, "mlp" in c.biased),
         )
 
-    def _on_device(self, name: str, shape: tuple[int, ...]) -> tuple[torch.Tensor, str | None]:
-        """A copy, and the type of its blocks if it has any."""
-        found = self.read(name, shape)
-        if isinstance(found, Blocks):
-            return found.rows.to(self.device), found.type
-        return torch.empty(shape, dtype=self.dtype, device=self.device).copy_(found), None
-
-    def _repacked(self, rows: torch.Tensor, kind: str | None, inputs: int) -> Matrix:
+    def _stacked(self, pieces: Sequence[torch.Tensor], kind: str | None, inputs: int) -> Matrix:
+        """On the device, one below the other. `kind` is the type of their blocks, if any."""
+        heights = [len(piece) for piece in pieces]
+        shape, dtype = (sum(heights), *pieces[0].shape[1:]), torch.uint8 if kind else self.dtype
+        rows = torch.empty(shape, dtype=dtype, device=self.device)
+        for place, piece in zip(rows.split(heights), pieces, strict=True):
+            place.copy_(piece)
         return QuantizedWeight(rows, kind, (len(rows), inputs)) if kind else rows
+
+    def _rows(self, name: str, shape: tuple[int, ...]) -> tuple[torch.Tensor, str | None]:
+        found = self.read(name, shape)
+        return found if isinstance(found, Blocks) else (found, None)
 
     def _dense(self, matrix: Matrix) -> torch.Tensor:
         return matrix.dequantize(self.dtype) if isinstance(matrix, QuantizedWeight) else matrix
@@ -155,10 +173,10 @@ class _Loader:
     def _from_hidden(self, outputs: dict[str, int], pad: Padding, biased: bool) -> Linear:
         """Rows of zero bytes are rows of zeros in every type."""
         hidden, parts = self.config.hidden, []
-        pieces = (self._on_device(f"{name}.weight", (n, hidden)) for name, n in outputs.items())
+        pieces = (self._rows(f"{name}.weight", (n, hidden)) for name, n in outputs.items())
         for kind, alike in itertools.groupby(pieces, key=lambda piece: piece[1]):
-            stacked = torch.cat([pad(rows, 0) for rows, _ in alike])
-            parts.append(self.quantized(self._repacked(stacked, kind, hidden)))
+            stacked = self._stacked([pad(rows, 0) for rows, _ in alike], kind, hidden)
+            parts.append(self.quantized(stacked))
         biases = (pad(self.copy(f"{name}.bias", (n,)), 0) for name, n in outputs.items())
         return Linear(tuple(parts), torch.cat(list(biases)) if biased else None)
 

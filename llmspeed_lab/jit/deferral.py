@@ -12,12 +12,18 @@ class Deferred(NamedTuple):
     used: tuple[object, ...]  # this keeps the tensors alive
 
 
+class _WithoutTensors(list[Deferred]):
+    def append(self, launch: Deferred) -> None:
+        super().append(launch._replace(used=()))
+
+
 deferred: ContextVar[list[Deferred] | None] = ContextVar("deferred", default=None)
 
 
 @contextmanager
-def deferring() -> Iterator[list[Deferred]]:
-    launches: list[Deferred] = []
+def deferring(*, keep_tensors: bool = True) -> Iterator[list[Deferred]]:
+    """Launches that do not keep their tensors cannot be made later, but hold no memory."""
+    launches: list[Deferred] = [] if keep_tensors else _WithoutTensors()
     token = deferred.set(launches)
     try:
         yield launches

@@ -1,6 +1,9 @@
 """All that the planner knows of a model, whichever source described it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from llmspeed_lab.planning.engine.matrices import Matrices
 
 
 @dataclass(frozen=True)
@@ -90,3 +93,6 @@ class Model:
     weights: Weights
     parameters: Parameters | None  # a log may not count them
     settings: Settings = Settings()  # unless the caller chooses others
+    # For the lab's engine. The call refuses a model that it cannot run, and a log has none.
+    matrices: Callable[[], Matrices] | None = field(default=None, compare=False)
+    mixture: str | None = None  # such as "q4_k_m", if the weights are taken to be quantised so

@@ -2,13 +2,14 @@
 
 import torch
 
-from llmspeed_lab.checks import amount
+from llmspeed_lab.checks import amount, brief
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.gpus import gpu_named
+from llmspeed_lab.planning.engine.plan import LAB, plan_engine
 from llmspeed_lab.planning.footprint import GIB, footprint
 from llmspeed_lab.planning.model import Model, Settings
 from llmspeed_lab.planning.remedies import largest, remedies
-from llmspeed_lab.planning.report import MemoryPlan
+from llmspeed_lab.planning.report import LLAMA_CPP, MemoryPlan
 from llmspeed_lab.planning.settings import settle
 from llmspeed_lab.planning.sources.recognise import Source, read_model
 
@@ -26,8 +27,9 @@ def plan_memory(
     gpu_layers: int | None = None,
     weights: str | None = None,
     gpu: str | None = None,
+    engine: str = LLAMA_CPP,
 ) -> MemoryPlan:
-    """Whether a model fits on a GPU as llama.cpp would load it, and if not, what would help.
+    """Whether a model fits on a GPU in llama.cpp or in `lab.Engine`, and if not, what would help.
 
     A log supplies each setting that is left out here.
 
@@ -42,8 +44,16 @@ def plan_memory(
         gpu_layers: How many layers are on the GPU, with their caches. By default all.
         weights: A type to quantise them to, such as "q4_k_m".
         gpu: A card's name, such as "RTX 4090", in place of its memory.
+        engine: "llama.cpp", or "lab" for `lab.Engine`, whose n_ctx, batch, kv_type and weights
+            these then are.
     """
+    if engine not in (LLAMA_CPP, LAB):
+        raise InputError(f"engine is {brief(engine)}, but must be '{LLAMA_CPP}' or '{LAB}'")
     capacity = capacity_of(gpu_gib, gpu)
+    if engine == LAB:
+        found = read_model(model)
+        settings = settle(found, n_ctx, None, batch, flash_attention, gpu_layers)
+        return plan_engine(found, settings, kv_type or "f16", weights, capacity)
     found = read_model(model, weights)
     settings = settle(found, n_ctx, kv_type, batch, flash_attention, gpu_layers)
     return make_plan(found, settings, capacity)

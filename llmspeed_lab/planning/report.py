@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from llmspeed_lab.planning.footprint import GIB, MIB, Footprint
 from llmspeed_lab.planning.remedies import Remedy
 
+LLAMA_CPP = "llama.cpp"
+
 
 @dataclass(frozen=True, repr=False)
 class MemoryPlan(Footprint):
@@ -27,6 +29,8 @@ class MemoryPlan(Footprint):
     max_context: int | None
     remedies: tuple[Remedy, ...]
     notes: tuple[str, ...]
+    engine: str = LLAMA_CPP
+    cuda_bytes: int = 0  # CUDA's own needs, which for llama.cpp are part of the working memory
 
     def __repr__(self) -> str:
         paragraphs = [[verdict(self), conditions(self)], _table(self), _outlook(self), self.notes]
@@ -37,11 +41,13 @@ def parts(plan: MemoryPlan) -> list[tuple[str, int, str]]:
     """What the total is made of: each part's name, its bytes, and how well they are known."""
     weights = f"estimate: {plan.weights_basis}" if plan.weights_estimated else plan.weights_basis
     state = [("Recurrent state", plan.state_bytes, "exact")] if plan.state_bytes else []
+    cuda = [("CUDA itself", plan.cuda_bytes, "allowance")] if plan.cuda_bytes else []
     return [
         ("Weights", plan.weights_bytes, weights),
         ("KV cache", plan.kv_cache_bytes, "exact"),
         *state,
         ("Working memory", plan.working_bytes, "estimate"),
+        *cuda,
     ]
 
 
@@ -55,6 +61,8 @@ def verdict(plan: MemoryPlan) -> str:
 
 
 def conditions(plan: MemoryPlan) -> str:
+    if plan.engine != LLAMA_CPP:
+        return f"In lab.Engine: context {plan.n_ctx:,}, batch {plan.batch:,}, {plan.kv_type} cache."
     joined = " shared by a batch of" if plan.shared_context else ", batch"
     return (
         f"Context {plan.n_ctx:,}{joined} {plan.batch:,}, {plan.kv_type} cache, flash attention "
@@ -80,11 +88,9 @@ def mebibytes(count: int) -> str:
 
 
 def _table(plan: MemoryPlan) -> Iterator[str]:
-    rows = [
-        *parts(plan),
-        ("Total on the GPU", plan.total_bytes, ""),
-        ("Left on the host", plan.host_bytes, ""),
-    ]
+    rows = [*parts(plan), ("Total on the GPU", plan.total_bytes, "")]
+    if plan.engine == LLAMA_CPP:
+        rows.append(("Left on the host", plan.host_bytes, ""))
     width = max(len(mebibytes(size)) for _, size, _ in rows)
     for name, size, basis in rows:
         yield f"  {name:<17} {mebibytes(size):>{width}}  {basis}".rstrip()

@@ -52,7 +52,7 @@ def quantised(model: Model, weight_type: str | None) -> Model:
         raise InputError(f"the log has no model params, which weights in {weight_type} need")
     name = re.sub(f":({'|'.join(GGUF_TYPES)})$", "", model.name)
     weights = estimate(model.shape, model.parameters, GGUF_TYPES[weight_type])
-    return replace(model, name=f"{name}:{weight_type}", weights=weights)
+    return replace(model, name=f"{name}:{weight_type}", weights=weights, mixture=weight_type)
 
 
 def estimate(shape: Shape, count: Parameters, bits: Precision) -> Weights:

@@ -35,7 +35,7 @@ def test_greedy_tokens_are_transformers(rung, device):
 
 
 def test_a_batch_of_different_lengths_across_chunks(engine, monkeypatch):
-    monkeypatch.setattr(decoder, "CHUNK_TOKENS", 8)
+    monkeypatch.setattr(engine._decoder, "chunk_tokens", 8)
     for prompt, new in zip(PROMPTS, engine.generate(PROMPTS, 4), strict=True):
         assert_greedy(prompt, new)
 

@@ -3,11 +3,8 @@ import json
 
 import pytest
 import torch
-import transformers
 
 import llmspeed_lab as lab
-from llmspeed_lab.engine import fit
-from llmspeed_lab.engine.config import from_transformers
 from tests.engine.models import SIZES, random_ids, random_model, small_model
 
 
@@ -123,24 +120,5 @@ def test_a_bad_argument_is_named(options):
 
 
 def test_a_path_that_is_not_there_is_not_sent_to_the_hub(tmp_path):
-    with pytest.raises(lab.InputError, match="no folder there"):
+    with pytest.raises(lab.InputError, match="no file or folder is there"):
         lab.Engine(str(tmp_path / "missing"), device="cpu")
-
-
-@pytest.mark.parametrize("kv_type", ["f16", "fp8"])
-def test_the_figures_are_the_planners(kv_type):
-    config = transformers.MistralConfig(sliding_window=None)
-    needs = fit.needs_of(from_transformers(config), 8192, 2, kv_type)
-    plan = lab.plan_memory(config.to_dict(), 8192, kv_type=kv_type, batch=2, weights="f16")
-    assert needs.kv_cache == plan.kv_cache_bytes
-    assert needs.weights == pytest.approx(plan.weights_bytes + plan.host_bytes, rel=1e-3)
-
-
-def test_too_large_a_model_is_refused_with_a_context_that_fits(folder, monkeypatch):
-    monkeypatch.setattr(fit, "free_bytes", lambda device: 160 * 2**20)
-    with pytest.raises(lab.InputError, match=r"weights .*KV cache .*n_ctx=\d+") as refusal:
-        lab.Engine(folder, 10**6, device="cpu")
-    longest = int(str(refusal.value).partition("n_ctx=")[2].partition(",")[0])
-    assert lab.Engine(folder, longest, device="cpu").n_ctx == longest
-    with pytest.raises(lab.InputError, match="needs"):
-        lab.Engine(folder, longest + 1, device="cpu")

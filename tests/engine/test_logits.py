@@ -7,10 +7,10 @@ import torch
 import transformers
 
 import llmspeed_lab as lab
-from llmspeed_lab.engine import decoder
 from llmspeed_lab.engine.rungs import LADDER, fused
 from llmspeed_lab.families.attention.kv_cache.case import CacheCase
 from llmspeed_lab.jit.target import target_for
+from llmspeed_lab.planning.engine import footprint
 from tests.engine.models import (
     ARCHITECTURES,
     LLAMA3,
@@ -55,7 +55,7 @@ def test_wider_heads(head_dim, device):
 
 
 def test_chunks_and_a_cache_that_outgrows_its_recordings(device, monkeypatch):
-    monkeypatch.setattr(decoder, "CHUNK_TOKENS", 100)
+    monkeypatch.setattr(footprint, "CHUNKS", (100,))
     monkeypatch.setattr(fused, "SHORT_CACHE", 256)
     model = small_model()
     assert_close(engine_for(model, device, n_ctx=258), model, random_ids(258), prefill=254)
@@ -76,7 +76,7 @@ def attend_through_fp8(module, q, k, v, *args, **kwargs):
 
 @RUNGS
 def test_an_fp8_cache_costs_what_it_would_in_transformers(rung, device, monkeypatch):
-    monkeypatch.setattr(decoder, "CHUNK_TOKENS", 7)
+    monkeypatch.setattr(footprint, "CHUNKS", (7,))
     model, ids = small_model("qwen2"), random_ids(14)
     transformers.AttentionInterface.register("through_fp8", attend_through_fp8)
     rounding = copy.deepcopy(model)

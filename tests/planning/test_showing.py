@@ -50,7 +50,7 @@ def test_json_of_a_log_on_standard_input(capsys, monkeypatch):
         trained_context weights_bytes weights_estimated weights_basis kv_cache_bytes state_bytes
         working_bytes total_bytes host_bytes gpu_bytes fits max_context remedies notes
     """
-    assert list(saved) == version_1.split()
+    assert list(saved) == [*version_1.split(), "engine", "cuda_bytes"]
     assert (saved["format_version"], saved["fits"], saved["flash_attention"]) == (1, False, False)
     assert saved["kv_cache_bytes"] == 3752 * MIB
     assert saved["remedies"][0] == {

@@ -6,10 +6,10 @@ from llmspeed_lab.core.family import Family, Unit
 from llmspeed_lab.core.peers import LIMIT
 from llmspeed_lab.core.suites import Command, Option, Samples, Suite, Variants
 from llmspeed_lab.core.views import Checks, Climb, Sizes, Speed, Steps
-from llmspeed_lab.engine.engine import MOST_SEQUENCES
 from llmspeed_lab.engine.judging.case import COMPILED, HEADLINE_MODEL, STOCK, GenerationCase
 from llmspeed_lab.engine.rungs import LADDER, OVERLAPPED
 from llmspeed_lab.engine.shapes import SHAPES
+from llmspeed_lab.planning.engine.footprint import MOST_SEQUENCES
 
 _LARGE = "llama-3-8b"
 _TOP = (OVERLAPPED.name,)

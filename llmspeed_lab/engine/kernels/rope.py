@@ -4,10 +4,11 @@ import torch
 
 from llmspeed_lab.core.part import Part, address
 from llmspeed_lab.core.stage import ON_TENSOR_CORES
-from llmspeed_lab.engine.config import KERNEL_HEAD_DIMS, ModelConfig
+from llmspeed_lab.engine.config import ModelConfig
 from llmspeed_lab.engine.state import LayerCache, Tokens
 from llmspeed_lab.engine.weights import Layer
 from llmspeed_lab.jit.structs import FLOAT, INT, POINTER, Struct
+from llmspeed_lab.planning.engine.matrices import KERNEL_HEAD_DIMS
 
 ROTATION = Struct(
     "Rotation", table=POINTER, q_gain=POINTER, k_gain=POINTER, eps=FLOAT, norm_width=INT

@@ -3,7 +3,12 @@
 from llmspeed_lab.families.weights.blocks import BLOCKS, LINEAR_END
 from llmspeed_lab.families.weights.case import QuantizedCase, expected_linear
 from llmspeed_lab.families.weights.mma import MMA
-from llmspeed_lab.families.weights.ops import MOST_UNPACKED_BYTES, multiply_into, quantized_linear
+from llmspeed_lab.families.weights.ops import (
+    MANY_TOKENS,
+    MOST_UNPACKED_BYTES,
+    multiply_into,
+    quantized_linear,
+)
 from llmspeed_lab.families.weights.storage import (
     CONVERT,
     FITTED_TYPES,
@@ -23,6 +28,7 @@ __all__ += [
     "CONVERT",
     "FITTED_TYPES",
     "LINEAR_END",
+    "MANY_TOKENS",
     "MMA",
     "MOST_UNPACKED_BYTES",
     "TYPES",

@@ -1,5 +1,6 @@
 """A model in Hugging Face's form: a config, and perhaps files of weights beside it."""
 
+import functools
 import json
 import zipfile
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from llmspeed_lab.planning.model import Model, Parameters, Weights, spread
 from llmspeed_lab.planning.sources import parameters, text
 from llmspeed_lab.planning.sources.config import Config
 from llmspeed_lab.planning.sources.conversion import metadata_of
+from llmspeed_lab.planning.sources.engine_sizes import matrices_of
 from llmspeed_lab.planning.sources.metadata import shape_of
 from llmspeed_lab.planning.sources.quantisation import plain_precision, precision_of
 from llmspeed_lab.planning.weight_types import GGUF_TYPES, estimate
@@ -34,18 +36,21 @@ def from_config(
     matrices = parameters.matrices(config, metadata, shape)
     looked_up = shape.table + parameters.layer_embeddings(config)
     count = Parameters(sum(matrices.values()), looked_up, config.tied)
+    for_engine = functools.partial(matrices_of, config, shape)
     if stored and not weight_type:
         # Tied embeddings are stored once, but loaded twice: on the host, and as the output layer.
         tables = estimate(shape, count, plain_precision(config))
         body = stored - tables.embeddings - (0 if config.tied else tables.output)
         layers, basis = spread(body, len(shape.layers)), "from the size of its files"
-        return Model(name, shape, Weights(layers, tables.output, tables.embeddings, basis), count)
+        weights = Weights(layers, tables.output, tables.embeddings, basis)
+        return Model(name, shape, weights, count, matrices=for_engine)
     if config.multimodal:
         note = "Only the language model is counted, and no encoder of images or sound."
         shape = replace(shape, notes=(*shape.notes, note))
     bits = GGUF_TYPES[weight_type] if weight_type else precision_of(config, matrices)
     title = f"{name}:{weight_type}" if weight_type else name
-    return Model(title, shape, estimate(shape, count, bits), count)
+    weights = estimate(shape, count, bits)
+    return Model(title, shape, weights, count, matrices=for_engine, mixture=weight_type)
 
 
 def with_files(

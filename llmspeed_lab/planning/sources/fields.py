@@ -62,25 +62,25 @@ class Fields:
         values = self.get(name) or {}
         if not isinstance(values, Mapping):
             raise self.wrong(name, "be an object")
-        return Fields(values, self.origin, f"{self._spelled(name)}.")
+        return Fields(values, self.origin, f"{self.spelled(name)}.")
 
     def missing(self, name: str) -> InputError:
-        return InputError(f"{self.origin} has no {self._spelled(name)}, which the plan needs")
+        return InputError(f"{self.origin} has no {self.spelled(name)}, which is needed")
 
     def wrong(self, name: str, need: str, item: Any = None) -> InputError:
         """`item` is the part of the value that is at fault, if not all of it is."""
         value = brief(self.values.get(name) if item is None else item)
-        return InputError(f"{self._spelled(name)} in {self.origin} is {value}, but must {need}")
+        return InputError(f"{self.spelled(name)} in {self.origin} is {value}, but must {need}")
 
     def _required(self, *names: str) -> str:
         if name := self.name_of(*names):
             return name
         raise self.missing(names[0])
 
-    def _spelled(self, name: str) -> str:
+    def spelled(self, name: str) -> str:
         return self.spellings.get(name, self.prefix + label(str(name)))
 
     def _whole(self, name: str, value: Any, least: int, most: int = _MAX_COUNT) -> int:
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        return whole(f"{self._spelled(name)} in {self.origin}", value, least, most)
+        return whole(f"{self.spelled(name)} in {self.origin}", value, least, most)

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from llmspeed_lab.checks import label
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.planning.engine.matrices import EMBEDDING, HEAD, Matrices, block_types
 from llmspeed_lab.planning.model import Model, Parameters, Weights
+from llmspeed_lab.planning.sources.engine_sizes import check_architecture, sizes_in
 from llmspeed_lab.planning.sources.fields import Fields
 from llmspeed_lab.planning.sources.gguf_header import MAGIC, Header
 from llmspeed_lab.planning.sources.metadata import shape_of
 
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
 _IN_LAYER = re.compile(r"blk\.(\d{1,9})\.")
-_EMBEDDINGS = "token_embd.weight"
 _LOOKED_UP = ("token_embd.", "position_embd.", "per_layer_token_embd.")
 
 
@@ -33,31 +34,71 @@ def parts_of(path: Path) -> list[Path]:
     return [path.with_name(f"{split[1]}-{each:05}-of-{split[2]}.gguf") for each in numbers]
 
 
-def read(path: Path) -> Model:
-    first, *others = parts = parts_of(path)
-    header, origin = Header(first), label(str(first))
-    general = Fields(header.values, origin)
-    if (count := general.optional("split.count")) > len(parts):
+def only_model_in(folder: Path) -> Path:
+    files = (path for path in folder.glob("*.gguf") if "mmproj" not in path.name)  # for images
+    models = {parts_of(path)[0] for path in files}
+    if len(models) != 1:
         raise InputError(
-            f"{origin} is one of {count} parts, which must have names that end like "
-            f"-00001-of-{count:05}.gguf"
+            f"the folder {label(str(folder))} has no config.json, and {len(models)} GGUF models: "
+            "name one file"
         )
-    headers = [header, *map(Header, others)]
-    sizes = {name: size for each in headers for name, size in each.sizes().items()}
-    shapes = {tensor.name: tensor.shape for each in headers for tensor in each.tensors}
+    return models.pop()
 
-    name = general.get("general.architecture")
-    own = {key.removeprefix(f"{name}."): value for key, value in header.values.items()}
-    *_, rows = shapes.get(_EMBEDDINGS) or [0]
-    own.setdefault("vocab_size", own.get("tokenizer.ggml.tokens") or rows or None)
-    shape = shape_of(Fields(own, origin, f"{name}."), name)
+
+class GgufModel:
+    """The headers of all its parts."""
+
+    def __init__(self, path: Path, whole_lists: bool = False) -> None:
+        paths = parts_of(path)
+        if missing := [each.name for each in paths if not each.exists()]:
+            raise InputError(
+                f"{label(str(path))} needs its other part {label(missing[0])} beside it"
+            )
+        self.parts, self.origin = (
+            [Header(each, whole_lists) for each in paths],
+            label(str(paths[0])),
+        )
+        self.general = Fields(values := self.parts[0].values, self.origin)
+        if (count := self.general.optional("split.count")) > len(paths):
+            raise InputError(
+                f"{self.origin} is one of {count} parts, which must have names that end like "
+                f"-00001-of-{count:05}.gguf"
+            )
+        self.tensors = {tensor.name: tensor for each in self.parts for tensor in each.tensors}
+        self.architecture = self.general.get("general.architecture")
+        prefix = f"{self.architecture}."
+        own = {key.removeprefix(prefix): x for key, x in values.items() if key.startswith(prefix)}
+        tokens = values.get("tokenizer.ggml.tokens")
+        rows = self.tensors[EMBEDDING].shape[-1:] if EMBEDDING in self.tensors else []
+        listed = len(tokens) if isinstance(tokens, list) else tokens
+        own.setdefault("vocab_size", listed or sum(rows) or None)
+        self.metadata = Fields(own, self.origin, prefix)
+
+    def types(self) -> dict[str, str]:
+        from gguf import GGMLQuantizationType
+
+        names = {int(kind): kind.name for kind in GGMLQuantizationType}
+        return {name: names.get(each.type, str(each.type)) for name, each in self.tensors.items()}
+
+    def matrices(self) -> Matrices:
+        """For the lab's engine."""
+        check_architecture(self.architecture, self.origin)
+        sizes = sizes_in(self.metadata)
+        return Matrices(sizes, HEAD not in self.tensors, block_types(self.types(), self.origin))
+
+
+def read(path: Path) -> Model:
+    file = GgufModel(path)
+    sizes = {name: size for each in file.parts for name, size in each.sizes().items()}
+    shape = shape_of(file.metadata, file.architecture)
     if not sizes:
-        raise InputError(f"{origin} lists no tensors, so the size of its weights is unknown")
-    title = general.get("general.name")
+        raise InputError(f"{file.origin} lists no tensors, so the size of its weights is unknown")
+    title = file.general.get("general.name")
     title = label(title if isinstance(title, str) and title.strip() else path.name)
-    counts = _placed({name: math.prod(each) for name, each in shapes.items()}, len(shape.layers))
-    parameters = Parameters(sum(counts.layers), counts.embeddings, "output.weight" not in sizes)
-    return Model(title, shape, _placed(sizes, len(shape.layers)), parameters)
+    layers = len(shape.layers)
+    counts = _placed({name: math.prod(each.shape) for name, each in file.tensors.items()}, layers)
+    parameters = Parameters(sum(counts.layers), counts.embeddings, HEAD not in sizes)
+    return Model(title, shape, _placed(sizes, layers), parameters, matrices=file.matrices)
 
 
 def _placed(sizes: dict[str, int], layers: int) -> Weights:
@@ -70,6 +111,6 @@ def _placed(sizes: dict[str, int], layers: int) -> Weights:
             embeddings += size
         else:
             output += size
-    if "output.weight" not in sizes:  # tied: the embeddings are loaded again in its place
-        output += sizes.get(_EMBEDDINGS, 0)
+    if HEAD not in sizes:  # tied: the embeddings are loaded again in its place
+        output += sizes.get(EMBEDDING, 0)
     return Weights(tuple(in_layers), output, embeddings, "exact")

@@ -78,23 +78,11 @@ def _from_path(path: Path, weights: str | None) -> Model:
         raise InputError(f"there is no file or folder {label(str(path))}")
     path = Path(os.path.expanduser(path))
     if path.is_dir():
-        path = _model_file_in(path)
+        config = path / "config.json"
+        path = config if config.exists() else gguf_file.only_model_in(path)
     if gguf_file.is_gguf(path):
         return quantised(gguf_file.read(path), weights)
     return _from_text(text.read(path), weights, path)
-
-
-def _model_file_in(folder: Path) -> Path:
-    if (folder / "config.json").exists():
-        return folder / "config.json"
-    files = (path for path in folder.glob("*.gguf") if "mmproj" not in path.name)  # for images
-    models = {gguf_file.parts_of(path)[0] for path in files}
-    if len(models) != 1:
-        raise InputError(
-            f"the folder {label(str(folder))} has no config.json, and {len(models)} GGUF models: "
-            "name one file"
-        )
-    return models.pop()
 
 
 def _from_text(content: str, weights: str | None, path: Path | None = None) -> Model:

@@ -1,11 +1,10 @@
-"""Where a model comes from: transformers' own object, a folder of safetensors, or the hub."""
+"""Where a model comes from: transformers' own object, safetensors here or on the hub, or GGUF."""
 
 import functools
 import json
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,24 +13,46 @@ import torch
 
 from llmspeed_lab.checks import brief, label
 from llmspeed_lab.dtypes import DTYPE_NAMES
+from llmspeed_lab.engine.checkpoint import WITHOUT_TOKENIZER, Checkpoint, reading
 from llmspeed_lab.engine.config import check_model_type, from_transformers
+from llmspeed_lab.engine.gguf.checkpoint import GgufCheckpoint
 from llmspeed_lab.engine.weights import EMBEDDING, HEAD, Weights, load_weights
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.hub_names import hub_name
 from llmspeed_lab.models.registration import import_transformers
+from llmspeed_lab.planning.engine.matrices import Matrices
+from llmspeed_lab.planning.sources.gguf_file import only_model_in
 from llmspeed_lab.progress import progress
 
 Tensors = dict[str, Callable[[], torch.Tensor]]  # each is read when it is asked for
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
-class Checkpoint(ABC):
-    """Its config is known at once. Nothing large is read or downloaded before `load`."""
+def open_checkpoint(model: Any) -> Checkpoint:
+    if not isinstance(model, str | os.PathLike):
+        if isinstance(model, import_transformers().PreTrainedModel):
+            return _InMemory(model)
+        raise InputError(
+            f"model is a {type(model).__name__}, but must be a transformers model, a name on "
+            "Hugging Face, a checkpoint's folder or a GGUF file"
+        )
+    if name := hub_name(model):
+        return _Files(name, functools.partial(_from_hub, name))
+    path = Path(model).expanduser()
+    if os.path.isdir(path) and any(path.glob("*.gguf")) and not any(path.glob("*.safetensors")):
+        path = only_model_in(path)
+    if os.path.isfile(path):
+        return GgufCheckpoint(path)
+    if not os.path.isdir(path):
+        raise InputError(f"{brief(os.fspath(model))} is a path, but no file or folder is there")
+    return _Files(str(path), lambda file: path / file if (path / file).is_file() else None)
 
+
+class _OfTransformers(Checkpoint):
     def __init__(self, origin: str, config: Any) -> None:
-        self.origin, self.name = origin, origin or "the model"  # its tokenizer is there too
-        self.config = from_transformers(config)
-        self.dtype: torch.dtype | None = config.dtype
+        self.name, self.config = origin or "the model", from_transformers(config)
+        self.matrices, self.dtype = Matrices(self.config, self.config.tied), config.dtype
+        self.load_tokenizer = functools.partial(_tokenizer_at, origin)
         self._end_tokens = config.eos_token_id
 
     def load(self, dtype: torch.dtype, device: torch.device, quantized_to: str | None) -> Weights:
@@ -72,13 +93,12 @@ class Checkpoint(ABC):
     def _generation_config(self) -> dict[str, Any]: ...
 
 
-class Loaded:
+class Loaded(Checkpoint):
     """Stands in for a checkpoint, with weights that are in place already."""
-
-    origin, name = "", "the model"
 
     def __init__(self, weights: Weights) -> None:
         self.config, self.dtype, self._weights = weights.config, weights.norm.dtype, weights
+        self.name, self.load_tokenizer = "the model", functools.partial(_tokenizer_at, "")
 
     def load(self, dtype: torch.dtype, device: torch.device, quantized_to: str | None) -> Weights:
         if dtype != self.dtype:
@@ -91,37 +111,19 @@ class Loaded:
         return frozenset()
 
 
-def open_checkpoint(model: Any) -> Checkpoint:
-    transformers = import_transformers()
-    if isinstance(model, transformers.PreTrainedModel):
-        return _InMemory(model)
-    if not isinstance(model, str | os.PathLike):
-        raise InputError(
-            f"model is a {type(model).__name__}, but must be a transformers model, a name on "
-            "Hugging Face or a checkpoint's folder"
-        )
-    if name := hub_name(model):
-        return _Files(name, functools.partial(_from_hub, name))
-    folder = Path(model).expanduser()
-    if not os.path.isdir(folder):
-        raise InputError(f"{brief(os.fspath(model))} is a path, but there is no folder there")
-    return _Files(str(folder), lambda file: folder / file if (folder / file).is_file() else None)
-
-
-def load_tokenizer(name: str) -> Any:
-    remedy = "pass token ids, or set engine.tokenizer"
+def _tokenizer_at(name: str) -> Any:
     if not name:
-        raise InputError(f"the model does not say where its tokenizer is: {remedy}")
-    with _reading(f"the tokenizer of {name}", f"; {remedy}"):
+        raise InputError(f"the model does not say where its tokenizer is: {WITHOUT_TOKENIZER}")
+    with reading(f"the tokenizer of {name}", f"; {WITHOUT_TOKENIZER}"):
         tokenizer = import_transformers().AutoTokenizer.from_pretrained(
             name, trust_remote_code=False
         )
     if len(tokenizer) <= len(tokenizer.all_special_tokens):  # what transformers makes of no files
-        raise InputError(f"{name} has no tokenizer: {remedy}")
+        raise InputError(f"{name} has no tokenizer: {WITHOUT_TOKENIZER}")
     return tokenizer
 
 
-class _InMemory(Checkpoint):
+class _InMemory(_OfTransformers):
     def __init__(self, model: Any) -> None:
         super().__init__(model.name_or_path, model.config)
         self._model, self.dtype = model, model.dtype
@@ -133,13 +135,13 @@ class _InMemory(Checkpoint):
         return vars(self._model.generation_config)
 
 
-class _Files(Checkpoint):
+class _Files(_OfTransformers):
     def __init__(self, name: str, find: Callable[[str], Path | None]) -> None:
         self.name, self._find = name, find
         if (fields := self._json("config.json")) is None:
             raise InputError(f"{name} has no config.json")
         check_model_type(fields.get("model_type"))
-        with _reading(f"the config of {name}"):
+        with reading(f"the config of {name}"):
             config = import_transformers().AutoConfig.for_model(**fields)
         super().__init__(name, config)
 
@@ -148,13 +150,13 @@ class _Files(Checkpoint):
 
         files = [_SINGLE]
         if not self._find(_SINGLE) and (index := self._json(_INDEX)):
-            with _reading(f"{_INDEX} of {self.name}"):
+            with reading(f"{_INDEX} of {self.name}"):
                 files = sorted({Path(file).name for file in index["weight_map"].values()})
         tensors: Tensors = {}
         for file in files:
             if not (path := self._find(file)):
                 raise InputError(f"{self.name} has no {label(file)}: the engine reads safetensors")
-            with _reading(f"{label(file)} of {self.name}", "; was its download cut short?"):
+            with reading(f"{label(file)} of {self.name}", "; was its download cut short?"):
                 opened = safe_open(path, "pt")
             tensors |= {key: functools.partial(opened.get_tensor, key) for key in opened.keys()}  # noqa: SIM118
         return tensors
@@ -165,7 +167,7 @@ class _Files(Checkpoint):
     def _json(self, file: str) -> dict[str, Any] | None:
         if not (path := self._find(file)):
             return None
-        with _reading(f"{file} of {self.name}"):
+        with reading(f"{file} of {self.name}"):
             return dict(json.loads(path.read_bytes()))
 
 
@@ -173,19 +175,10 @@ def _from_hub(name: str, file: str) -> Path | None:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    with progress(f"Fetching {file} of {name} ..."), _reading(f"{file} of {name} on Hugging Face"):
+    with progress(f"Fetching {file} of {name} ..."), reading(f"{file} of {name} on Hugging Face"):
         try:
             return Path(hf_hub_download(name, file))
         except EntryNotFoundError:  # offline, that is any file that has not been downloaded
             if file == "config.json":
                 raise
             return None
-
-
-@contextmanager
-def _reading(what: str, advice: str = "") -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the libraries' kinds of error differ between their versions
-        reason = " ".join(str(error).split())[:300]
-        raise InputError(f"cannot read {what}: {reason}{advice}") from error

@@ -1,0 +1,1 @@
+"""llama.cpp's files as a source of models."""
