@@ -74,7 +74,7 @@ def reopen(server):
             ask("POST", f"kernels/{session['kernel']['id']}/restart")
         client = BlockingKernelClient()
         client.load_connection_file(server.home / f"kernel-{session['kernel']['id']}.json")
-        client.start_channels()
+        client.start_channels(hb=False)  # on a busy machine, a late heartbeat would pass for death
         opened.append((session, client))
         client.wait_for_ready(browser.PATIENCE_S)
         return lambda cell: result_of(cell, client)
