@@ -35,5 +35,6 @@ def pytest_runtest_teardown(item):
     if item.get_closest_marker("gpu"):
         import torch
 
-        gc.collect()
-        torch.cuda.empty_cache()
+        if torch.cuda.is_initialized():  # and so not after a skip
+            gc.collect()
+            torch.cuda.empty_cache()
