@@ -110,7 +110,8 @@ def tune_slices(problem: RowProblem, target: Target, long_row_vectors: int = 4) 
     length, cluster = vectors_in(problem), MAX_CLUSTER if target.is_hopper else 1
     if problem.rows * length <= 1024 * target.multiprocessors:
         if length <= 512:
-            return slices(problem, 1, 16)
+            is_busy = problem.residual and problem.rows * length > 512 * target.multiprocessors
+            return slices(problem, 2 if is_busy else 1, 16)
         for vectors, warps in ((1, 8), (2, 8), (2, 16)):
             if length <= vectors * warps * WARP_SIZE * cluster:
                 return slices(problem, vectors, warps)
