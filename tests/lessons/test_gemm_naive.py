@@ -10,6 +10,10 @@ WRONG = {
     "written more than once": [
         ("float sum = bias[col];", "float& sum = out[row * n + col] = bias[col];")
     ],
+    "global-memory race": [
+        ("__global__ void", "__device__ float sum;\n__global__ void"),
+        ("float sum = bias[col];", "sum = bias[col];"),
+    ],
     "too few threads": [
         ("block(16, 16)", "block(1, 1)"),
         ("grid((n + 15) / 16, (m + 15) / 16)", "grid(n, m)"),
