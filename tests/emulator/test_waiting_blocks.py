@@ -23,6 +23,7 @@ RIGHT = {
            if (i == 0) { while (!v[2]) {} x[0] = x[1]; }""",
         [5],
     ),
+    "all_threads_at_once": ("2, 512", "if (b) v[1] = 1; while (!v[1]) {} x[0] = 2;", [2]),
     "for_a_later_lane": ("1, 2", "if (t) v[1] = 3; else { while (!v[1]) {} x[0] = v[1]; }", [3]),
     "for_several_flags": (
         "4, 1",
@@ -73,7 +74,11 @@ STUCK = {
     ),
 }
 
-KERNELS = Kernels(PRELUDE, **{name: case[:2] for name, case in (RIGHT | STUCK).items()})
+KERNELS = Kernels(
+    PRELUDE,
+    **{name: case[:2] for name, case in (RIGHT | STUCK).items()},
+    endless=("1000, 32", "for (;;) v[i % 1024] = t;  // !"),
+)
 
 
 @pytest.mark.parametrize("checked", [True, False])
@@ -85,3 +90,7 @@ def test_a_thread_can_wait(name, checked):
 @pytest.mark.parametrize("name", STUCK)
 def test_waiting_in_vain_is_a_deadlock(name):
     KERNELS.assert_reports(name, STUCK[name][2])
+
+
+def test_an_endless_loop_in_an_unchecked_grid_of_many_blocks():
+    KERNELS.assert_reports("endless", "endless loop", checked=False)

@@ -86,7 +86,9 @@ void check_atomic(Footprint::Page& page, size_t cell, Mark now) {
 }
 
 void check_write(Footprint::Page& page, size_t cell, Range bytes, Mark now) {
-  if (const Mark write = page.get(WRITE, cell); races_with_self(write)) {
+  const Mark write = page.get(WRITE, cell);
+  const bool follows_a_rival = races_with_self(write);
+  if (follows_a_rival) {
     suspect_store(bytes, race_between(write, now));  // which, if the value stays, no read can tell
   } else {
     for (Role role : {LAST_READ, OTHER_READ}) require_order(page.get(role, cell), now);
@@ -94,7 +96,9 @@ void check_write(Footprint::Page& page, size_t cell, Range bytes, Mark now) {
   // The last atomic operation has seen all those before it, so whoever takes the last ticket may
   // reset the counter.
   const Mark last = page.get(LAST_ATOMIC, cell);
-  if (!is_message(now.use(), last.use(), last)) require_order(last, now);
+  const bool is_excused =
+      (follows_a_rival && last.use() == Use::poll) || is_message(now.use(), last.use(), last);
+  if (!is_excused) require_order(last, now);
   page.clear(cell);
   page.set(WRITE, cell, now);
 }

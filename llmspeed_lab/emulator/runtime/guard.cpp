@@ -16,7 +16,7 @@ namespace {
 
 // What one block's threads may take together: a second or two, and more for larger memory.
 constexpr uint64_t MOST_STEPS = 200'000'000, MORE_STEPS_PER_BYTE = 2000;
-constexpr uint64_t STEPS_BETWEEN_LOOKS = 1 << 16;
+constexpr uint64_t STEPS_BETWEEN_LOOKS = 1 << 14;
 constexpr size_t MOST_PRINTED_BYTES = 1 << 20;  // a GPU's printf buffer has this size too
 constexpr int CRASHES[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
 
@@ -167,8 +167,7 @@ EMU_API void __sanitizer_cov_trace_pc() {
   next_look = call.steps + STEPS_BETWEEN_LOOKS;
   if (interrupt_seen) fail("interrupted", CALLER);
   look_for_endless_loop(CALLER);
-  // An unchecked build shows no volatile reads, so any long loop may be one that waits.
-  if (self && !call.checked() && ++self->polling.looks > 1) nap_at(CALLER);
+  if (self && !call.checked()) preempt_if_long(CALLER);
 }
 
 EMU_API void __ubsan_handle_out_of_bounds(void*, intptr_t index) {

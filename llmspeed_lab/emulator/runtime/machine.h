@@ -235,7 +235,8 @@ struct Grid : Configuration {
   int block_threads = 0, cluster_blocks = 0;
   int64_t clusters = 0;
   uint64_t changes = 0;  // to flags and counters: what could end a loop that waits
-  Barrier barrier;       // of one thread from each block
+  uint64_t preemptions = 0, changes_at_preemption = 0;
+  Barrier barrier;  // of one thread from each block
 
   int cluster_threads() const { return block_threads * cluster_blocks; }
 };
@@ -315,6 +316,7 @@ void check_shared_bytes(size_t static_bytes, uintptr_t where);
 int most_resident_clusters();
 void run_clusters();
 void nap_at(uintptr_t where);
+void preempt_if_long(uintptr_t where);
 
 // scheduler.cpp
 [[noreturn]] void abandon_block();

@@ -14,6 +14,8 @@ namespace {
 // In rounds of naps. Many a loop naps without waiting for another block, so there is no hurry.
 constexpr int ROUNDS_BEFORE_MORE_START = 4, ROUNDS_BEFORE_DEADLOCK = 128, LONGEST_CYCLE = 16;
 
+constexpr uint64_t MOST_PREEMPTIONS = 8192;  // while no flag changes and no block ends
+
 struct Multiprocessor {
   int threads, blocks;
   size_t shared_bytes, reserved_bytes_per_block;
@@ -127,6 +129,15 @@ void nap_at(uintptr_t where) {
   self->waiting_at = where;
   cluster->napping.push_back(self);
   wait();
+}
+
+// An unchecked build shows no volatile reads, so any long loop may be one that waits. But not for
+// ever: with every resident block taking turns, an endless loop would take that much longer to
+// show.
+void preempt_if_long(uintptr_t where) {
+  if (++self->polling.looks < 2) return;  // so never between an atomic's two halves
+  if (std::exchange(grid.changes_at_preemption, grid.changes) != grid.changes) grid.preemptions = 0;
+  if (++grid.preemptions <= MOST_PREEMPTIONS) nap_at(where);
 }
 
 void nap() { nap_at(CALLER); }
