@@ -102,7 +102,7 @@ def test_a_trace_counts_by_line(run, words):
     [
         ("__global__ void k() {}", [], "has no main()"),
         ("int main() {\n  oops;\n}", [], "bad.cu:2: "),
-        ("void missing();\nint main() { missing(); }", [], "missing"),
+        ("void missing();\nint main() { missing(); }", [], "cannot build your program"),
         ("int main() {}", ["-I", "nowhere"], "nowhere: it is not a folder"),
         ("int main() {}", ["-D", "2x=1"], "'2x' cannot be the name of a macro"),
         (None, [], "does not exist"),

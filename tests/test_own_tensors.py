@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.cli import main
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -78,3 +79,19 @@ def test_its_signature_is_shown(extension):
 def test_a_bad_call(extension, call, message):
     with pytest.raises(lab.InputError, match=message):
         eval(call, {"m": extension, "x": torch.ones(4)})
+
+
+@pytest.mark.full
+def test_a_program_with_tensors(tmp_path, device, capfd):
+    (tmp_path / "doubled.cu").write_text("""#include <torch/torch.h>
+    __global__ void twice(float* x) { x[threadIdx.x] *= 2; }
+    int main() {
+      auto x = torch::arange(4, torch::dtype(torch::kFloat32).device(torch::kCUDA));
+      twice<<<1, 4>>>(x.data_ptr<float>());
+      const auto on_host = x.cpu();
+      std::cout << on_host.data_ptr<float>()[3] << " " << x.sum().item<float>() << std::endl;
+      exit(7);
+    }""")
+    flags = ["--emulator"] * (device == "cpu")
+    assert main(["run", str(tmp_path / "doubled.cu"), *flags]) == 7
+    assert capfd.readouterr().out == "6 12\n"

@@ -9,6 +9,7 @@ from llmspeed_lab.jit.cache import entry_for, keep_source
 from llmspeed_lab.jit.sources import with_full_paths
 
 FILE_NAME = "your_kernel.cu"
+LAUNCHERS_HEADER = CUDA_DIRECTORY / "common" / "launchers.cuh"
 MAX_SOURCE_CHARACTERS = 200_000
 
 

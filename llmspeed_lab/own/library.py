@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 
-from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.emulator.tracing import current_observation
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
@@ -24,7 +23,7 @@ from llmspeed_lab.jit.variant import Origin
 from llmspeed_lab.own import graph_op, torch_sources
 from llmspeed_lab.own.arguments import CType
 from llmspeed_lab.own.contents import DEFINES, Contents
-from llmspeed_lab.own.files import save_wrapper
+from llmspeed_lab.own.files import LAUNCHERS_HEADER, save_wrapper
 from llmspeed_lab.own.vendor_libraries import vendor_libraries
 
 # As many slots as the launcher has parameters, which are packed apart and appended.
@@ -79,10 +78,10 @@ class Library:
 
     def _build(self, launchers: list[str]) -> None:
         contents = self.contents
-        before = f'#include "{CUDA_DIRECTORY}/common/launchers.cuh"\n'
-        after = f"LAB_LAUNCHERS({', '.join(launchers)})\n"
+        before, after = f'#include "{LAUNCHERS_HEADER}"\n', ""
         if torch_sources.uses_torch(contents):
-            before, after = torch_sources.around(contents, before, after)
+            before, after = torch_sources.around(contents)
+        after += f"LAB_LAUNCHERS({', '.join(launchers)})\n"
         wrapper = save_wrapper(before + contents.options.directives, contents.source, after)
         kernel = self._kernel_of(wrapper, self.target)
         self.loaded = load(kernel.build())
@@ -90,17 +89,17 @@ class Library:
         self._kernels = {self.target: kernel}
 
     def _kernel_of(self, wrapper: Path, target: Target) -> Kernel:
-        needs = dependencies(self.contents, target)
+        needs = dependencies(self.contents, target, in_python=True)
         origin = Origin(readers=True, checked=self.checked, free_standing=True, needs=needs)
         return kernel_for("your kernel", wrapper, DEFINES, target, origin, CALL)
 
 
-def dependencies(contents: Contents, target: Target) -> Dependencies:
+def dependencies(contents: Contents, target: Target, *, in_python: bool) -> Dependencies:
     needs = Dependencies()
     if not target.emulated:
         needs = vendor_libraries(contents.library_headers, target)
     if torch_sources.uses_torch(contents):
-        needs = torch_sources.with_torch(needs, contents, target)
+        needs = torch_sources.with_torch(needs, contents, target, in_python=in_python)
     return replace(needs, include=contents.options.include)
 
 

@@ -6,7 +6,10 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +21,10 @@ from llmspeed_lab.emulator.tracing import Trace, trace_of
 from llmspeed_lab.errors import InputError, KernelError
 from llmspeed_lab.jit.executables import executable_for
 from llmspeed_lab.jit.libraries import library_for, load_emulator
-from llmspeed_lab.jit.recipes import emulator_recipe, gpu_recipe
-from llmspeed_lab.jit.sources import take_snapshot
+from llmspeed_lab.jit.recipes import Dependencies, emulator_recipe, gpu_recipe
+from llmspeed_lab.jit.sources import Snapshot, take_snapshot
 from llmspeed_lab.jit.target import Target, target_for, usable_target
+from llmspeed_lab.own import torch_sources
 from llmspeed_lab.own.contents import DEFINES, Contents
 from llmspeed_lab.own.files import save_wrapper
 from llmspeed_lab.own.library import dependencies
@@ -28,6 +32,11 @@ from llmspeed_lab.own.library import dependencies
 _NAME = "your program"
 _PROCESS = Path(__file__).with_name("program_process.py")
 _HEADER = Path(__file__).with_name("include") / "program.cuh"
+_PATIENT_SECONDS = 20
+_WHY_IT_IS_SLOW = (
+    "[Still running. Sizes that suit a GPU can take the emulator hours: interrupt it and choose "
+    "smaller ones, or try --unchecked.]"
+)
 
 
 class Outcome(NamedTuple):
@@ -61,19 +70,14 @@ def run_program(
         raise InputError(
             f"{contents.source.name} has no main(): call its kernels with lab.compile_kernel"
         )
-    run, needs = _run_forwarded if in_notebook else _run, dependencies(contents, target)
-    before = f'#include "{_HEADER}"\n{contents.options.directives}'
-    wrapper = save_wrapper(before, contents.source, "LAB_EXPORT_MAIN\n" if target.emulated else "")
-    source = take_snapshot(wrapper, needs.include, needs.stand_ins)
+    run = _run_forwarded if in_notebook else _run
     if not target.emulated:
-        recipe = gpu_recipe(_NAME, source, DEFINES, target, target.toolkit(), needs)
-        return Outcome(run([executable_for(recipe), *arguments]))
+        return Outcome(run([_build_for_gpu(contents, target), *arguments]))
 
-    runtime, watch = load_emulator(), {"traced": checked or traced, "guarded": True}
-    recipe = emulator_recipe(_NAME, source, DEFINES, target, runtime, needs, **watch)
-    library = library_for(recipe, try_loading=False)
+    runtime = load_emulator()
+    library = _build_for_emulator(contents, target, runtime, traced=checked or traced)
     mode = Mode.COUNTED if traced else Mode.CHECKED if checked else Mode.PLAIN
-    with tempfile.NamedTemporaryFile() as report:
+    with tempfile.NamedTemporaryFile() as report, _saying_why_it_is_slow():
         settings = (runtime, library, str(mode.value), str(target.max_shared_bytes), report.name)
         status = run([sys.executable, "-IS", _PROCESS, *settings, contents.source.stem, *arguments])
         error, ended, counts = report.read().decode(errors="replace").partition("\0")
@@ -84,6 +88,44 @@ def run_program(
         status,
         trace_of([counts_by_site(counts.splitlines(), symbols)]) if traced and ended else None,
     )
+
+
+def _wrapped(contents: Contents, target: Target) -> tuple[Snapshot, Dependencies]:
+    before, after = f'#include "{_HEADER}"\n', "LAB_EXPORT_MAIN\n" if target.emulated else ""
+    if torch_sources.uses_torch(contents):
+        of_torch = torch_sources.around(contents)
+        before, after = f"{before}{of_torch[0]}#undef exit\n", after + of_torch[1]
+    wrapper = save_wrapper(before + contents.options.directives, contents.source, after)
+    needs = dependencies(contents, target, in_python=False)
+    return take_snapshot(wrapper, needs.include, needs.stand_ins), needs
+
+
+def _build_for_gpu(contents: Contents, target: Target) -> Path:
+    (source, needs), toolkit = _wrapped(contents, target), target.toolkit()
+    wrap = torch_sources.uses_torch(contents)  # whose bindings bring launchers.cuh along
+    return executable_for(
+        gpu_recipe(_NAME, source, DEFINES, target, toolkit, needs, wrap_streams=wrap)
+    )
+
+
+def _build_for_emulator(contents: Contents, target: Target, runtime: Path, *, traced: bool) -> Path:
+    source, needs = _wrapped(contents, target)
+    recipe = emulator_recipe(
+        _NAME, source, DEFINES, target, runtime, needs, traced=traced, guarded=True
+    )
+    if not recipe.compiler.for_mac:  # whose linker always names a function that is missing
+        recipe = replace(recipe, link_flags=(*recipe.link_flags, "-Wl,-z,defs"))
+    return library_for(recipe, try_loading=False)
+
+
+@contextmanager
+def _saying_why_it_is_slow() -> Iterator[None]:
+    timer = threading.Timer(_PATIENT_SECONDS, print, [_WHY_IT_IS_SLOW], {"file": sys.stderr})
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _run(command: Sequence[str | Path]) -> int:

@@ -14,6 +14,7 @@ import torch
 from llmspeed_lab.jit.recipes import Dependencies
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.own.contents import Contents
+from llmspeed_lab.own.files import LAUNCHERS_HEADER
 
 LAUNCHER = "lab::call_tensor_function"
 
@@ -42,11 +43,12 @@ _AS_IF_CUDA = "#define is_cuda is_cpu\n#define kCUDA kCPU\n#define cuda() cpu()\
 
 
 def uses_torch(contents: Contents) -> bool:
-    return "Tensor" in _names_in_torch(contents)
+    includes_it = not contents.library_headers.isdisjoint(_REPLACED_HEADERS)
+    return includes_it or "Tensor" in _names_in_torch(contents)
 
 
-def around(contents: Contents, before: str, after: str) -> tuple[str, str]:
-    """What stands before the source and after it, given what does for any other."""
+def around(contents: Contents) -> tuple[str, str]:
+    """What stands before the source, and after it."""
     headers = [f"ATen/ops/{op}.h" for op in _names_in_torch(contents) & _ops()]
     headers += filter(_is_for_the_host, contents.library_headers.difference(_REPLACED_HEADERS))
     included = _AS_THE_HOST.format("".join(f"#include <{name}>\n" for name in sorted(headers)))
@@ -62,14 +64,17 @@ def around(contents: Contents, before: str, after: str) -> tuple[str, str]:
         )
     )
     return (
-        f"#include <{_PRELUDE.name}>\n{included}{before}"
+        f"#include <{_PRELUDE.name}>\n{included}"
+        f'#include "{LAUNCHERS_HEADER}"\n'
         f"#define LAB_NAMES_THE_CPU {names_the_cpu:d}\n"
         f'#include "{_BINDINGS}"\n#ifdef LAB_ON_EMULATOR\n{on_emulator}#endif\n',
-        f"LAB_TENSOR_FUNCTIONS({bound})\n{after}",
+        f"LAB_TENSOR_FUNCTIONS({bound})\n",
     )
 
 
-def with_torch(needs: Dependencies, contents: Contents, target: Target) -> Dependencies:
+def with_torch(
+    needs: Dependencies, contents: Contents, target: Target, *, in_python: bool
+) -> Dependencies:
     folders = (_INCLUDE, _TORCH / "include", _TORCH / "include/torch/csrc/api/include")
     # Of headers that no build looks at, to see if they have changed.
     version = hashlib.sha256(torch.__version__.encode() + _PRELUDE.read_bytes()).hexdigest()[:16]
@@ -77,19 +82,15 @@ def with_torch(needs: Dependencies, contents: Contents, target: Target) -> Depen
     flags += [f"-DLAB_TORCH_VERSION={version}"]
     flags += ["-DLAB_ON_EMULATOR"] * target.emulated
     flags += ["-DLAB_WHOLE_TORCH"] * bool(_OF_THE_WHOLE & _names_after(contents, "torch"))
-    libraries = _TORCH / "lib"
-    link_flags = (f"-L{libraries}", "-lc10", "-ltorch_cpu", "-ltorch_python")
+    # A process without Python's torch has to load the kernels for CUDA by itself.
+    others = ["-ltorch_python"] if in_python else [] if target.emulated else ["-ltorch_cuda"]
+    libraries = str(_TORCH / "lib")
+    link_flags = ["-L", libraries, "-lc10", "-ltorch_cpu", *others]
+    link_flags += ["-Xlinker", "-rpath", "-Xlinker", libraries]
     return replace(
         needs,
         flags=(*needs.flags, *flags),
-        link_flags=(
-            *link_flags,
-            "-Xlinker",
-            "-rpath",
-            "-Xlinker",
-            str(libraries),
-            *needs.link_flags,
-        ),
+        link_flags=(*link_flags, *needs.link_flags),
         precompiled=(_PRELUDE.name,),
         stand_ins=tuple((name, _BINDINGS) for name in _REPLACED_HEADERS),
     )

@@ -104,6 +104,10 @@ inline cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) { return emu::ans
 inline cudaError_t cudaDriverGetVersion(int* it) { return emu::answer(it, CUDART_VERSION); }
 inline cudaError_t cudaRuntimeGetVersion(int* it) { return emu::answer(it, CUDART_VERSION); }
 
+EMU_INLINE cudaError_t cudaDeviceEnablePeerAccess(int, unsigned) {
+  emu::reject("the emulator has only one device, and so no peer,");
+}
+
 EMU_INLINE cudaError_t cudaDeviceSynchronize() {
   emu::synchronize();
   return cudaSuccess;

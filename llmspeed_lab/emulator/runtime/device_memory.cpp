@@ -157,7 +157,10 @@ void give_back(const void* start) {
 }
 
 void share_tensor(const void* start, size_t bytes) {
-  call.shared_tensors.push_back({address_of(start), bytes});
+  const Range tensor = {address_of(start), bytes};
+  // What lies inside it has been freed, and would only slow the search down.
+  std::erase_if(call.shared_tensors, [&](Range old) { return tensor.holds(old.start, old.bytes); });
+  if (bytes > 0) call.shared_tensors.push_back(tensor);
 }
 
 }  // namespace emu

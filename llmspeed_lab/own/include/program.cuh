@@ -1,6 +1,8 @@
 // Stands before a reader's program. See own/programs.py.
 #include <stdio.h>
 
+#define LAB_IS_PROGRAM
+
 // Into a pipe too, so that a notebook shows each line as it comes.
 static const int lab_is_line_buffered = setvbuf(stdout, nullptr, _IOLBF, 0);
 

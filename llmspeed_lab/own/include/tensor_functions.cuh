@@ -213,6 +213,9 @@ static void call_tensor_function(int64_t number, const Slot* slots) {
 
 }  // namespace lab
 
+#ifdef LAB_IS_PROGRAM
+static const bool lab_is_watching = (lab::watch_allocations(true), true);
+#else
 LAB_EXPORT const char* lab_tensor_functions() { return lab::bound().table.c_str(); }
 LAB_EXPORT const lab::Slot* lab_results() { return lab::result_slots.data(); }
 LAB_EXPORT _object* lab_to_python(const at::Tensor* tensor) { return THPVariable_Wrap(*tensor); }
@@ -223,6 +226,7 @@ LAB_EXPORT void lab_end_call() {
   lab::result_slots.clear();
   lab::result_tensors.clear();
 }
+#endif
 
 // Follows the source. Its argument is a `.def(...)` for each function that has a tensor.
 #define LAB_TENSOR_FUNCTIONS(...) \
