@@ -48,9 +48,10 @@ struct Activations {
     step = largest / 32767;
     const float inverse = __frcp_rn(step);
 #pragma unroll
-    for (int i = 0; i < GROUP; i += 2) {
-      pairs[i / 2] = __byte_perm(__float_as_uint(fmaf(x[i], inverse, ROUNDER)),
-                                 __float_as_uint(fmaf(x[i + 1], inverse, ROUNDER)), 0x5410);
+    for (int pair = 0; pair < GROUP / 2; ++pair) {
+      const int i = pair / 2 * 4 + pair % 2;  // in the order of the codes' bytes
+      pairs[pair] = __byte_perm(__float_as_uint(fmaf(x[i], inverse, ROUNDER)),
+                                __float_as_uint(fmaf(x[i + 2], inverse, ROUNDER)), 0x5410);
     }
   }
 };

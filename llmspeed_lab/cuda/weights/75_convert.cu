@@ -64,7 +64,9 @@ __global__ void dequantize(const ConvertParams p) {
   const auto [scale, offset] = group.affine(8 * quarter);
   Vector<float, 8> weights;
 #pragma unroll
-  for (int i = 0; i < 8; ++i) weights.at[i] = scale * (codes[i / 4] >> i % 4 * 8 & 255) + offset;
+  for (int i = 0; i < 8; ++i) {
+    weights.at[i] = scale * (codes[i / 4] >> 8 * group.byte_of(i) & 255) + offset;
+  }
   Element* out = static_cast<Element*>(p.other) + size_t(index) * GROUP + 8 * quarter;
   vector_at<8>(out) = from_float<Element>(weights);
 }

@@ -17,6 +17,8 @@
      76_mma.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DTYPE=Q4_K \
      -DOUTPUT=fp16 -DWARPS=8 -DTILES=1 -DTOKENS=16 -DRESIDENT=2
 */
+#include <type_traits>
+
 #include "../attention/cache_reader.cuh"
 #include "../common/dependent_launch.cuh"
 #include "types.cuh"
@@ -82,15 +84,25 @@ __device__ __forceinline__ uint32_t group_index(const QuantizedMatrix& w, int ro
   return uint32_t(min(first_row() + row, w.rows - 1)) * w.groups + min(group, w.groups - 1);
 }
 
-// A code in the second byte of the float 2^15 makes it 2^15 + code. That takes one instruction,
-// where a conversion takes four times as long, and the offset takes the 2^15 away again.
-__device__ __forceinline__ uint32_t unpack_pair(uint32_t codes, int first, Affine affine) {
-  const float offset = fmaf(affine.scale, -0x1p15f, affine.offset);
-  const auto weight = [&](int byte) {
-    const float code = __uint_as_float(__byte_perm(codes, 0x47000000, 0x7404 | byte << 4));
-    return fmaf(code, affine.scale, offset);
-  };
-  return pack_pair(weight(first), weight(first + 1));
+// Weights 2 n and 2 n + 1 of a group, in one register. No conversion is needed: in the low bits
+// of the FP16 number 1024 a code makes 1024 + code, and in BF16's 128 likewise. Counted from the
+// middle code, the offset is small, and rounding it to 16 bits costs little.
+__device__ __forceinline__ uint32_t unpack_pair(const Group<TYPE>& group, int n) {
+  const Affine affine = group.affine(2 * n);
+  constexpr float MAGIC = is_bf16<Element> ? 128 : 1024, MIDDLE = 1 << (TYPE::BITS - 1);
+  const float scale = affine.scale, offset = fmaf(MIDDLE, scale, affine.offset);
+  if constexpr (2 * MIDDLE > MAGIC) {  // BF16 has no room for eight bits
+    const uint32_t codes = group.pair_in(0, n);
+    return pack_pair((codes % 256 - MIDDLE) * scale + offset,
+                     ((codes >> 16) - MIDDLE) * scale + offset);
+  } else {
+    using Pair = std::conditional_t<is_bf16<Element>, __nv_bfloat162, __half2>;
+    const auto twice = [](float x) { return same_bits_as<Pair>(pack_pair(x, x)); };
+    const Pair raised =
+        same_bits_as<Pair>(group.pair_in(is_bf16<Element> ? 0x43004300 : 0x64006400, n));
+    const Pair centred = __hsub2(raised, twice(MAGIC + MIDDLE));
+    return same_bits_as<uint32_t>(__hfma2(centred, twice(scale), twice(offset)));
+  }
 }
 
 // A lane's groups in one step: in each tile, those of row l / 4 and of the row 8 below.
@@ -119,10 +131,7 @@ struct StepOfW {
   __device__ __forceinline__ FragmentA fragment(int tile, int i) const {
     FragmentA a;
 #pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      const Group<TYPE>& group = at[tile][n % 2];
-      a.regs[n] = unpack_pair(group.codes(i), n / 2 * 2, group.affine(4 * i));
-    }
+    for (int n = 0; n < 4; ++n) a.regs[n] = unpack_pair(at[tile][n % 2], 2 * i + n / 2);
     return a;
   }
 };
@@ -181,13 +190,18 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) quantized_mma(const MmaPara
 
   Sums sums[FRAGMENTS] = {};
 #pragma unroll 1
-  for (int step = start, stage = 0; step < end; ++step, stage = (stage + 1) % STAGES) {
-    const StepOfW current = next;
-    if (step + 1 < end) next.load(p.weight, step + 1);
-    if ((step - start) % 4 == 0) StepOfW::prefetch(p.weight, step + 4, end);
-    StepOfX::wait_for_oldest();
-    x[(stage + STAGES - 1) % STAGES].fetch(p, step + STAGES - 1, end);
-    multiply(sums, current, x[stage]);
+  for (int first = start; first < end; first += STAGES) {
+#pragma unroll  // so that each stage's addresses are constants
+    for (int stage = 0; stage < STAGES; ++stage) {
+      const int step = first + stage;
+      if (step == end) break;
+      const StepOfW current = next;
+      next.load(p.weight, min(step + 1, end - 1));
+      if (stage == 0) StepOfW::prefetch(p.weight, step + 4, end);
+      StepOfX::wait_for_oldest();
+      x[(stage + STAGES - 1) % STAGES].fetch(p, step + STAGES - 1, end);
+      multiply(sums, current, x[stage]);
+    }
   }
 
 #pragma unroll

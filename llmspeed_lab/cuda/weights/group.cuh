@@ -24,6 +24,13 @@ struct Affine {
 // The group_scale of a block that is one group.
 struct Nothing {};
 
+// (bits & mask) | rest, in one instruction. The compiler makes two of it if both are constants.
+__device__ __forceinline__ uint32_t masked_into(uint32_t rest, uint32_t bits, uint32_t mask) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(bits), "r"(mask), "r"(rest));
+  return result;
+}
+
 // A group in registers. Four codes at a time come out as the bytes of a word, by masks and shifts.
 template <class Type>
 struct Group {
@@ -35,6 +42,11 @@ struct Group {
   typename Type::BlockScale block_scale;
   typename Type::GroupScale group_scale;
 
+  // Neighbours lie two bytes apart, where one mask leaves them as the halves of a word.
+  static __device__ __forceinline__ int byte_of(int weight) {
+    return weight % 2 * 2 + weight / 2 % 2;
+  }
+
   // Those of weights 4 i to 4 i + 3.
   __device__ __forceinline__ uint32_t codes(int i) const {
     constexpr uint32_t HIGH_MASK = ((1 << HIGH_BITS) - 1) * 0x01010101;
@@ -42,9 +54,18 @@ struct Group {
     return lower | (high.at[i * HIGH_BITS / 8] >> i * HIGH_BITS % 8 & HIGH_MASK) << 4;
   }
 
+  // Those of weights 2 n and 2 n + 1, in the low bits of the two halves of `rest`.
+  __device__ __forceinline__ uint32_t pair_in(uint32_t rest, int n) const {
+    const int i = n / 2, byte = n % 2 * 8;
+    rest = masked_into(rest, low.at[i / 2] >> (byte + i % 2 * 4), 0x000f000f);
+    if (HIGH_BITS == 0) return rest;
+    const uint32_t upper = high.at[i * HIGH_BITS / 8] >> (byte + i * HIGH_BITS % 8) << 4;
+    return masked_into(rest, upper, ((1 << HIGH_BITS) - 1) * 0x00100010);
+  }
+
   // Its codes must have been zero.
   __device__ __forceinline__ void set_code(int weight, uint32_t code) {
-    const int i = weight / 4, byte = weight % 4 * 8;
+    const int i = weight / 4, byte = 8 * byte_of(weight);
     low.at[i / 2] |= (code & 15) << (byte + i % 2 * 4);
     high.at[i * HIGH_BITS / 8] |= (code >> 4) << (byte + i * HIGH_BITS % 8);
   }

@@ -8,7 +8,7 @@ from llmspeed_lab.core.part import address
 from llmspeed_lab.core.stage import ON_TENSOR_CORES, Overrides, Tuning
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.families.weights.call import LinearPlan, LinearProblem, LinearStage
-from llmspeed_lab.families.weights.storage import QUANTIZED_MATRIX, QuantizedWeight
+from llmspeed_lab.families.weights.storage import QUANTIZED_MATRIX, TYPES, QuantizedWeight
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.structs import INT, INT64, POINTER, Struct
 from llmspeed_lab.jit.target import Target
@@ -72,6 +72,8 @@ def _tune(problem: LinearProblem, target: Target) -> Tuning:
     """Splits k until the blocks fill the GPU once, if each then has a few steps."""
     tokens = min(max(1 << (problem.m - 1).bit_length(), 8), 64)
     tuning = {"warps": 8, "tiles": 1, "tokens": tokens, "resident": 2}
+    if tokens == 64 and TYPES[problem.type].bits > 4:  # which takes more than 128 registers
+        tuning |= {"warps": 4, "resident": 3}
     blocks = ceil_div(problem.n, _block_rows(tuning)) * ceil_div(problem.m, tokens)
     filling = tuning["resident"] * target.multiprocessors // max(blocks, 1)
     return tuning | {"splits": max(min(filling, problem.k // _STEP // 4, _MOST_SPLITS), 1)}
