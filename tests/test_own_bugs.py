@@ -98,7 +98,7 @@ def test_running_out_of_stack(before, body):
 @pytest.mark.parametrize(
     ("before", "body", "name"),
     [
-        ("#include <cub/cub.cuh>", "", "cub/cub.cuh"),
+        ("#include <cub/cub.cuh>", "", "CUB"),
         ("", "x[t] = __viaddmax_s32(t, 1, 2);", "__viaddmax_s32"),
         ("", "x[t] = tex1Dfetch<float>(0, t);", "textures"),
     ],
