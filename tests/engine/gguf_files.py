@@ -29,7 +29,8 @@ def write(path, architecture, metadata, tensors, **options):
     for key, value in metadata.items():
         name = key if key.startswith("tokenizer.") else f"{architecture}.{key}"
         if value is not None:
-            writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+            kind = gguf.GGUFValueType.UINT32 if type(value) is int else None  # as llama.cpp asks
+            writer.add_key_value(name, value, kind or gguf.GGUFValueType.get_type(value))
     for name, tensor in tensors.items():
         rows, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
         writer.add_tensor(name, rows, raw_dtype=kind and gguf.GGMLQuantizationType[kind])

@@ -17,7 +17,7 @@ _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # as SentencePiece writes it
 _BAR = "\N{FULLWIDTH VERTICAL LINE}"
 # A file names one end token, and a chat model often has more. llama.cpp knows them by their text.
 _ENDINGS = {
-    *("</s>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>"),
+    *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>"),
     *("<|end|>", "<EOT>", f"<{_BAR}end{_SPACE}of{_SPACE}sentence{_BAR}>"),
 }
 
@@ -63,10 +63,11 @@ class Vocabulary:
         tokens = self._values.get("tokens")
         self._tokens: list[str] = tokens if isinstance(tokens, list) else []
         self._is_sentencepiece = self._values.get("model") == "llama"
+        self._endings = _ENDINGS | {"</s>"} if self._is_sentencepiece else _ENDINGS  # else HTML
 
     def end_tokens(self) -> frozenset[int]:
         named = (self._special_id(role) for role in ("eos", "eot", "eom"))
-        known = (index for index, token in enumerate(self._tokens) if token in _ENDINGS)
+        known = (index for index, token in enumerate(self._tokens) if token in self._endings)
         return frozenset(index for index in (*named, *known) if index is not None)
 
     def tokenizer(self) -> Any:
@@ -135,7 +136,7 @@ class Vocabulary:
             [
                 AddedToken(token, normalized=False, special=is_special)
                 for token, kind in zip(self._tokens, kinds, strict=True)
-                if (is_special := kind in (_UNKNOWN, _CONTROL) or token in _ENDINGS)
+                if (is_special := kind in (_UNKNOWN, _CONTROL) or token in self._endings)
                 or kind == _USER_DEFINED
             ]
         )
