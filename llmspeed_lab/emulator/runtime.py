@@ -58,6 +58,7 @@ class Runtime:
         *,
         max_shared_bytes: int,
         checked: bool,
+        name: str = "",
     ) -> int:
         """Returns the launcher's error code. `tensors` are the memory that it may touch."""
         observation = current_observation.get()
@@ -80,6 +81,7 @@ class Runtime:
                 raise KernelError(with_places(error, symbols))
             if observation:
                 self._report_to(observation, symbols)
+                observation.names.append(name)
         return status
 
     def _forget_uses_if_new(self, storage: torch.UntypedStorage) -> None:

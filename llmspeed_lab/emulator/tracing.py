@@ -1,6 +1,6 @@
 """`trace`: what a call asks of global and shared memory, counted on the emulator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
@@ -38,9 +38,13 @@ class Counts:
 
 @dataclass(frozen=True)
 class Trace(Counts):
-    """The counts of a whole call. `lines` has them by (file, line), and `result` its result."""
+    """The counts of a whole call. `lines` has them by (file, line), and `result` its result.
+
+    `launches` has them in order, with a name, for each call of a stage's or a reader's launcher.
+    """
 
     lines: Mapping[Place, Counts] = field(default_factory=dict, repr=False)
+    launches: Sequence[tuple[str, Counts]] = field(default=(), repr=False, compare=False)
     result: Any = field(default=None, repr=False, compare=False)
 
 
@@ -79,15 +83,11 @@ def trace_of(launches: list[list[tuple[Place, Counts]]], result: Any = None) -> 
             if counts != Counts():  # or it was only checked
                 lines[place] = lines.get(place, Counts()) + counts
     total = sum(lines.values(), Counts())
-    return Trace(**asdict(total), lines=dict(sorted(lines.items())), result=result)
-
-
-def trace_launches(fn: Callable[[], Any]) -> list[tuple[str, Counts]]:
-    """Like `trace`, but launch by launch, each with its stage's name."""
-    observation = Observation()
-    _observe(observation, fn, (), {})
-    totals = (sum((counts for _, counts in launch), Counts()) for launch in observation.launches)
-    return list(zip(observation.names, totals, strict=True))
+    each = (sum((counts for _, counts in launch), Counts()) for launch in observation.launches)
+    launches = list(zip(observation.names, each, strict=True))
+    return Trace(
+        **asdict(total), lines=dict(sorted(lines.items())), launches=launches, result=result
+    )
 
 
 def run_checked(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

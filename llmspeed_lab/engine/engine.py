@@ -73,6 +73,7 @@ class Engine:
         with own_modes(self.device):
             loaded = checkpoint.load(self.dtype, self.device, setup.weights)
         self.end_tokens, self._load_tokenizer = checkpoint.end_tokens(), checkpoint.load_tokenizer
+        self.bytes_per_token = loaded.bytes_per_token
         self._decoder = Decoder(loaded, self.stage, self.n_ctx, self.batch, kv_type, overrides)
         if needs:
             self._decoder.chunk_tokens = needs.chunk_tokens

@@ -67,6 +67,12 @@ class Weights:
     norm: torch.Tensor
     head: Linear
 
+    @property
+    def bytes_per_token(self) -> int:
+        """A step reads every linear layer's weights, the head's included."""
+        linears = (x for each in self.layers for x in (each.qkv, each.out, each.gate_up, each.down))
+        return sum(part.nbytes for linear in (*linears, self.head) for part in linear.parts)
+
 
 def load_weights(
     config: ModelConfig,

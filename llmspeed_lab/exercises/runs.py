@@ -12,7 +12,7 @@ from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.requests import ACCESSES
 from llmspeed_lab.emulator.tracing import Counts
 
-USAGE = struct.Struct("7q")
+USAGE = struct.Struct("10q")
 
 
 class Usage(NamedTuple):
@@ -25,6 +25,9 @@ class Usage(NamedTuple):
     shuffles: int  # this and the next, by whole warps
     matrix_loads: int
     mma_multiply_adds: int
+    launches: int
+    early_starts: int  # launches that let the next kernel start before they end
+    early_load_bytes: int  # by dependent launches, before their wait
 
 
 class Access(NamedTuple):

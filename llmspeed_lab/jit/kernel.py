@@ -195,9 +195,8 @@ class EmulatedKernel(Kernel):
             loaded.symbols,
             max_shared_bytes=self.target.max_shared_bytes,
             checked=self.origin.checked,
+            name=self.name,
         )
-        if observation := current_observation.get():
-            observation.names.append(self.name)
         if error:
             raise KernelError(self.explain_failure(error))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from llmspeed_lab.core.case import Case, WholeCallCase
-from llmspeed_lab.emulator.tracing import Counts, trace, trace_launches
+from llmspeed_lab.emulator.tracing import Counts, trace
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.measure.blind_spots import BlindSpots, blind_spots
 from llmspeed_lab.measure.contender import Contender
@@ -84,6 +84,6 @@ def _trace_of_stage(contender: Contender, case: Case, source_digest: str) -> Cou
 def _kept_step(
     contender: Contender, case: WholeCallCase, last_kernel: str, source_digest: str
 ) -> list[tuple[str, Counts]]:
-    launches = trace_launches(case.whole_call(contender.tuned, case.make_inputs("cpu")))
+    launches = list(trace(case.whole_call(contender.tuned, case.make_inputs("cpu"))).launches)
     ends = [place for place, (name, _) in enumerate(launches) if name.endswith(last_kernel)]
     return launches[ends[-2] + 1 :]

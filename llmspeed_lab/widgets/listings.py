@@ -1,5 +1,6 @@
 """Shows CUDA in colour, and parts of a kernel's real source, found by their text."""
 
+import ast
 import html
 import textwrap
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from pygments import highlight as colorize
 from pygments.formatters import HtmlFormatter
-from pygments.lexers import CudaLexer
+from pygments.lexers import CudaLexer, PythonLexer
 
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.emulator.frontend.outline import Outline
@@ -21,6 +22,7 @@ from llmspeed_lab.own.module import Module
 from llmspeed_lab.widgets.page import Page, small_print
 from llmspeed_lab.widgets.topic import StageLike, as_stage
 
+_PACKAGE = CUDA_DIRECTORY.parent
 # JupyterLab's own style sheet colours this class in both themes, also in an untrusted notebook.
 _CSS_CLASS = "highlight"
 _MARKED = "background:rgba(255,200,0,0.16);display:block"
@@ -46,7 +48,7 @@ def source(
     `start` and `stop` narrow that to the lines from the first that contains `start` to the next
     that contains `stop`. Lines that contain a text in `highlight` are marked. With the result of
     `lab.trace`, each line has its traffic beside it. A kernel that is no stage goes by its file,
-    as in "eight_bit/quantize.cu".
+    as in "eight_bit/quantize.cu", and so does the engine's Python: "engine/forward.py".
     """
     main = _main_file(stage)
     path, lines, span = _find_definition(main, name) if name else _whole(main.resolve())
@@ -67,10 +69,10 @@ def source(
         if trace is not None
         else []
     )
-    code = highlighted(textwrap.dedent("\n".join(shown)), marked, margins)
+    code = highlighted(textwrap.dedent("\n".join(shown)), marked, margins, path.suffix == ".py")
 
-    shipped = path.is_relative_to(CUDA_DIRECTORY)
-    place = path.relative_to(CUDA_DIRECTORY.parent).as_posix() if shipped else path.name
+    shipped = path.is_relative_to(_PACKAGE)
+    place = path.relative_to(_PACKAGE).as_posix() if shipped else path.name
     caption = small_print(f"{place}, lines {first + 1} to {last + 1}")
     frame = "border-left:3px solid rgba(128,128,128,0.5);padding-left:10px;overflow-x:auto"
     return Page(
@@ -79,9 +81,15 @@ def source(
     )
 
 
-def highlighted(cuda: str, marked_lines: Sequence[int] = (), margins: Sequence[str] = ()) -> str:
+def highlighted(
+    code: str,
+    marked_lines: Sequence[int] = (),
+    margins: Sequence[str] = (),
+    is_python: bool = False,
+) -> str:
     """`margins` has a heading, and then one text to stand before each line."""
-    lines = colorize(cuda, CudaLexer(stripnl=False), HtmlFormatter(nowrap=True)).split("\n")[:-1]
+    lexer = (PythonLexer if is_python else CudaLexer)(stripnl=False)
+    lines = colorize(code, lexer, HtmlFormatter(nowrap=True)).split("\n")[:-1]
     heading, *beside = [f'<span style="{_MARGIN}">{text} </span>' for text in margins] or [""]
     rows = [f"<b>{heading}</b>\n"] if heading else []
     for number, (margin, line) in enumerate(zip_longest(beside, lines, fillvalue=""), start=1):
@@ -95,11 +103,12 @@ def highlighted(cuda: str, marked_lines: Sequence[int] = (), margins: Sequence[s
 def _main_file(stage: StageLike | Module) -> Path:
     if isinstance(stage, Module):
         return stage.source
-    if not (isinstance(stage, str) and stage.endswith(".cu")):
+    if not (isinstance(stage, str) and stage.endswith((".cu", ".py"))):
         return as_stage(stage).source
-    if not (CUDA_DIRECTORY / stage).is_file():
-        raise InputError(f"there is no file {stage!r} in the package's cuda folder")
-    return CUDA_DIRECTORY / stage
+    folder = CUDA_DIRECTORY if stage.endswith(".cu") else _PACKAGE
+    if not (folder / stage).is_file():
+        raise InputError(f"there is no file {stage!r} in the package's {folder.name} folder")
+    return folder / stage
 
 
 def _margins(trace: Trace, places: Sequence[Place]) -> list[str]:
@@ -126,6 +135,8 @@ def _whole(path: Path) -> tuple[Path, list[str], range]:
 
 
 def _find_definition(main: Path, name: str) -> tuple[Path, list[str], range]:
+    if main.suffix == ".py":
+        return _find_in_python(main, name)
     for path, text in take_snapshot(main).texts.items():
         outline = Outline(text)
         defined = [*(each for each in outline.functions if each.body), *outline.classes]
@@ -136,6 +147,14 @@ def _find_definition(main: Path, name: str) -> tuple[Path, list[str], range]:
             )
             return path, lines, range(_lead_in(lines, first), last + 1)
     raise InputError(f"{main.name} and its headers define no function, struct or class {name!r}")
+
+
+def _find_in_python(path: Path, name: str) -> tuple[Path, list[str], range]:
+    text = read_source(path)
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name:
+            return path, text.splitlines(), range(node.lineno - 1, node.end_lineno or node.lineno)
+    raise InputError(f"{path.name} defines no function or class {name!r}")
 
 
 def _lead_in(lines: list[str], number: int) -> int:

@@ -21,6 +21,7 @@ from tests.support import ROOT, require_hopper
 pytestmark = pytest.mark.slow
 LESSONS = lessons_by_exercise()
 FOR_HOPPER = [stage.name for stage in lab.stages() if stage.hopper_only and stage.name in LESSONS]
+FOR_HOPPER.append("token/overlapped")
 # By exercise, the lines of its solution, and of its notebook's untouched cell.
 RELEASED = json.loads((ROOT / "tests/fixtures/exercises_v0_1_0.json").read_text())
 each_exercise = pytest.mark.parametrize("name", LESSONS)

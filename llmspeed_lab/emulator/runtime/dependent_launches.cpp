@@ -74,6 +74,8 @@ void note_end_of(const Block& ended) {
 }
 
 void end_overlap() {
+  ++call.usage.launches;
+  call.usage.early_starts += lets_next_start;
   if (holds_next_back) finish_launches();
   if (running.size() == MOST_RUNNING_KERNELS) running.pop_front();
   running.push_back({grid.stream, std::move(footprint), take_flags(), lets_next_start});

@@ -130,6 +130,7 @@ int own_last_global_read(uintptr_t address) {
 
 void check_global_access(uintptr_t address, size_t bytes, Use use, int site) {
   if (grid.is_dependent && !has_waited_for_previous_kernel()) [[unlikely]] {
+    if (is_load(use)) call.usage.early_load_bytes += bytes;
     check_against_running_kernels(address, bytes, use, site);
   }
   const Mark now(cluster->first_thread + self->number, self->tick, site, use);

@@ -257,6 +257,7 @@ struct EarlyRead {
 struct Usage {
   int64_t most_local_bytes, most_shared_bytes, most_stored_bytes, copied_bytes;
   int64_t shuffles, matrix_loads, mma_multiply_adds;
+  int64_t launches, early_starts, early_load_bytes;
 };
 
 inline void raise_to(int64_t& most, int64_t value) { most = value > most ? value : most; }

@@ -1,0 +1,3 @@
+"""Lesson 72. A product with one row."""
+
+NAME = "token/fused"

@@ -1,0 +1,3 @@
+"""Lesson 71. The cost of a launch."""
+
+NAME = "token/graph"

@@ -1,0 +1,3 @@
+"""Lesson 73. The gaps between kernels."""
+
+NAME = "token/overlapped"
