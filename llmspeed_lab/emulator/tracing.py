@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import torch
@@ -73,7 +73,9 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
     """
     observation = Observation()
     result = _observe(observation, fn, args, kwargs)
-    return trace_of(observation.launches, result)
+    each = (sum((counts for _, counts in launch), Counts()) for launch in observation.launches)
+    launches = list(zip(observation.names, each, strict=True))
+    return replace(trace_of(observation.launches, result), launches=launches)
 
 
 def trace_of(launches: list[list[tuple[Place, Counts]]], result: Any = None) -> Trace:
@@ -83,11 +85,7 @@ def trace_of(launches: list[list[tuple[Place, Counts]]], result: Any = None) -> 
             if counts != Counts():  # or it was only checked
                 lines[place] = lines.get(place, Counts()) + counts
     total = sum(lines.values(), Counts())
-    each = (sum((counts for _, counts in launch), Counts()) for launch in observation.launches)
-    launches = list(zip(observation.names, each, strict=True))
-    return Trace(
-        **asdict(total), lines=dict(sorted(lines.items())), launches=launches, result=result
-    )
+    return Trace(**asdict(total), lines=dict(sorted(lines.items())), result=result)
 
 
 def run_checked(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -42,12 +42,16 @@ class Attempt:
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         outputs = [x for x in tensors if x in self._outputs]
         inputs = [(x, x.clone()) for x in tensors if x not in self._outputs]
+        blanks = [x.clone() for x in outputs]  # a trial may have filled some in
         run = self._answer(*args)
         self._outputs = dict.fromkeys(outputs, run)
 
         intact = all(torch.equal(bytes_of(now), bytes_of(before)) for now, before in inputs)
         self.require(intact, "an input was overwritten")
-        written = sum(int((~_is_blank(x)).sum()) * x.element_size() for x in outputs)
+        written = sum(
+            int((~_is_blank(x) & (x != was)).sum()) * x.element_size()
+            for x, was in zip(outputs, blanks, strict=True)
+        )
         self.require(run.global_store_bytes >= written, "a kernel has to write the result")
         self.require(
             run.usage.copied_bytes == 0,

@@ -34,10 +34,22 @@ def _tiny(prompt: int, new: int, dtype: str = "bf16") -> GenerationCase:
     return GenerationCase("tiny", 1, prompt, new, dtype)
 
 
+HEADLINE = GenerationCase()
+STEPS = Steps(
+    GenerationCase(new=10),
+    _tiny(8, 2),
+    {"prompt": (8, 64)},
+    last_kernel="advance",
+    kinds={
+        "linear layers": ("gemm", "project"),
+        "attention": ("decode", "attend", "merge"),
+        "other ops": (),
+    },
+)
 FAMILY = Family(
     "token",
     "generation",
-    GenerationCase(),
+    HEADLINE,
     LADDER,
     Unit.TOKENS_PER_S,
     Sizes("new tokens", "tokens", (128,)),
@@ -50,7 +62,7 @@ FAMILY = Family(
     ),
     peers=(LIMIT, COMPILED, STOCK),
     suites={
-        "llamas": Suite([GenerationCase(), GenerationCase(_LARGE)]),
+        "llamas": Suite([HEADLINE, GenerationCase(_LARGE)]),
         "other_models": Suite(
             [GenerationCase(name) for name in ("qwen2.5-0.5b", "qwen3-4b", "mistral-7b")], _TOP
         ),
@@ -59,7 +71,7 @@ FAMILY = Family(
     },
     variants={
         OVERLAPPED.name: Variants(
-            GenerationCase(),
+            HEADLINE,
             [{"overlap": level} for level in OVERLAPPED.tunables["overlap"]],
             ("one kernel after another", "a dependent launch", "and loads before the wait"),
         )
@@ -76,16 +88,6 @@ FAMILY = Family(
     ),
     speed=Speed({"model": (HEADLINE_MODEL, _LARGE)}, recorded_dtypes=("bf16",)),
     climb=Climb("Generation"),
-    steps=Steps(
-        GenerationCase(new=10),
-        _tiny(8, 2),
-        {"prompt": (8, 64)},
-        last_kernel="advance",
-        kinds={
-            "linear layers": ("gemm", "project"),
-            "attention": ("decode", "attend", "merge"),
-            "other ops": (),
-        },
-    ),
+    steps=STEPS,
     samples=Samples(small=_tiny(5, 3), large=GenerationCase("tiny", 2, 1020, 8)),
 )
