@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any, Literal
 
 import torch
@@ -22,6 +23,7 @@ from llmspeed_lab.jit.target import OLDEST_ARCH, default_device, target_for
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.jit.toolkits import OLD_PTXAS_COST
 from llmspeed_lab.measure.accuracy import judge
+from llmspeed_lab.models.registration import OLDEST_TRANSFORMERS
 
 _OLDEST_TORCH = "2.10"
 
@@ -53,6 +55,7 @@ def examine() -> Iterator[Finding]:
     )
     yield _attempt("compiler", lambda: str(toolchain.find_host_compiler()))
     yield _attempt("ninja", _ninja)
+    yield _transformers()
     for stage in stages():
         yield _attempt(stage.name, functools.partial(_where_it_runs, stage))
     calls = [family.quick_call for family in families() if family.quick_call]
@@ -76,6 +79,19 @@ def _torch() -> Finding:
         remedy = f"run `pip install 'torch>={_OLDEST_TORCH}'`"
         return Finding("torch", "fault", f"{torch.__version__} is too old: {remedy}")
     return Finding("torch", "ok", f"{torch.__version__}, {build}")
+
+
+def _transformers() -> Finding:
+    """By its metadata, since importing it takes seconds."""
+    oldest = "{}.{}".format(*OLDEST_TRANSFORMERS)
+    remedy = f"real models and the token stages need `pip install 'transformers>={oldest}'`"
+    try:
+        version = metadata.version("transformers")
+    except metadata.PackageNotFoundError:
+        return Finding("transformers", "absent", f"none: {remedy}")
+    if tuple(map(int, version.split(".")[:2])) < OLDEST_TRANSFORMERS:
+        return Finding("transformers", "absent", f"{version} is too old: {remedy}")
+    return Finding("transformers", "ok", version)
 
 
 def _driver() -> Finding:

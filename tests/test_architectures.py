@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.core.registry import cuda_stages, family
+from llmspeed_lab.core.registry import cuda_parts, cuda_stages, family
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.families.attention.forward.case import AttentionCase
@@ -60,7 +60,7 @@ def check(fn, case, device):
 
 def stages_and_older_archs():
     """Where all three build the same variant, sm_75 and the emulator's own stand for sm_86."""
-    for stage in lab.stages():
+    for stage in cuda_stages():
         targets = (replace(STANDARD_EMULATOR, arch=arch) for arch in (75, 86, EMULATED_ARCH))
         problem = ragged_case(stage).problem
         old, middle, new = ([k.defines for k in stage.kernels(problem, each)] for each in targets)
@@ -145,6 +145,14 @@ def test_compiles_without_spills(stage, arch):
 @each_stage_and_its_gpus(75, 80, 86, 90, 120)
 def test_every_variant_compiles_without_spills(stage, arch, nvcc):
     for kernel in stage.variants(gpu(arch), every_layout=True):
+        assert_fits(kernel)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("part", cuda_parts(), ids=lambda part: part.name)
+@pytest.mark.parametrize("arch", [75, 80, 86, 90, 120])
+def test_every_variant_of_a_part_compiles_without_spills(part, arch, nvcc):
+    for kernel in part.variants(gpu(arch), every_layout=True):
         assert_fits(kernel)
 
 

@@ -37,6 +37,7 @@ def run(capsys):
         ("bench attention --head-dim 257", "--head-dim"),
         ("bench attention --iterations 0", "--iterations"),
         ("bench gemm --suite awkward --dtype fp32", "leave out --suite or --dtype"),
+        ("bench generation --models gpt2", "must be one of tiny, "),
         ("bench decode --suite awkward", "must be one of sizes, decode, fp8_decode"),
         ("bench decode --stages gemm/mma", "not a stage for decode"),
         ("bench record --stages gemm/fast", "no stage"),

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.core.registry import cuda_stages
+from llmspeed_lab.core.registry import cuda_parts, cuda_stages
 from llmspeed_lab.core.stage import CUDA_DIRECTORY
 from llmspeed_lab.emulator.frontend.tokens import spell, tokenize
 from llmspeed_lab.jit.resources import SILENT_SLOWDOWN
@@ -52,7 +52,7 @@ def test_the_opening_comments_line_compiles_the_file_at_full_speed(source, nvcc,
     assert not SILENT_SLOWDOWN.search(report)
 
 
-@pytest.mark.parametrize("stage", cuda_stages(), ids=lambda stage: stage.name)
+@pytest.mark.parametrize("stage", cuda_stages() + cuda_parts(), ids=lambda stage: stage.name)
 def test_that_line_builds_the_stages_main_variant(stage):
     line = nvcc_line(stage.source)
     given = dict(word[2:].split("=") for word in line if word.startswith("-D"))

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.families.gemm.eight_bit.case import Fp8Case
 from tests import instructions
@@ -94,7 +95,7 @@ def test_a_trace_keeps_strides_and_alignment():
     assert sectors == {"plain": 128, "offset": 160, "stepped": 256, "transposed": 1024}
 
 
-@pytest.mark.parametrize("stage", lab.stages(), ids=lambda stage: stage.name)
+@pytest.mark.parametrize("stage", cuda_stages(), ids=lambda stage: stage.name)
 @pytest.mark.parametrize("arch", [86, 90])
 def test_no_stage_has_bank_conflicts_or_an_access_without_a_line(stage, arch, imitate):
     imitate(arch)
@@ -170,7 +171,8 @@ def test_clang_gives_the_same_results_and_counts():
 import llmspeed_lab as lab
 from llmspeed_lab.measure.accuracy import judge
 from tests.support import case_for
-for stage in lab.stages():
+from llmspeed_lab.core.registry import cuda_stages
+for stage in cuda_stages():
     case = case_for(stage, "small")
     inputs, call = case.make_inputs("cpu"), case.bind(stage)
     assert judge(call(*inputs), case.expected(*inputs))

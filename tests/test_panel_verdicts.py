@@ -95,7 +95,7 @@ def test_pytorch_reads_the_values_that_the_stage_reads(name, controls, unpainted
 
 @pytest.mark.parametrize(
     "stage",
-    [each for each in lab.stages() if not registry.family(each.family).recognition],
+    [each for each in registry.cuda_stages() if not registry.family(each.family).recognition],
     ids=lambda s: s.name,
 )
 def test_a_readers_function_of_any_family_is_compared(stage, unpainted):

@@ -3,11 +3,16 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.registry import cuda_stages
+from llmspeed_lab.engine.rungs import LADDER
+from llmspeed_lab.engine.rungs.graph import Graph
+from llmspeed_lab.engine.shapes import SHAPES, random_weights
 from llmspeed_lab.families.attention.backward.case import BackwardCase
 from llmspeed_lab.families.attention.decode.case import DecodeCase
 from llmspeed_lab.families.attention.forward.case import AttentionCase
@@ -50,7 +55,7 @@ KEY_BOUNDS = {
 
 def stages_of_this_gpu():
     gpu = target_for(torch.device("cuda", 0))
-    return [stage for stage in lab.stages() if stage.runs_on(gpu, usual_dtype(stage))]
+    return [stage for stage in cuda_stages() if stage.runs_on(gpu, usual_dtype(stage))]
 
 
 def launch_every_stage_on_ragged_shapes():
@@ -78,6 +83,21 @@ def launch_every_stage_on_ragged_shapes():
     torch.cuda.synchronize()
 
 
+def generate_on_every_rung(device):
+    """With ragged sizes, and a context that ends with the last token."""
+    Graph.repeatable = lambda self, step, device: step  # without its cache, PyTorch cannot capture
+    device, sizes = torch.empty(0, device=device).device, {"vocabulary": 203, "intermediate": 136}
+    config = replace(SHAPES["tiny"], **sizes, head_norms=True, biased=frozenset({"qkv", "mlp"}))
+    weights = random_weights(config, torch.float16, device)
+    for rung in LADDER:
+        if rung.runs_on(target_for(device), torch.float16):
+            rung(weights, 136).generate(range(133), 3)
+            engine = rung(weights, 9, batch=2, kv_type="fp8")
+            for prompts in ([[202, 0], [1] * 6], [[5]]):
+                engine.generate(prompts, 3, temperature=1.0, top_p=0.9)
+    print("generated")
+
+
 def sanitize(tool, code):
     sanitizer = under_sanitizer(tool, "--error-exitcode", str(FOUND_ERRORS))
     assert sanitizer, "compute-sanitizer is neither on PATH nor beside nvcc"
@@ -102,5 +122,14 @@ def test_every_stage_is_clean(tool):
     )
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
     assert run.stdout.count("launched") == len(stages_of_this_gpu())
+    assert "0 errors" in run.stdout
+    assert "Warning" not in run.stdout
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_the_engine_is_clean(tool):
+    run = sanitize(tool, "from tests.test_sanitizer import *; generate_on_every_rung('cuda')")
+    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
+    assert "generated" in run.stdout
     assert "0 errors" in run.stdout
     assert "Warning" not in run.stdout

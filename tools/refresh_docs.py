@@ -108,10 +108,15 @@ def chart() -> str:
     )
     bandwidth = recorded().experiments["ceilings"]["memory TB/s"]
     shares = ", ".join(f"`{top.stage}` {top.tb_per_s / bandwidth:.0%}" for top in copies)
+    limits = "".join(
+        f" Of {LIMIT} that memory sets: `{top.stage}` {top.speedup_over(LIMIT):.0%}."
+        for top in tops
+        if LIMIT in top.peer_ms
+    )
     picture = f"![The speed of every stage, beside PyTorch's kernel for the same work]({CHART})"
     return (
         f"{picture}\n\nAgainst the grey bar below each: {ratios}.\n"
-        f"Of the bandwidth of a large copy: {shares}.\n{machine()}"
+        f"Of the bandwidth of a large copy: {shares}.{limits}\n{machine()}"
     )
 
 
@@ -147,12 +152,31 @@ def suite(family: Family, cases: Sequence[Case]) -> str:
     columns = {str(family.unit): [rounded(m.rate(family.unit)) for m in found] + [""]}
     if family.unit is Unit.TB_PER_S:
         columns = {"µs": [rounded(1e3 * m.ms) for m in found] + [""]} | columns
-    if family.unit is Unit.TOKENS_PER_S:
-        columns = {"ms": [rounded(m.ms) for m in found] + [""]} | columns
     for peer in peers:
         columns[f"Against {peer}"] = [*(ratio(m, peer) for m in found), mean_ratio(found, peer)]
     rows = zip([*map(str, cases), "Geometric mean"], *columns.values(), strict=True)
     return markdown([f"`{names[-1]}` on", *columns], rows)
+
+
+def whole_calls(family: Family, cases: Sequence[Case], stages: Sequence[str]) -> str:
+    """Each stage of the suite, beside the peers that have raced on it."""
+    ladder = [Contender.of(each) for each in family.stages if not stages or each.name in stages]
+    if not (found := [m for case in cases for c in ladder if (m := recorded().find(c, case))]):
+        return NO_RECORD
+    peers = [peer for peer in family.peers if any(peer in m.peer_ms for m in found)]
+    rows = [
+        [
+            str(m.case),
+            f"`{m.stage}`",
+            rounded(m.ms),
+            rounded(m.rate(family.unit)),
+            *(ratio(m, peer) for peer in peers),
+            str(m.rounds),
+        ]
+        for m in found
+    ]
+    against = [f"Against {peer}" for peer in peers]
+    return markdown(["Case", "Stage", "ms", family.unit, *against, "Rounds"], rows)
 
 
 def other_suites() -> str:
@@ -288,9 +312,11 @@ TABLES: dict[str, Callable[[], str]] = {
 def table(name: str) -> str:
     """Every suite has one, under its own name."""
     of_suites = {
-        suite_name: functools.partial(suite, family, cases)
+        suite_name: functools.partial(whole_calls, family, *each)
+        if family.unit is Unit.TOKENS_PER_S
+        else functools.partial(suite, family, each.cases)
         for family in families()
-        for suite_name, (cases, _) in family.suites.items()
+        for suite_name, each in family.suites.items()
     }
     return (of_suites | TABLES)[name]()
 

@@ -1,6 +1,7 @@
 """A race by the wall clock, for a case whose calls no CUDA graph could hold."""
 
 import statistics
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -40,9 +41,14 @@ class WholeCallRace:
 
     def enter_peers(self, *, with_slow: bool) -> None:
         for name, call in self._case.whole_peers(self._inputs, with_slow=with_slow).items():
-            for _ in range(2):  # a second call may find more to compile
-                call()
-            self._calls[name] = call
+            try:
+                for _ in range(2):  # a second call may find more to compile
+                    call()
+            except RuntimeError as error:  # it has no memory, or no compiler for this GPU
+                reason = str(error).partition("\n")[0]
+                warnings.warn(f"{name} is left out on {self._case}: {reason}", stacklevel=2)
+            else:
+                self._calls[name] = call
 
     def run(self, rounds: int) -> list[Measurement]:
         """Every timed result is checked, and each round measures the limit afresh."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.composed import ComposedStage
 from llmspeed_lab.core.family import Family
 from llmspeed_lab.core.stage import CudaStage, Stage
 from llmspeed_lab.errors import InputError
@@ -57,6 +58,15 @@ def cuda_stages(arch: int = HOPPER) -> list[CudaStage[Any]]:
     """Those that are one CUDA source, and that a GPU of this architecture runs."""
     sources = (each for each in stages() if isinstance(each, CudaStage))
     return [each for each in sources if arch == HOPPER or not each.hopper_only]
+
+
+def cuda_parts() -> list[CudaStage[Any]]:
+    """The CUDA sources that stages in Python are made of, and that are no stages themselves."""
+    found = stages()
+    for each in found:  # which grows
+        if isinstance(each, ComposedStage):
+            found += [part for part in each.parts if part not in found]
+    return [each for each in found[len(stages()) :] if isinstance(each, CudaStage)]
 
 
 def cuda_stage(stage_or_name: Stage[Any] | str) -> CudaStage[Any]:

@@ -80,25 +80,28 @@ def _draw(rungs: Sequence[str], figure: Figure) -> TimelineFindings:
     layer_limit = limit * torch.bfloat16.itemsize * config.layer_parameters / config.bytes_per_token
     whole, layers = figure.subfigures(2, 1, height_ratios=(1.1 + 0.6 * len(rungs), 2.7))
     _draw_tokens(whole.subplots(), timelines, limit)
-    plots = layers.subplots(1, len(rungs), sharex=True, squeeze=False)[0]
+    lengths = [each.length for each in timelines.values()]
+    are_alike = max(lengths) < 2 * min(lengths)
+    plots = layers.subplots(1, len(rungs), sharex=are_alike, squeeze=False)[0]
     for axes, (name, timeline) in zip(plots, timelines.items(), strict=True):
         _draw_layer(axes, name, layer_of(timeline, _SHOWN_LAYER), layer_limit)
 
-    style.headline(figure, "\n".join(_summary(*each) for each in timelines.items()))
+    style.headline(figure, "\n".join(_summary(*each, limit) for each in timelines.items()))
     style.footnote(
         figure,
         f"{speeds.provenance(shown)} One step of {HEADLINE.model} in {dtype}, under "
         "torch.profiler, which slows the host. Between its calls to CUDA, the host runs Python. "
-        "Below, a bar is pale while an earlier kernel is still running, and its number is the rest.",
+        "Below, a bar is pale while an earlier kernel still runs, and its number is the rest.",
     )
     return TimelineFindings(timelines)
 
 
-def _summary(name: str, timeline: Timeline) -> str:
-    return (
-        f"{name}: {len(timeline.kernels)} kernels in {rounded(timeline.length / 1e3)} ms, "
-        f"and none runs for {timeline.idle / timeline.length:.0%} of it"
-    )
+def _summary(name: str, timeline: Timeline, limit: float) -> str:
+    count, length = len(timeline.kernels), timeline.length
+    cost = f"which is the limit plus {rounded((length - limit) / count, 2)} µs a kernel"
+    idle = f"and the GPU idles for {timeline.idle / length:.0%} of that"
+    is_host_bound = timeline.idle > length / 5
+    return f"{name}: {count} kernels in {length:,.0f} µs, {idle if is_host_bound else cost}"
 
 
 def _draw_tokens(axes: Axes, timelines: dict[str, Timeline], limit: float) -> None:
@@ -125,11 +128,13 @@ def _draw_layer(axes: Axes, name: str, kernels: Sequence[Span], limit: float) ->
     for spans, alpha in ((kernels, 0.25), (own_parts(kernels), 1)):
         lengths, starts = [each.end - each.start for each in spans], [each.start for each in spans]
         bars = axes.barh(rows, lengths, _THICKNESS, starts, color=colors, alpha=alpha)
-    axes.bar_label(bars, [f"{length:.1f}" for length in lengths], padding=3, fontsize=8.5)
+    axes.bar_label(
+        bars, [f"{length:.1f}" for length in lengths], padding=3, fontsize=8.5, bbox=style.BACKING
+    )
     axes.set_yticks(rows, [each.name for each in kernels])
     draw_limit(axes, limit, f"{LIMIT}: {rounded(limit)}")
     axes.use_sticky_edges = False
-    axes.set(xlabel=f"one layer of {name}: {rounded(kernels[-1].end)} µs", xmargin=0.12)
+    axes.set(xlabel=f"one layer of {name}: {rounded(kernels[-1].end)} µs", xmargin=0.16)
     axes.yaxis.set_inverted(True)
     axes.xaxis.grid(True)
     axes.tick_params(axis="y", length=0)

@@ -13,7 +13,7 @@ from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 from llmspeed_lab.widgets.tokens import draw_limit
 
-LAUNCH_US = 20
+LAUNCH_US = 40
 CACHED_TOKENS = 200
 
 
@@ -61,13 +61,15 @@ def _draw_launches(figure: Figure, model: str, card: str) -> None:
     axes = figure.subplots()
     style.labelled_bars(axes, times, texts, colors)
     draw_limit(axes, LAUNCH_US, f"one launch from Python: about {LAUNCH_US} µs")
-    axes.set(xlabel="µs that the kernel's bytes take", xlim=(0, 1.3 * max(*times.values(), 22)))
+    axes.set(
+        xlabel="µs that the kernel's bytes take", xlim=(0, 1.3 * max(*times.values(), LAUNCH_US))
+    )
 
     host, gpu = LAUNCH_US * len(times), sum(times.values())
     style.headline(
         figure,
         f"A layer of {model} takes {host} µs to launch, and {rounded(gpu)} µs to read on the "
-        f"{card}: {'the host' if host > gpu else 'the memory'} sets the pace",
+        f"{card}.\nSo {'the host' if host > gpu else 'the memory'} sets the pace",
     )
     style.footnote(
         figure,

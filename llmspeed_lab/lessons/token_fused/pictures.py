@@ -89,14 +89,21 @@ def _draw_nine_to_five(figure: Figure) -> None:
                 start, each = x + place * width / count, width / count
                 box(axes, (start, top), (each, 6), _LOOKS.get(op, style.PALE_GREEN))
                 label(axes, (start + each / 2, top + 3), op, size=8)
-            box(axes, (x, top), (width, 6), edge=style.INK, lw=1.3)
+            is_next_layers = not name and first + count == len(ops)
+            box(
+                axes,
+                (x, top),
+                (width, 6),
+                edge=style.INK,
+                lw=1.3,
+                ls=":" if is_next_layers else "-",
+            )
             label(axes, (x + width / 2, top + 8), name, color=style.MUTED, size=9)
             first += count
     style.headline(figure, "Each small op joins the kernel before it, or the one after")
     style.footnote(
         figure,
-        "One layer; each outline is a kernel. In token/graph, the last add and the next layer's "
-        "first norm are one kernel too.",
+        "One layer; each outline is a kernel. The dotted add is a part of the next layer's first.",
     )
 
 

@@ -9,7 +9,7 @@ from llmspeed_lab.lessons.drawing.token_timeline import timeline_panel
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Panel
 
-START, STREAM, FINISH = 2.0, 7.0, 2.0  # a kernel's phases, in no unit
+START, STREAM, FINISH = 1.0, 7.0, 3.0  # a kernel's phases, in no unit
 _LOOKS = {
     "start": (style.FAINT, style.MUTED),
     "load weights": (style.PALE_BLUE, style.BLUE),
@@ -63,7 +63,7 @@ def _draw_boundary(figure: Figure) -> None:
         time_axes(axes, ("kernel", "next kernel"), second_kernel(0)[-1].span[1])
         for row, phases in enumerate((first_kernel(), second_kernel(overlap))):
             for name, span in phases:
-                bar(axes, row, span, name.replace(", ", ",\n"), *_LOOKS[name])
+                bar(axes, row, span, name, *_LOOKS[name])
         axes.axvspan(*idle_span(overlap), color=style.PALE_RED, lw=0, zorder=0)
         axes.set(title=title, xlabel="time →" * (axes is plots[-1]))
     legend_below(plots[-1], {"the memory is idle": (style.PALE_RED, style.PALE_RED)})
