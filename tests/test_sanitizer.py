@@ -85,7 +85,7 @@ def launch_every_stage_on_ragged_shapes():
 
 def generate_on_every_rung(device):
     """With ragged sizes, and a context that ends with the last token."""
-    Graph.repeatable = lambda self, step, device: step  # without its cache, PyTorch cannot capture
+    Graph.repeatable = lambda self, step, *_: step  # without its cache, PyTorch cannot capture
     device, sizes = torch.empty(0, device=device).device, {"vocabulary": 203, "intermediate": 136}
     config = replace(SHAPES["tiny"], **sizes, head_norms=True, biased=frozenset({"qkv", "mlp"}))
     weights = random_weights(config, torch.float16, device)
