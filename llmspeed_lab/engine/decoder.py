@@ -10,7 +10,7 @@ from llmspeed_lab.engine.forward import logits_of
 from llmspeed_lab.engine.kernels.advance import advance
 from llmspeed_lab.engine.modes import own_modes
 from llmspeed_lab.engine.prompts import Prompt, chunks_of, read_chunk
-from llmspeed_lab.engine.replay import Work, build_ahead
+from llmspeed_lab.engine.replay import Work, build_ahead, sharing_memory
 from llmspeed_lab.engine.rung import Rung
 from llmspeed_lab.engine.state import Batch, Tokens, empty_cache, rope_table
 from llmspeed_lab.engine.weights import Weights
@@ -120,8 +120,8 @@ class Decoder:
         if len(self._steps) == MOST_RECORDINGS:
             self._finish()
             del self._steps[next(iter(self._steps))]
-        beside = next(iter(self._steps.values()), None)
-        self._steps[key] = self.rung.repeatable(step, self.device, beside)
+        with sharing_memory(next(iter(self._steps.values()), None)):
+            self._steps[key] = self.rung.repeatable(step, self.device)
         return logits
 
     def _step_of(self, weights: Weights, batch: Batch, sampling: Sampling) -> Work:

@@ -1,8 +1,10 @@
 """Records a function's launches once, to repeat them without its Python."""
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,6 +12,7 @@ from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.deferral import deferring
 
 Work = Callable[[], torch.Tensor]
+_pool: ContextVar[Any] = ContextVar("pool", default=None)
 
 
 class _CudaGraph(NamedTuple):
@@ -21,12 +24,19 @@ class _CudaGraph(NamedTuple):
         return self.result
 
 
-def recorded(work: Work, device: torch.device, beside: Work | None = None) -> Work:
-    """Nothing runs yet. Every replay has the same arguments, and writes the same result tensor.
+def recorded(work: Work, device: torch.device) -> Work:
+    """Nothing runs yet. Every replay has the same arguments, and writes the same result tensor."""
+    return _as_cuda_graph(work, device) if device.type == "cuda" else _as_list(work)
 
-    It shares its memory with the recording `beside`, so a result lasts until either runs again.
-    """
-    return _as_cuda_graph(work, device, beside) if device.type == "cuda" else _as_list(work)
+
+@contextmanager
+def sharing_memory(earlier: Work | None) -> Iterator[None]:
+    """Recordings made here use `earlier`'s pool, so a result lasts until any of them runs."""
+    token = _pool.set(earlier.graph.pool() if isinstance(earlier, _CudaGraph) else None)
+    try:
+        yield
+    finally:
+        _pool.reset(token)
 
 
 def build_ahead(work: Callable[[], object]) -> None:
@@ -36,11 +46,10 @@ def build_ahead(work: Callable[[], object]) -> None:
     build_all(launch.kernel for launch in launches)
 
 
-def _as_cuda_graph(work: Work, device: torch.device, beside: Work | None) -> Work:
+def _as_cuda_graph(work: Work, device: torch.device) -> Work:
     graph = torch.cuda.CUDAGraph()
-    pool = beside.graph.pool() if isinstance(beside, _CudaGraph) else None
     with torch.cuda.stream(_capturing_stream(device)):  # the default stream cannot be captured
-        graph.capture_begin(pool, capture_error_mode="thread_local")
+        graph.capture_begin(_pool.get(), capture_error_mode="thread_local")
         try:
             result = work()
         finally:

@@ -22,8 +22,8 @@ class Rung(ComposedStage[Any]):
         """Adds the batch's tokens to its cache, and returns float32 [sequences, vocabulary]."""
 
     @abstractmethod
-    def repeatable(self, step: Work, device: torch.device, beside: Work | None) -> Work:
-        """What to call in place of `step`, once that has run. `beside` is an earlier result."""
+    def repeatable(self, step: Work, device: torch.device) -> Work:
+        """What to call in place of `step`, once that has run."""
 
     def __call__(self, model: Any, n_ctx: int = 4096, **options: Any) -> Any:
         """A `lab.Engine` on this rung. Further keywords are the engine's, or set tunables."""

@@ -28,7 +28,7 @@ class Eager(Rung):
         x = forward.hidden_states(weights, batch.cache, batch.tokens, attention)
         return forward.logits_of(x, weights)
 
-    def repeatable(self, step: Work, device: torch.device, beside: Work | None) -> Work:
+    def repeatable(self, step: Work, device: torch.device) -> Work:
         return step
 
 

@@ -12,8 +12,8 @@ from llmspeed_lab.engine.rungs.eager import EAGER, Eager
 
 
 class Graph(Eager):
-    def repeatable(self, step: Work, device: torch.device, beside: Work | None) -> Work:
-        return recorded(step, device, beside)
+    def repeatable(self, step: Work, device: torch.device) -> Work:
+        return recorded(step, device)
 
 
 GRAPH = Graph("token/graph", 71, "record the launches once", ON_TENSOR_CORES, parts=(EAGER,))
