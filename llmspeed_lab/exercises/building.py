@@ -5,7 +5,6 @@ The JIT cannot: it loads what it builds, and so would run the answer here.
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from llmspeed_lab.emulator.frontend import program, rewrite
@@ -71,7 +70,7 @@ def _recipe(answer: str, launcher: str, runtime: Path) -> EmulatorRecipe:
         f"LAB_LAUNCHERS({launcher})\n",
     ]
     wrapper = keep_source(source.with_name(f"graded_{launcher}.cuh"), "\n".join(lines))
-    recipe = emulator_recipe(
+    return emulator_recipe(
         "your kernel",
         take_snapshot(wrapper),
         {"ELEMENT": "fp16"},  # for the lab's headers
@@ -80,8 +79,6 @@ def _recipe(answer: str, launcher: str, runtime: Path) -> EmulatorRecipe:
         traced=True,
         guarded=True,
     )
-    # A function that is missing is the linker's complaint, and not the loader's.
-    return recipe if recipe.compiler.for_mac else replace(recipe, link_flags=("-Wl,-z,defs",))
 
 
 def _build(recipe: EmulatorRecipe, space: Workspace) -> Path:

@@ -13,6 +13,7 @@ _COMPLAINT = re.compile(
     re.M,
 )
 _WARNING = re.compile(r"^.*: warning\b.*\n(?:.*: note: .*\n)*", re.M)
+_LINKER = re.compile(r"^\S*\bld: ")
 _NINJA = re.compile(r"ninja|FAILED|\[\d+/\d+\]")
 _INCLUDED_FROM = re.compile(r"^(?:In file included| +) from .*", re.M)
 _PLACE = re.compile(
@@ -41,7 +42,6 @@ _LACKING = {
     "CUTLASS": r"(?:cutlass|cute)\b",
     "textures": r"tex(?:\dD|Cube|ture\b)|cuda\w*(?:Texture|Array|Channel|ResourceDesc)",
     "surfaces": r"surf\dD|cuda\w*Surface",
-    "cuRAND": r"curand",
     "cuDNN": r"cudnn",
     "cuFFT": r"cufft",
     "cuSPARSE": r"cusparse",
@@ -49,7 +49,7 @@ _LACKING = {
 }
 _CUDA_NAME = re.compile(
     r"""(?<![\w/]) (?: __\w+
-    | (?:cuda|atomic|cublas|nvtx) \w* (?:\.h|/[\w/.]+)?
+    | (?:cuda|atomic|cublas|curand|nvtx) \w* (?:\.h|/[\w/.]+)?
     | cooperative_groups \b [\w/.]* )""",
     re.VERBOSE,
 )
@@ -76,7 +76,7 @@ def first_error(
         return next(
             (line for line in reversed(lines) if not _NINJA.search(line)), lines[-1]
         ).strip()
-    complaint = found[0].strip()
+    complaint = _LINKER.sub("", found[0].strip())
     if shortage := _shared_memory_shortage(complaint, output, flags):
         return shortage
     if files and CHECKS_HEADER in files and (check := _FAILED_CHECK.match(complaint)):

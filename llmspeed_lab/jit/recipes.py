@@ -164,8 +164,6 @@ def emulator_recipe(
     )
     headers = (_ALWAYS_INCLUDED, *sorted(source.library_headers.intersection(_OFTEN_INCLUDED)))
     prelude = Prelude((*headers, *needs.precompiled), flags, compiler, _digest_of("include/**/*"))
-    # The lab's own kernels need no library that the runtime lacks, and link far faster without.
-    no_libraries = () if guarded or compiler.for_mac else ("-nodefaultlibs", "-lgcc")
     return EmulatorRecipe(
         name,
         f"{name} for {target}" + (", to be traced" if traced and not guarded else ""),
@@ -173,7 +171,7 @@ def emulator_recipe(
         (*(f"-D{name}={value}" for name, value in sorted(defines.items())), *flags),
         compiler,
         libraries=(runtime,),
-        link_flags=(*no_libraries, *needs.link_flags),
+        link_flags=needs.link_flags or _linking_flags(compiler, guarded=guarded),
         prelude=prelude,
         options=Options(target.arch, checks_spaces=guarded, is_watched=guarded and traced),
         frontend_digest=_digest_of("frontend/*.py", "ptx/**/*.py"),
@@ -199,6 +197,15 @@ def _watching_flags(compiler: HostCompiler, *, traced: bool, guarded: bool) -> l
             flags += ["-fsanitize-coverage=no-prune"]
         flags += [f"-fsanitize={_UNDEFINED}"] if traced else []
     return flags
+
+
+def _linking_flags(compiler: HostCompiler, *, guarded: bool) -> tuple[str, ...]:
+    if compiler.for_mac:
+        return ()
+    if guarded:  # a missing function is the linker's complaint, which has a line, not the loader's
+        return ("-Wl,-z,defs",)
+    # The lab's own kernels need no library that the runtime lacks, and link far faster without.
+    return ("-nodefaultlibs", "-lgcc")
 
 
 def runtime_recipe() -> Recipe:

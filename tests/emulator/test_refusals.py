@@ -1,6 +1,7 @@
 """What nvcc refuses, or C++ leaves undefined, is reported with its line."""
 
 import re
+import sys
 
 import pytest
 
@@ -68,6 +69,13 @@ KERNELS = Kernels(
 @pytest.mark.parametrize("name", UNDEFINED)
 def test_what_is_undefined(name):
     KERNELS.assert_reports(name, UNDEFINED[name][1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Apple's linker names no line")
+def test_a_function_that_is_never_defined():
+    kernels = Kernels("int elsewhere(int);", only=("1, elsewhere(1)", ""))
+    with pytest.raises(lab.BuildError, match=r"your_kernel.cu:\d+: undefined .*elsewhere\(int\)"):
+        kernels.run("only")
 
 
 def test_host_code_cannot_call_a_device_function():
