@@ -173,7 +173,12 @@ def emulator_recipe(
         libraries=(runtime,),
         link_flags=needs.link_flags or _linking_flags(compiler, guarded=guarded),
         prelude=prelude,
-        options=Options(target.arch, checks_spaces=guarded, is_watched=guarded and traced),
+        options=Options(
+            target.arch,
+            checks_spaces=guarded,
+            is_watched=guarded and traced,
+            for_clang=compiler.kind == "clang++",
+        ),
         frontend_digest=_digest_of("frontend/*.py", "ptx/**/*.py"),
     )
 

@@ -7,6 +7,7 @@ import pytest
 
 import llmspeed_lab as lab
 from llmspeed_lab.exercises.catalogue import exercise_for
+from llmspeed_lab.jit.toolchain import find_host_compiler
 from tests.emulator.many_kernels import Kernels
 
 HOST = """
@@ -68,6 +69,8 @@ KERNELS = Kernels(
 
 @pytest.mark.parametrize("name", UNDEFINED)
 def test_what_is_undefined(name):
+    if name == "member" and find_host_compiler().kind == "clang++":
+        pytest.skip("clang shows the tracer no member of a local struct")
     KERNELS.assert_reports(name, UNDEFINED[name][1])
 
 

@@ -28,6 +28,7 @@ class Options:
     arch: int
     checks_spaces: bool = False  # refuse what nvcc would, of which the lab's own kernels have none
     is_watched: bool = False  # add the checks that need the tracer
+    for_clang: bool = False
     precompiled: tuple[str, ...] = ()  # headers that the preprocessor has read a second time
 
     def save(self, folder: Path) -> None:
@@ -54,7 +55,7 @@ def to_cpp(preprocessed: str, options: Options) -> str:
     qualifiers.drop_repeated_prototypes(unit)
     qualifiers.introduce_kernels(unit)
     if options.is_watched:
-        watch_locals(unit)
+        watch_locals(unit, for_clang=options.for_clang)
     rewrite_shared_variables(unit)
     rewrite_assembly(unit, options.arch)
     rewrite_launches(unit)

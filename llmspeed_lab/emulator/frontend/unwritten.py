@@ -13,20 +13,26 @@ _OTHER_STATEMENTS = _DEFINE_A_TYPE | word_set(
     """return goto throw delete new else do case default if for while switch sizeof using typedef
     namespace static extern constexpr __shared__ operator asm __asm__ co_return and or not"""
 )
+_FOOLED_BY_ALIASES = word_set("goto switch decltype")
 _BEFORE_A_NAME = word_set(":: * < [ (")
 
 
-def watch_locals(unit: Unit) -> None:
+def watch_locals(unit: Unit, *, for_clang: bool) -> None:
     code = unit.code
     for function in unit.outline.functions:
         if not (function.runs_on_device and function.body):
             continue
         watched = set()
+        may_alias = for_clang and _FOOLED_BY_ALIASES.isdisjoint(
+            code.texts[at] for at in function.body
+        )
         for statement in _statements(code, function.body):
             if not (names := [*_without_value(code, statement)]):
                 continue
             watched |= {code.texts[at] for at in names}
             if code.texts[statement.start - 1] != "(":
+                if may_alias and code.find(("=", "{"), statement) == statement.stop:
+                    _alias_arrays(unit, statement, names)
                 calls = (f'emu::watch({code.texts[at]}, "{code.texts[at]}");' for at in names)
                 unit.append(statement.stop, " ".join(calls))
             elif code.texts[statement.start] in BASIC_TYPES:  # for (int i; ...
@@ -34,6 +40,15 @@ def watch_locals(unit: Unit) -> None:
                     if code.texts[at + 1] != "[":
                         unit.append(at, f'= emu::watched({code.texts[at]}, "{code.texts[at]}")')
         _spare_shuffles(unit, function.body, watched)
+
+
+def _alias_arrays(unit: Unit, statement: range, names: list[int]) -> None:
+    """clang shows the tracer the elements of a local array only if a reference leads to them."""
+    texts = unit.code.texts
+    arrays = [at for at in names if texts[at + 1] == "["]
+    for at in arrays:
+        unit.replace(at, f"array{at}_")
+    unit.append(statement.stop, " ".join(f"auto& {texts[at]} = array{at}_;" for at in arrays))
 
 
 def _statements(code: Code, body: range) -> Iterator[range]:

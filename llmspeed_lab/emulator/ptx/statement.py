@@ -47,7 +47,8 @@ def translate(
         body = _translate(template, outputs, inputs, arch)
     except UntranslatableError as error:
         name = f"untranslatable_{zlib.crc32(str(error).encode()):x}_"
-        body = f"extern void {name}() __attribute__((error({json.dumps(str(error))}))); {name}();"
+        complaint = f"__attribute__((error({json.dumps(str(error))})))"
+        body = f"extern void {name}() noexcept {complaint}; {name}();"  # or clang ignores it
     return f"do {{ {body} }} while (0)"
 
 
