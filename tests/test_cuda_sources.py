@@ -75,6 +75,7 @@ def test_no_header_reads_a_stages_settings():
     for header in HEADERS:
         code = spell(each for each in tokenize(header.read_text()) if each.kind != "string")
         own = set(re.findall(r"\b(?:int|bool|class) (\w+)|, (\w+) =", code))  # as in <int ROWS>
+        own |= {tuple(re.findall(r"\w+", names)) for names in re.findall(r"enum [^}]*", code)}
         used = set(re.findall(r"(?<!::)\b\w+", code)) - {name for pair in own for name in pair}
         assert used & settings <= OF_A_WHOLE_SOURCE, header.name
 

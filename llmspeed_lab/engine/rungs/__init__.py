@@ -5,4 +5,6 @@ from llmspeed_lab.engine.rungs.fused import FUSED
 from llmspeed_lab.engine.rungs.graph import GRAPH
 from llmspeed_lab.engine.rungs.overlapped import OVERLAPPED
 
+__all__ = ["EAGER", "FUSED", "GRAPH", "LADDER", "OVERLAPPED"]
+
 LADDER = (EAGER, GRAPH, FUSED, OVERLAPPED)

@@ -16,7 +16,7 @@ class Overlapped(Fused):
 
     def runs_on(self, target: Target, dtype: torch.dtype) -> bool:
         """The emulator runs it whatever it imitates, as token/fused before sm_90."""
-        return (FUSED if target.emulated else super()).runs_on(target, dtype)
+        return (FUSED if target.emulated else super()).runs_on(target, dtype)  # type: ignore[union-attr]
 
 
 OVERLAPPED = Overlapped(

@@ -50,7 +50,7 @@ class BlocksStage(LinearStage):
         overrides: Overrides,
     ) -> None:
         """For the engine: one token, and the gain, bias and result of cuda/token/row_sums.cuh."""
-        problem = LinearProblem(1, *w.shape, x.dtype, w.type, epilogue=epilogue)
+        problem = LinearProblem(1, len(w), x.shape[1], x.dtype, w.type, epilogue=epilogue)
         self._run(plan_linear(self, problem, x.device, overrides), x, w, end, eps)
 
     def _launch(

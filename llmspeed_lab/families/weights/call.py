@@ -72,7 +72,7 @@ class LinearStage(CudaStage[LinearProblem]):
             for part, own in zip(x.split(MOST_TOKENS), out.split(MOST_TOKENS), strict=True):
                 self.multiply(part, w, own, bias, overrides)
         else:
-            problem = LinearProblem(len(x), *w.shape, x.dtype, w.type, out.dtype)
+            problem = LinearProblem(len(x), len(w), x.shape[1], x.dtype, w.type, out.dtype)
             plan = plan_linear(self, problem, x.device, overrides)
             plan.check_work()
             if observers.get():
