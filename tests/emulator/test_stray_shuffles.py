@@ -47,8 +47,9 @@ KERNELS = Kernels(
 
 
 @pytest.mark.parametrize("name", WRONG)
-def test_a_result_that_depends_on_a_lane_outside_the_mask_is_refused(name):
+def test_a_result_that_depends_on_a_lane_outside_the_mask_is_refused(name, capsys):
     KERNELS.assert_reports(name, "reads lane (8|16), which its mask leaves out: .* undefined")
+    assert capsys.readouterr().out == ""
 
 
 def test_so_is_one_that_depends_on_a_lane_past_the_block():

@@ -103,6 +103,7 @@ void run_judging_shuffles(void (*run_launch)()) {
     size_t culprit = 0;
     while (culprit + 1 < strays.size() && !differs({value, strays[culprit].first})) ++culprit;
     call.error = strays[culprit].second;
+    call.printed.resize(printed_before);
     break;
   }
   call.mode = mode;
