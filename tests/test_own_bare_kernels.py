@@ -132,7 +132,7 @@ def test_a_launchers_result_and_exception(module):
         module.throws()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_under_torch_compile(module):
     def step(x):
         module.saxpy[(len(x) + 31) // 32, 32](x, y := torch.ones_like(x), 3.0, len(x))

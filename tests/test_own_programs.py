@@ -132,6 +132,7 @@ def test_a_cell_with_a_main_runs_it(cell, capsys):
         cell("--emulator -- shift 2")
 
 
+@pytest.mark.full
 def test_a_program_is_built_for_a_gpu_without_one(folder, nvcc, monkeypatch):
     monkeypatch.setattr(Target, "toolkit", lambda _: nvcc)
     contents = Contents(

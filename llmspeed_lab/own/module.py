@@ -68,8 +68,10 @@ class Module:
         return ["source", *self._attributes()]
 
     def __repr__(self) -> str:
-        lines = [*map(repr, self._members.values())]
-        lines += [f'["{name}<...>"][grid, block](...)' for name in self._contents.kernel_templates]
+        """Its functions, or if it has none, its kernels."""
+        members, templates = self._members.values(), self._contents.kernel_templates
+        lines = [repr(each) for each in members if not isinstance(each, BareKernel)]
+        lines = lines or [*map(repr, members), *(f'["{n}<...>"][grid, block]' for n in templates)]
         gap = "\n  " if len(lines) > 1 else " "
         return f"<CUDA module:{''.join(gap + line for line in lines)}>"
 

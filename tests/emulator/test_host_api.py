@@ -21,6 +21,7 @@ PRINTED = {
     "blas": "14 32 32 77 7 7\n58 88 32 175 135 7\n5 11 17\n26 51 128\n",
     "blas_with_epilogue": "0 15 2 21\n",
     "random_numbers": "0.5 1.0\n",
+    "complex_numbers": "0 -25 5\n",
     "host_cpp": "caught, in order\n",
 }
 FAULTS = {

@@ -1,4 +1,5 @@
 // A program in the style of a course's first weeks. Its first argument chooses what it does.
+#include <cuComplex.h>
 #include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda_profiler_api.h>
@@ -192,6 +193,12 @@ void random_numbers() {
   printf("%.1f %.1f\n", sums[0], sums[1]);
 }
 
+void complex_numbers() {
+  const cuComplex z = make_cuComplex(3, 4), i = make_cuComplex(0, 1);
+  const cuComplex w = cuCdivf(cuCmulf(z, cuConjf(z)), cuCsubf(cuCaddf(z, i), z));
+  printf("%g %g %g\n", cuCrealf(w), cuCimagf(w), cuCabs(make_cuDoubleComplex(3, 4)));
+}
+
 void host_cpp() {
   const auto shared = std::make_shared<std::string>("caught");
   try {
@@ -264,6 +271,7 @@ int main(int argc, char** argv) {
       NAMED(blas),
       NAMED(blas_with_epilogue),
       NAMED(random_numbers),
+      NAMED(complex_numbers),
       NAMED(host_cpp),
       NAMED(reads_too_early),
       NAMED(writes_too_early),

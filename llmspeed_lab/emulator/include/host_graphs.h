@@ -54,6 +54,8 @@ EMU_INLINE cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t strea
   return emu::check(stream);
 }
 
+inline cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return cudaSuccess; }
+
 inline cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   emu::destroy_graph(graph);
   return cudaSuccess;

@@ -37,6 +37,18 @@ EMU_INLINE cudaError_t cudaFree(void* memory) {
   return cudaFreeAsync(memory, nullptr);
 }
 
+// cudaMallocAsync's pool keeps nothing here, so its threshold has no effect.
+using cudaMemPool_t = struct CUmemPoolHandle_st*;
+enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold };
+
+inline cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int) {
+  return emu::answer(pool, nullptr);
+}
+
+inline cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) {
+  return cudaSuccess;
+}
+
 inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   emu::answer(free, emu::MOST_ALLOCATED_BYTES);
   return emu::answer(total, emu::MOST_ALLOCATED_BYTES);
