@@ -99,6 +99,8 @@ def test_a_bare_kernel_is_checked_and_traced(module):
     assert lab.trace(module.saxpy[1, 32], x, x, 1, 32).global_load_sectors == 8
     with pytest.raises(lab.KernelError, match=r"out-of-bounds .* your_kernel.cu:7"):
         module.saxpy[1, 64](x, x, 1, 33)
+    with pytest.raises(lab.KernelError, match=r"cannot allow 1048576 bytes .* on this GPU$"):
+        module.saxpy[1, 32, 2**20](x, x, 1, 32)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +118,7 @@ def test_a_bare_kernel_is_checked_and_traced(module):
         ("m.saxpy[1, 1](x, x, 1, 2**31)", "n is 2147483648, but int32 holds"),
         ("m.takes_others[1, 1](1, None)", "pair has a C type that Python cannot pass"),
         ("m['count']", r'give its arguments, as in module\["count<T, STEP>"\]'),
+        ("m['count<1>']", "count<1> does not fit the template"),
         ("m['twice']", "twice is overloaded"),
         ("m['saxpy<1>']", "saxpy is no template"),
         ("m['other<1>']", "no launcher or kernel 'other'"),

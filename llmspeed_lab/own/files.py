@@ -10,6 +10,7 @@ from llmspeed_lab.jit.sources import with_full_paths
 
 FILE_NAME = "your_kernel.cu"
 LAUNCHERS_HEADER = CUDA_DIRECTORY / "common" / "launchers.cuh"
+WRAPPER_NAME = "wrapper.cuh"
 MAX_SOURCE_CHARACTERS = 200_000
 
 
@@ -26,7 +27,7 @@ def save_source(text: str, *folders: Path) -> Path:
 def save_wrapper(before: str, source: Path, after: str) -> Path:
     """A file that includes the source between the two texts."""
     text = f'{before}#include "{source}"\n{after}'
-    return keep_source(entry_for("wrapper", text) / "wrapper.cuh", text)
+    return keep_source(entry_for("wrapper", text) / WRAPPER_NAME, text)
 
 
 def tidy(text: str) -> str:

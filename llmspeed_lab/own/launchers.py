@@ -15,6 +15,7 @@ from llmspeed_lab.jit.occupancy import MAX_THREADS
 from llmspeed_lab.own import graph_op
 from llmspeed_lab.own.arguments import pack_argument, unpack_number
 from llmspeed_lab.own.contents import parameter_names
+from llmspeed_lab.own.files import WRAPPER_NAME
 from llmspeed_lab.own.library import CALL, Library
 
 _MOST_BLOCKS, _MOST_THREADS = (2**31 - 1, 65_535, 65_535), (MAX_THREADS, MAX_THREADS, 64)
@@ -108,7 +109,11 @@ class BareKernel:
     def _launch(self, geometry: tuple[int, ...], *args: Any) -> None:
         if len(args) != len(self._passed):
             raise InputError(f"{self!r} takes {len(self._passed)} arguments, but got {len(args)}")
-        self._start(*geometry, *args)
+        try:
+            self._start(*geometry, *args)
+        except KernelError as error:  # a launch that is refused has no line in the reader's source
+            error.args = (str(error).partition(f", at {WRAPPER_NAME}")[0],)
+            raise
 
 
 def _sides(name: str, given: Any, limits: tuple[int, ...]) -> tuple[int, ...]:

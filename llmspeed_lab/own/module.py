@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from llmspeed_lab.errors import InputError
+from llmspeed_lab.errors import BuildError, InputError
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.own import torch_sources
 from llmspeed_lab.own.contents import Contents
-from llmspeed_lab.own.files import save_source
+from llmspeed_lab.own.files import WRAPPER_NAME, save_source
 from llmspeed_lab.own.launchers import BareKernel, Launcher
 from llmspeed_lab.own.library import Library
 from llmspeed_lab.own.options import NO_OPTIONS, Options
@@ -58,7 +58,13 @@ class Module:
         if member := self._members.get(name) or self._attributes().get(name):
             return member
         if name not in self._instances:
-            self._instances[name] = self._instantiate(name)
+            try:
+                self._instances[name] = self._instantiate(name)
+            except BuildError as error:
+                if f": {WRAPPER_NAME}:" in str(error):  # the fault is in the index, not the source
+                    reason = str(error).partition("error: ")[2].partition("\n")[0]
+                    raise InputError(f"{name} does not fit the template: {reason}") from None
+                raise
         return self._instances[name]
 
     def __getattr__(self, name: str) -> Any:
