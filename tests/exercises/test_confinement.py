@@ -46,6 +46,7 @@ def secret(tmp_path):
         '#line 8 "{path}"\noops;',
         '# 8 "{path}"\noops;',
         "#include <unistd.h>",
+        '#if __has_include("{path}")\n#endif',
     ],
 )
 def test_only_the_standard_and_the_labs_headers_can_be_included(answer, monkeypatch):
@@ -71,6 +72,8 @@ def test_a_file_in_the_working_folder_does_not_stand_in_for_a_header(tmp_path, m
         r'int f() __asm("x; .incbin \"{path}\"");',
         "__attribute__((no_sanitize_thread)) void unseen() {{}}",
         '_Pragma("GCC optimize 2")',
+        '#define HASH #\nHASH include "{path}"',  # the compiler reads the expanded text anew
+        '#define HASH %:\nHASH include "{path}"',
     ],
 )
 def test_nothing_reaches_the_assembler_or_hides_from_the_tracer(code, secret):
