@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from llmspeed_lab.errors import SetupError
@@ -49,12 +48,14 @@ def timeline_of(loop: Callable[[], object], last_kernel: str) -> Timeline:
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as recording:
         loop()
         torch.cuda.synchronize()
-    lanes: dict[DeviceType, list[Span]] = {DeviceType.CUDA: [], DeviceType.CPU: []}
+    kernels, host = [], []
     for event in recording.events():
         span = Span(_short(event.name), event.time_range.start, event.time_range.end)
-        if event.device_type == DeviceType.CUDA or span.name.startswith("cu"):
-            lanes[event.device_type].append(span)
-    return median_step(*lanes.values(), last_kernel)
+        if event.device_type.name == "CUDA":
+            kernels.append(span)
+        elif span.name.startswith("cu"):
+            host.append(span)
+    return median_step(kernels, host, last_kernel)
 
 
 def median_step(kernels: list[Span], host: list[Span], last_kernel: str) -> Timeline:

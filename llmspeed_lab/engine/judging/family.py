@@ -7,7 +7,8 @@ from llmspeed_lab.core.peers import LIMIT
 from llmspeed_lab.core.suites import Command, Option, Samples, Suite, Variants
 from llmspeed_lab.core.views import Checks, Climb, Sizes, Speed, Steps
 from llmspeed_lab.engine.judging.case import COMPILED, HEADLINE_MODEL, STOCK, GenerationCase
-from llmspeed_lab.engine.rungs import LADDER, OVERLAPPED
+from llmspeed_lab.engine.rungs import LADDER
+from llmspeed_lab.engine.rungs.overlapped import OVERLAPPED
 from llmspeed_lab.engine.shapes import SHAPES
 from llmspeed_lab.planning.engine.footprint import MOST_SEQUENCES
 

@@ -78,7 +78,8 @@ def _draw(rungs: Sequence[str], figure: Figure) -> TimelineFindings:
     limit = 1e3 * times[topic.contender].peer_ms[LIMIT] / HEADLINE.new
     config = HEADLINE.config
     layer_limit = limit * torch.bfloat16.itemsize * config.layer_parameters / config.bytes_per_token
-    whole, layers = figure.subfigures(2, 1, height_ratios=(1.1 + 0.6 * len(rungs), 2.7))
+    grid = figure.add_gridspec(2, 1, height_ratios=(1.1 + 0.6 * len(rungs), 2.7))
+    whole, layers = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     _draw_tokens(whole.subplots(), timelines, limit)
     lengths = [each.length for each in timelines.values()]
     are_alike = max(lengths) < 2 * min(lengths)
@@ -105,7 +106,7 @@ def _summary(name: str, timeline: Timeline, limit: float) -> str:
 
 
 def _draw_tokens(axes: Axes, timelines: dict[str, Timeline], limit: float) -> None:
-    rows = {}
+    rows: dict[float, str] = {}
     for number, (name, timeline) in enumerate(timelines.items()):
         host, gpu = 2.4 * number, 2.4 * number + 1
         rows |= {host: f"{name}: host", gpu: "GPU"}

@@ -44,8 +44,8 @@ def _draw(figure: Figure, replay: int) -> None:
         box(axes, (left, 17), (_WIDTH, 8), fill, edge)
         label(axes, (middle, 19.2), name, size=8.5, color=style.MUTED)
         label(axes, (middle, 22.5), value, weight="bold")
-        ends = [(middle, 17), (middle, 7)]
-        arrow(axes, *(reversed(ends) if is_written else ends), color=edge)
+        start, end = (7, 17) if is_written else (17, 7)
+        arrow(axes, (middle, start), (middle, end), edge)
         label(axes, (middle + 1, 13), "writes" if is_written else "reads", ha="left", size=8.5)
     first, last = _LEFT + _PITCH + _WIDTH / 2, _LEFT + 3.5 * _PITCH + _WIDTH / 2
     axes.plot([last, last, first], [26, 30, 30], color=style.INK, lw=1.2)
