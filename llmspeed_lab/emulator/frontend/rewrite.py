@@ -3,9 +3,12 @@
 It reads and writes files in a build's folder, so that it can also run as a program.
 """
 
+import functools
+import gc
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -37,7 +40,8 @@ class Options:
 
 def rewrite_files(folder: Path) -> None:
     """The host's pass is there only if it may differ from the device's. Raises `Refusal`."""
-    options = Options(**json.loads((folder / _OPTIONS).read_text()))
+    saved = json.loads((folder / _OPTIONS).read_text())
+    options = Options(**saved | {"precompiled": tuple(saved["precompiled"])})
     passes = [
         read_pass(path) for name in (DEVICE_PASS, HOST_PASS) if (path := folder / name).exists()
     ]
@@ -49,6 +53,20 @@ def read_pass(path: Path) -> str:
     return path.read_text("utf-8", "surrogateescape")
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """So many new tokens would have the garbage collector go through all of torch's objects."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@functools.lru_cache(maxsize=8)  # a stage's plain build and its traced one have the same text
+@_no_collection()
 def to_cpp(preprocessed: str, options: Options) -> str:
     unit = Unit("".join(_without_precompiled(preprocessed, options)))
     qualifiers.remove_qualifiers(unit)
