@@ -216,7 +216,7 @@ def _linking_flags(compiler: HostCompiler, *, guarded: bool) -> tuple[str, ...]:
 def runtime_recipe() -> Recipe:
     files = {emulator.RUNTIME_SOURCE: "", **_emulator_files("runtime/*"), **emulator_headers()}
     # Fibers swap stacks behind the back of a shadow stack, so the library must not ask for one.
-    flags = (*_HOST_FLAGS, "-w", "-Iinclude", "-O3", "-fcf-protection=none")
+    flags: tuple[str, ...] = (*_HOST_FLAGS, "-w", "-Iinclude", "-O3", "-fcf-protection=none")
     flags += ("-fno-semantic-interposition",)  # or g++ inlines nothing that is exported
     return Recipe("emulator", "the emulator", files, flags, find_host_compiler())
 
