@@ -72,7 +72,10 @@ def stages_and_older_archs():
 @pytest.mark.parametrize(("stage", "arch"), list(stages_and_older_archs()))
 def test_older_architectures_on_the_emulator(stage, arch, imitate):
     imitate(arch)
-    check(stage, ragged_case(stage), "cpu")
+    case = ragged_case(stage)
+    if not stage.runs_on(replace(STANDARD_EMULATOR, arch=arch), ALL_DTYPES[case.dtype]):
+        case = replace(case, dtype="fp16")
+    check(stage, case, "cpu")
 
 
 def with_every_value(tunings):

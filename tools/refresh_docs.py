@@ -303,6 +303,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "gradient_errors": lambda: experiment("gradient_error_ratio", ["Case", "Ours / SDPA's"]),
     "prefill": lambda: experiment("llama_prefill_ms", ["Model", "ms"]),
     "fp8_cache": lambda: experiment("fp8_cache_tb_per_s", ["Kernel", "TB/s, read plus written"]),
+    "quantized_prompt": lambda: experiment(
+        "quantized_prompt_speedup", ["`lab.quantized_linear` on", "Against cuBLAS, 16 bits"]
+    ),
     "portable": portable,
     "overheads": overheads,
     "tracer": tracer,

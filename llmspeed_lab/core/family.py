@@ -80,6 +80,7 @@ class Family:
     ops_like: Mapping[Callable[..., Any], Stage[Any]] = field(default_factory=dict)
 
     # The checks of the stages.
+    parts: tuple[Stage[Any], ...] = ()  # kernels that its ops launch besides the stages
     samples: Samples = field(default_factory=Samples)
     quick_call: QuickCall | None = None
     # By stage, why Nsight Compute's counts differ from the tracer's.

@@ -61,8 +61,8 @@ def cuda_stages(arch: int = HOPPER) -> list[CudaStage[Any]]:
 
 
 def cuda_parts() -> list[CudaStage[Any]]:
-    """The CUDA sources that stages in Python are made of, and that are no stages themselves."""
-    found = stages()
+    """The CUDA sources that ops and stages in Python are made of, and that are no stages."""
+    found = stages() + [part for each in _FAMILIES for part in each.parts]
     for each in found:  # which grows
         if isinstance(each, ComposedStage):
             found += [part for part in each.parts if part not in found]

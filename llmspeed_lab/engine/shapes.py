@@ -33,11 +33,14 @@ _in_use: weakref.WeakValueDictionary[object, Weights] = weakref.WeakValueDiction
 _DRAWN_ON_CPU_BYTES = 2**24  # so that a small model is the same on every device
 
 
-def random_weights(config: ModelConfig, dtype: torch.dtype, device: torch.device) -> Weights:
+def random_weights(
+    config: ModelConfig, dtype: torch.dtype, device: torch.device, quantized_to: str | None = None
+) -> Weights:
     """Always the same values, in one copy for all who use them at a time."""
-    if (weights := _in_use.get(key := (config, dtype, device))) is None:
+    if (weights := _in_use.get(key := (config, dtype, device, quantized_to))) is None:
         source = device if config.weights_bytes > _DRAWN_ON_CPU_BYTES else torch.device("cpu")
-        weights = _in_use[key] = load_weights(config, random_tensors(source), dtype, device)
+        read = random_tensors(source)
+        weights = _in_use[key] = load_weights(config, read, dtype, device, quantized_to)
     return weights
 
 

@@ -14,12 +14,14 @@ from llmspeed_lab.core.peers import LIMIT
 from llmspeed_lab.engine.judging.case import STOCK, GenerationCase
 from llmspeed_lab.engine.shapes import SHAPES
 from llmspeed_lab.jit.target import target_for
+from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.timeline import Span, Timeline, median_step
 from tests.support import assert_right
 
 pytest.importorskip("transformers")
 CASE, FUSED = GenerationCase("tiny", 1, 5, 3), lab.stage("token/fused")
+BITS = {"": 16, "Q8_0": 8.5, "Q6_K": 6.5625, "Q4_K": 4.5}
 EMULATOR = target_for(torch.device("cpu"))
 
 
@@ -59,6 +61,23 @@ def test_the_twin_computes_what_the_engine_does(like, monkeypatch):
     monkeypatch.setitem(SHAPES, "tiny", replace(SHAPES[like], **sizes))
     inputs = CASE.make_inputs("cpu")
     assert_right(CASE.bind(FUSED)(*inputs), CASE.expected(*inputs))
+
+
+def test_quantised_weights_have_the_limit_of_their_own_bytes():
+    sizes = {kind: GenerationCase("llama-3-8b", new=1, quantized_to=kind) for kind in BITS}
+    assert {kind: case.least_bytes * 8 / 7_504_658_432 for kind, case in sizes.items()} == BITS
+    with pytest.raises(lab.InputError, match="weights is 'Q3_K'"):
+        GenerationCase(quantized_to="Q3_K")
+
+
+def test_quantised_tokens_are_checked_on_the_dequantised_weights():
+    case = replace(CASE, quantized_to="Q4_K")  # rows of 128 fall back to Q4_0
+    inputs = case.make_inputs("cpu")
+    logits = case.bind(FUSED)(*inputs)
+    assert_right(logits, case.expected(*inputs))
+    assert not judge(logits, CASE.expected(*inputs))
+    (found,) = measure_case(case, [Contender.of(FUSED)], EMULATOR, rounds=1)
+    assert found.peer_ms == {LIMIT: pytest.approx(3 * 720_896 * 4.5 / 16 / 1e9, rel=1e-4)}
 
 
 def test_a_timeline_is_the_step_of_median_length():

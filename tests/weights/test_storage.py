@@ -1,6 +1,7 @@
 import math
 
 import gguf
+import numpy as np
 import pytest
 import torch
 
@@ -88,3 +89,12 @@ BYTES = torch.zeros(36, dtype=torch.uint8)
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(lab.InputError, match=message):
         call()
+
+
+def test_a_shape_in_the_order_of_a_gguf_header_is_refused():
+    data, exact = random_blocks("Q4_0", 64, 128)
+    in_header = np.array([128, 64], dtype=np.uint64)
+    with pytest.raises(lab.InputError, match="the other way round"):
+        lab.QuantizedWeight(data, "Q4_0", in_header)
+    assert torch.equal(lab.QuantizedWeight(data, "Q4_0", in_header[::-1]).dequantize(), exact)
+    assert lab.QuantizedWeight(data[:16].view(64, 18), "Q4_0", (32, 64)).shape == (32, 64)

@@ -14,6 +14,8 @@ from llmspeed_lab.engine.judging.twins import compiled_generation, logits_in, st
 from llmspeed_lab.engine.shapes import SHAPES, random_weights
 from llmspeed_lab.engine.weights import Weights
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.weights import FITTED_TYPES, TYPES
+from llmspeed_lab.planning.engine.matrices import type_for_rows
 
 STOCK, COMPILED = "transformers", "transformers, compiled"
 HEADLINE_MODEL = "llama-3.2-1b"
@@ -32,14 +34,19 @@ class GenerationCase(WholeCallCase):
     prompt: int = 128
     new: int = 128
     dtype: str = "bf16"
+    quantized_to: str = ""  # the linear layers' type, as in `Engine(weights=...)`
 
     def __post_init__(self) -> None:
         if self.model not in SHAPES:
             raise InputError(f"model is {self.model!r}, but must be one of {', '.join(SHAPES)}")
+        if self.quantized_to not in ("", *FITTED_TYPES):
+            choices = ", ".join(FITTED_TYPES)
+            raise InputError(f"weights is {self.quantized_to!r}, but must be one of {choices}")
 
     def __str__(self) -> str:
         batch = f" B={self.batch}" * (self.batch > 1)
-        return f"{self.model}{batch} {self.prompt}+{self.new} tokens {self.dtype}"
+        model = f"{self.model} {self.quantized_to}".strip()
+        return f"{model}{batch} {self.prompt}+{self.new} tokens {self.dtype}"
 
     @property
     def config(self) -> ModelConfig:
@@ -52,7 +59,7 @@ class GenerationCase(WholeCallCase):
     @property
     def least_bytes(self) -> int:
         """The weights, once for each step. The cache is left out."""
-        return self.new * self.config.bytes_per_token
+        return self.new * self._linear_bytes
 
     @property
     def output_bytes(self) -> int:
@@ -60,7 +67,9 @@ class GenerationCase(WholeCallCase):
 
     @property
     def kept_bytes(self) -> int:
-        return self.config.weights_bytes
+        if not self.quantized_to:
+            return self.config.weights_bytes
+        return self._linear_bytes + 2 * self.config.vocabulary * self.config.hidden
 
     def resized(self, size: int) -> Self:
         return replace(self, new=size)
@@ -69,7 +78,7 @@ class GenerationCase(WholeCallCase):
         return replace(self, model="tiny", prompt=tile, new=1 + 2 * steps)
 
     def weights(self, device: torch.device) -> Weights:
-        return random_weights(self.config, DTYPES[self.dtype], device)
+        return random_weights(self.config, DTYPES[self.dtype], device, self.quantized_to or None)
 
     def make_inputs(self, device: torch.device | str, *, seed: int = 0, scale: float = 1) -> Inputs:
         shape, generator = (self.batch, self._length - 1), torch.Generator().manual_seed(seed)
@@ -98,6 +107,8 @@ class GenerationCase(WholeCallCase):
 
     def whole_peers(self, inputs: Inputs, *, with_slow: bool) -> dict[str, WholeCall]:
         """The stock model takes seconds a call, and compiling takes a minute."""
+        if self.quantized_to:  # transformers would run other bytes
+            return {}
         (ids,) = inputs
         work = (self.weights(ids.device), ids[:, : self.prompt].contiguous(), self.new)
         peers = {}
@@ -115,6 +126,22 @@ class GenerationCase(WholeCallCase):
         exact, slack = self._expected(torch.float32, forced)
         behind = exact.amax(-1) - exact.gather(-1, tokens[..., None])[..., 0]
         return float((behind / slack[..., 0]).nan_to_num(torch.inf).max())
+
+    @property
+    def _linear_bytes(self) -> int:
+        """Quantised ones count as a GGUF file has them, without what repacking adds."""
+        c = self.config
+        if not self.quantized_to:
+            return c.bytes_per_token
+
+        def stored(rows: int, cols: int) -> int:
+            kind = TYPES.get(type_for_rows(self.quantized_to, cols) or "")
+            return rows * (cols // kind.weights * kind.gguf_bytes if kind else 2 * cols)
+
+        queries, keys = c.heads * c.head_dim, c.kv_heads * c.head_dim
+        layer = stored(queries + 2 * keys + 2 * c.intermediate, c.hidden)
+        layer += stored(c.hidden, queries) + stored(c.hidden, c.intermediate)
+        return c.layers * layer + stored(c.vocabulary, c.hidden)
 
     @property
     def _length(self) -> int:

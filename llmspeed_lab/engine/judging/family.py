@@ -10,6 +10,7 @@ from llmspeed_lab.engine.judging.case import COMPILED, HEADLINE_MODEL, STOCK, Ge
 from llmspeed_lab.engine.rungs import LADDER
 from llmspeed_lab.engine.rungs.overlapped import OVERLAPPED
 from llmspeed_lab.engine.shapes import SHAPES
+from llmspeed_lab.families.weights import FITTED_TYPES
 from llmspeed_lab.planning.engine.footprint import MOST_SEQUENCES
 
 _LARGE = "llama-3-8b"
@@ -26,9 +27,13 @@ def chosen_cases(
     prompt: Annotated[int, Option("Tokens in each prompt.", 1, _MOST_TOKENS)] = 128,
     new: Annotated[int, Option("Tokens to generate.", 1, _MOST_TOKENS)] = 128,
     dtype: Literal["fp16", "bf16"] = "bf16",
+    weights: Annotated[
+        str, Option(f"Quantise them, to one of: {', '.join(FITTED_TYPES)}.", show_default=False)
+    ] = "",
 ) -> list[GenerationCase]:
     """Tokens per second of the rungs, beside transformers and the limit that memory sets."""
-    return [GenerationCase(name, batch, prompt, new, dtype) for name in models or [HEADLINE_MODEL]]
+    names = models or [HEADLINE_MODEL]
+    return [GenerationCase(name, batch, prompt, new, dtype, weights.upper()) for name in names]
 
 
 def _tiny(prompt: int, new: int, dtype: str = "bf16") -> GenerationCase:
@@ -68,6 +73,9 @@ FAMILY = Family(
             [GenerationCase(name) for name in ("qwen2.5-0.5b", "qwen3-4b", "mistral-7b")], _TOP
         ),
         "batch": Suite([GenerationCase(_LARGE, batch) for batch in (1, 16)], _TOP),
+        "quantized_generation": Suite(
+            [GenerationCase(_LARGE, quantized_to=kind) for kind in ("Q4_K", "Q6_K")], _TOP
+        ),
         "first_token": Suite([GenerationCase(_LARGE, prompt=4096, new=1)], _TOP),
     },
     variants={

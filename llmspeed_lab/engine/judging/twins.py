@@ -1,39 +1,45 @@
 """transformers' own model around the engine's weights: the reference, and the peers."""
 
 import functools
+import itertools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.utils.parametrize import register_parametrization
 
 from llmspeed_lab.engine.config import ModelConfig, RopeScaling
-from llmspeed_lab.engine.weights import EMBEDDING, HEAD, Linear, Weights
+from llmspeed_lab.engine.weights import EMBEDDING, HEAD, Linear, Matrix, Weights
+from llmspeed_lab.families.weights import QuantizedWeight, dequantize_rows
 from llmspeed_lab.measure.tf32 import true_fp32
 from llmspeed_lab.models.registration import import_transformers
 
 _LONGEST = 2**17
 
 
+class _QuantizedRows(NamedTuple):
+    weight: QuantizedWeight
+    rows: range
+
+    def to(self, dtype: torch.dtype) -> torch.Tensor:
+        return dequantize_rows(self.weight, self.rows, torch.float32).to(dtype)
+
+
 def twin_of(weights: Weights) -> Any:
     """Its parameters are views, so it takes no memory. The shape must need no padding."""
-    transformers, config = import_transformers(), _config_for(weights.config)
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=weights.norm.dtype, attn_implementation="sdpa"
-        )
+    model = _without_weights(weights)
     model.load_state_dict(_tensors_of(weights), assign=True)
-    model.model.rotary_emb = type(model.model.rotary_emb)(config).to(weights.norm.device)
-    return model.eval().requires_grad_(False)
+    return model.requires_grad_(False)
 
 
 def logits_in(dtype: torch.dtype, weights: Weights, ids: torch.Tensor, last: int) -> torch.Tensor:
     """[sequences, last, vocabulary], computed in `dtype`. One weight at a time is widened."""
-    model = twin_of(weights)
-    for module in list(model.modules()):
-        for name, _ in list(module.named_parameters(recurse=False)):
-            register_parametrization(module, name, _Widened(dtype), unsafe=True)
+    model, sources = _without_weights(weights), _tensors_of(weights)
+    for path, _ in list(model.named_parameters(remove_duplicate=False)):
+        module, _, name = path.rpartition(".")
+        widened = _Widened(sources[path], dtype)
+        register_parametrization(model.get_submodule(module), name, widened, unsafe=True)
     with true_fp32(), torch.no_grad():
         logits: torch.Tensor = model(ids, use_cache=False, logits_to_keep=last).logits
     return logits
@@ -67,12 +73,22 @@ def _greedy(model: Any, prompts: torch.Tensor, count: int) -> Callable[..., Any]
 
 
 class _Widened(torch.nn.Module):
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, source: torch.Tensor | _QuantizedRows, dtype: torch.dtype) -> None:
         super().__init__()
-        self._dtype = dtype
+        self._source, self._dtype = source, dtype
 
-    def forward(self, weight: torch.Tensor) -> torch.Tensor:
-        return weight.to(self._dtype)
+    def forward(self, placeholder: torch.Tensor) -> torch.Tensor:
+        return self._source.to(self._dtype)
+
+
+def _without_weights(weights: Weights) -> Any:
+    transformers, config = import_transformers(), _config_for(weights.config)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=weights.norm.dtype, attn_implementation="sdpa"
+        )
+    model.model.rotary_emb = type(model.model.rotary_emb)(config).to(weights.norm.device)
+    return model.eval()
 
 
 def _config_for(config: ModelConfig) -> Any:
@@ -105,7 +121,7 @@ def _config_for(config: ModelConfig) -> Any:
 def _tensors_of(weights: Weights) -> dict[str, Any]:
     c = weights.config
     queries, keys = c.heads * c.head_dim, c.kv_heads * c.head_dim
-    (head,) = weights.head.parts
+    head = _rows_of(weights.head.parts[0], range(c.vocabulary))
     tensors = {EMBEDDING: weights.embedding, "model.norm.weight": weights.norm, HEAD: head}
     for index, layer in enumerate(weights.layers):
         own = {
@@ -122,12 +138,18 @@ def _tensors_of(weights: Weights) -> dict[str, Any]:
     return tensors
 
 
-def _apart(linear: Linear, block: str, **outputs: int) -> dict[str, torch.Tensor]:
+def _apart(linear: Linear, block: str, **outputs: int) -> dict[str, Any]:
     (weight,) = linear.parts
-    assert isinstance(weight, torch.Tensor)
+    ends = itertools.pairwise(itertools.accumulate(outputs.values(), initial=0))
     return {
-        f"{block}.{name}_proj.{kind}": part
+        f"{block}.{name}_proj.{kind}": _rows_of(stacked, range(*own))
+        for name, own in zip(outputs, ends, strict=True)
         for kind, stacked in (("weight", weight), ("bias", linear.bias))
         if stacked is not None
-        for name, part in zip(outputs, stacked.split_with_sizes([*outputs.values()]), strict=True)
     }
+
+
+def _rows_of(matrix: Matrix, rows: range) -> torch.Tensor | _QuantizedRows:
+    if isinstance(matrix, QuantizedWeight):
+        return _QuantizedRows(matrix, rows)
+    return matrix[rows.start : rows.stop]

@@ -1,7 +1,8 @@
 """Quantised weights: GGUF's blocks of 4 to 8 bits, and linear layers on them."""
 
 from llmspeed_lab.families.weights.blocks import BLOCKS, LINEAR_END
-from llmspeed_lab.families.weights.case import QuantizedCase, expected_linear
+from llmspeed_lab.families.weights.case import DENSE, QuantizedCase, expected_linear
+from llmspeed_lab.families.weights.family import FAMILY
 from llmspeed_lab.families.weights.mma import MMA
 from llmspeed_lab.families.weights.ops import (
     MANY_TOKENS,
@@ -19,7 +20,7 @@ from llmspeed_lab.families.weights.storage import (
     quantize_weight,
 )
 
-FAMILIES = ()
+FAMILIES = (FAMILY,)
 
 __all__ = ["FAMILIES", "QuantizedWeight", "quantize_weight", "quantized_linear"]
 # For the engine.
@@ -37,4 +38,4 @@ __all__ += [
     "multiply_into",
 ]
 # For the lessons on this subject, and for nothing else.
-__all__ += ["QuantizedCase", "expected_linear"]
+__all__ += ["DENSE", "QuantizedCase", "expected_linear"]

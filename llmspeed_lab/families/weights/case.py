@@ -10,6 +10,7 @@ import torch
 from llmspeed_lab.core.case import Expected, Inputs, ProductCase, random_normal, summation_error
 from llmspeed_lab.core.peers import Peer, those_that_run
 from llmspeed_lab.dtypes import DTYPES
+from llmspeed_lab.families.gemm import LLAMA_LAYERS
 from llmspeed_lab.families.weights.call import LinearProblem
 from llmspeed_lab.families.weights.storage import GROUP, TYPES, QuantizedWeight, quantize_weight
 from llmspeed_lab.multiples import round_up
@@ -101,6 +102,12 @@ class QuantizedCase(ProductCase):
 
     def describe_slack(self) -> str:
         return "the rounding of each weight to 16 bits, and the roundings of an FP32 sum."
+
+
+def llama_layers(tokens: int, dtype: str = "bf16") -> list[QuantizedCase]:
+    """Llama 3 8B's four, in both types of four bits."""
+    shapes = dict.fromkeys((layer.n, layer.k) for layer in LLAMA_LAYERS)
+    return [QuantizedCase(tokens, *nk, dtype, kind) for kind in ("Q4_0", "Q4_K") for nk in shapes]
 
 
 class _OwnCopies:

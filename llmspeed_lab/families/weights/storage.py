@@ -3,6 +3,7 @@
 import enum
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 
 from llmspeed_lab.checks import brief, whole
@@ -86,6 +87,12 @@ class QuantizedWeight:
             raise InputError(
                 f"data has {data.numel():,} of {data.dtype}, but {list(self.shape)} in {self.type} "
                 f"takes {size:,} of torch.uint8"
+            )
+        n, k = self.shape
+        if n not in (k, kind.weights) and size and data.shape == (k, size // k):
+            raise InputError(
+                f"data has {k} rows, but shape is {n, k}: it must be (N, K), and a GGUF header "
+                "has the two the other way round"
             )
         self._fill(_Direction.REPACK, _aligned(data), torch.float32)
 
@@ -177,6 +184,8 @@ def checked_type(type: Any, choices: tuple[str, ...], name: str = "type") -> str
 
 
 def _checked_shape(shape: Any, type: str) -> torch.Size:
+    if isinstance(shape, np.ndarray):  # as gguf's reader gives it
+        shape = shape.tolist()
     if not isinstance(shape, tuple | list) or len(shape) != 2:
         raise InputError(f"shape is {brief(shape)}, but must be (N, K)")
     rows, cols = (whole("a size of shape", size, 0, MAX_SIZE) for size in shape)
