@@ -95,3 +95,23 @@ def test_a_program_with_tensors(tmp_path, device, capfd):
     flags = ["--emulator"] * (device == "cpu")
     assert main(["run", str(tmp_path / "doubled.cu"), *flags]) == 7
     assert capfd.readouterr().out == "6 12\n"
+
+
+WITH_THE_WHOLE_API = """\
+#include <torch/extension.h>
+__global__ void k(float* x) { x[threadIdx.x] += 1; }
+torch::Tensor f(torch::Tensor x) {
+  using namespace torch::indexing;
+  torch::NoGradGuard guard;
+  TORCH_CHECK(x.device().type() == at::DeviceType::CUDA);
+  auto y = torch::nn::functional::relu(x.index({Slice(1, None)})).to(torch::kCUDA);
+  k<<<1, y.numel()>>>(y.data_ptr<float>());
+  return y;
+}
+"""
+
+
+@pytest.mark.full
+def test_a_source_that_needs_all_of_torchs_headers(device):
+    x = torch.tensor([5.0, -1, 2], device=device)
+    assert lab.compile_kernel(WITH_THE_WHOLE_API).f(x).tolist() == [1, 3]

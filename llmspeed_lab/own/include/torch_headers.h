@@ -9,6 +9,9 @@
 #endif
 
 #ifdef LAB_ON_EMULATOR
+// CUDA_KERNEL_ASSERT expects this of the C library's <assert.h>, and the emulator has its own.
+#define __assert_fail(...) emu::reject("an assertion failed")
+
 // The emulator's device is the CPU. So `x.is_cuda()` asks `x.is_cpu()`, and the class behind the
 // older `x.type().is_cuda()`, which has no such method, gets it here.
 #include <ATen/core/DeprecatedTypePropertiesRegistry.h>
