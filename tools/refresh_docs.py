@@ -304,7 +304,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "prefill": lambda: experiment("llama_prefill_ms", ["Model", "ms"]),
     "fp8_cache": lambda: experiment("fp8_cache_tb_per_s", ["Kernel", "TB/s, read plus written"]),
     "quantized_prompt": lambda: experiment(
-        "quantized_prompt_speedup", ["`lab.quantized_linear` on", "Against cuBLAS, 16 bits"]
+        "quantized_prompt_speedup", ["`lab.quantized_linear` on", "Against 16-bit cuBLAS"]
     ),
     "portable": portable,
     "overheads": overheads,

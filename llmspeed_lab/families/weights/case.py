@@ -15,7 +15,7 @@ from llmspeed_lab.families.weights.call import LinearProblem
 from llmspeed_lab.families.weights.storage import GROUP, TYPES, QuantizedWeight, quantize_weight
 from llmspeed_lab.multiples import round_up
 
-DENSE = "cuBLAS, 16 bits"
+DENSE = "16-bit cuBLAS"
 INT4 = "PyTorch's int4"
 _INT4_GROUP = 128
 
