@@ -1,7 +1,7 @@
 """The architectures that the engine runs, as one set of sizes."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
@@ -134,7 +134,7 @@ def from_transformers(config: Any) -> ModelConfig:
     slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
     theta, scaling = _rope_of(dict(config.rope_parameters))
     return ModelConfig(
-        *astuple(sizes),
+        **vars(sizes),
         eps=amount("rms_norm_eps", config.rms_norm_eps, 0, 1),
         rope_theta=theta,
         rope_scaling=scaling,

@@ -132,7 +132,7 @@ class _InMemory(_OfTransformers):
         return {name: tensor.detach for name, tensor in self._model.state_dict().items()}
 
     def _generation_config(self) -> dict[str, Any]:
-        return vars(self._model.generation_config)
+        return dict(vars(self._model.generation_config))
 
 
 class _Files(_OfTransformers):
@@ -157,7 +157,7 @@ class _Files(_OfTransformers):
             if not (path := self._find(file)):
                 raise InputError(f"{self.name} has no {label(file)}: the engine reads safetensors")
             with reading(f"{label(file)} of {self.name}", "; was its download cut short?"):
-                opened = safe_open(path, "pt")
+                opened: Any = safe_open(path, "pt")
             tensors |= {key: functools.partial(opened.get_tensor, key) for key in opened.keys()}  # noqa: SIM118
         return tensors
 

@@ -100,8 +100,8 @@ def load_weights(
 
 
 def _in_one_segment(layer: Layer, device: torch.device) -> Layer:
-    linears = {name: each for name, each in layer._asdict().items() if isinstance(each, Linear)}
-    sizes = [part.nbytes for linear in linears.values() for part in linear.parts]
+    linears = (layer.qkv, layer.out, layer.gate_up, layer.down)
+    sizes = [part.nbytes for linear in linears for part in linear.parts]
     places = iter(allocate_together(sizes, device))
 
     def moved(part: Matrix) -> Matrix:
@@ -109,9 +109,8 @@ def _in_one_segment(layer: Layer, device: torch.device) -> Layer:
             return QuantizedWeight.of_planes(next(places).copy_(part.planes), part.type, part.shape)
         return next(places).view(part.dtype).view(part.shape).copy_(part)
 
-    return layer._replace(
-        **{name: Linear(tuple(map(moved, parts)), bias) for name, (parts, bias) in linears.items()}
-    )
+    qkv, out, gate_up, down = (Linear(tuple(map(moved, parts)), bias) for parts, bias in linears)
+    return layer._replace(qkv=qkv, out=out, gate_up=gate_up, down=down)
 
 
 Padding = Callable[[torch.Tensor, int], torch.Tensor]  # along that dimension

@@ -1,7 +1,6 @@
 """A GGUF file's metadata as the engine's config."""
 
 from collections.abc import Collection
-from dataclasses import astuple
 
 from llmspeed_lab.checks import amount
 from llmspeed_lab.engine.config import ModelConfig, RopeScaling, check_sizes, refuse
@@ -47,11 +46,12 @@ def from_gguf(metadata: Fields, tensors: Collection[str]) -> ModelConfig:
         return amount(metadata.spelled(key), metadata.values.get(key, usual), least, most)
 
     scaled_by = metadata.name_of(*_FACTORS) if metadata.get(_SCALING) != "none" else None
+    factor = number(scaled_by, None, 0, 10**9) if scaled_by else 0
     return ModelConfig(
-        *astuple(sizes),
+        **vars(sizes),
         eps=number(_EPS, None, 0, 1),
         rope_theta=number(_THETA, 10_000, 1, 10**15),
-        rope_scaling=RopeScaling(number(scaled_by, 1, 0, 10**9) or 1 if scaled_by else 1),
+        rope_scaling=RopeScaling(factor or 1),
         tied=HEAD not in tensors,
         biased=frozenset(kind for kind, name in _BIASES.items() if f"blk.0.{name}.bias" in tensors),
         head_norms=metadata.prefix == "qwen3.",
