@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -15,7 +16,8 @@ Work = Callable[[], torch.Tensor]
 _pool: ContextVar[Any] = ContextVar("pool", default=None)
 
 
-class _CudaGraph(NamedTuple):
+@dataclass(frozen=True)
+class _CudaGraph:
     graph: torch.cuda.CUDAGraph
     result: torch.Tensor
 

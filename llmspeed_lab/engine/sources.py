@@ -40,7 +40,7 @@ def open_checkpoint(model: Any) -> Checkpoint:
         return _Files(name, functools.partial(_from_hub, name))
     path = Path(model).expanduser()
     if os.path.isdir(path) and any(path.glob("*.gguf")) and not any(path.glob("*.safetensors")):
-        path = only_model_in(path)
+        path = only_model_in(path, lacks="safetensors")
     if os.path.isfile(path):
         return GgufCheckpoint(path)
     if not os.path.isdir(path):

@@ -2,6 +2,7 @@ import pytest
 from tokenizers.pre_tokenizers import ByteLevel
 
 import llmspeed_lab as lab
+from llmspeed_lab.cli import main
 from llmspeed_lab.engine.gguf.vocabulary import Vocabulary
 from tests.engine.models import random_model
 from tests.engine.test_gguf import SMALL, file_of
@@ -77,7 +78,7 @@ def test_a_tokenizer_that_would_differ_is_refused_by_name(keys, message):
         Vocabulary(keys, "the file").tokenizer()
 
 
-def test_an_engine_has_the_files_tokenizer_ends_and_chat_template(tmp_path):
+def test_an_engine_has_the_files_tokenizer_ends_and_chat_template(tmp_path, capsys):
     keys = byte_level(pre="llama-bpe")
     model = random_model("llama", **SMALL | {"vocab_size": len(keys["tokenizer.ggml.tokens"])})
     engine = lab.Engine(file_of(tmp_path / "m.gguf", model, keys=keys), 16, device="cpu")
@@ -85,3 +86,8 @@ def test_an_engine_has_the_files_tokenizer_ends_and_chat_template(tmp_path):
     assert (chat["input_ids"], engine.end_tokens) == ([0, 3, 2], {1, 2})
     ids = engine.generate([0, keys["tokenizer.ggml.tokens"].index("12")], 2)
     assert engine.generate("12", 2) == engine.tokenizer.decode(ids, skip_special_tokens=True)
+
+    options = ["--chat", "--max-new-tokens", "2", "--ctx", "16", "--device", "cpu"]
+    assert main(["generate", str(tmp_path / "m.gguf"), "<think>", *options]) == 0
+    answer = engine.tokenizer.decode(engine.generate([0, 3, 2], 2), skip_special_tokens=True)
+    assert capsys.readouterr().out == f"{answer}\n"

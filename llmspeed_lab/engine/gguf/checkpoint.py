@@ -12,9 +12,10 @@ from llmspeed_lab.engine.checkpoint import Checkpoint
 from llmspeed_lab.engine.config import ModelConfig
 from llmspeed_lab.engine.gguf.config import from_gguf
 from llmspeed_lab.engine.gguf.vocabulary import Vocabulary
+from llmspeed_lab.engine.replay import build_ahead
 from llmspeed_lab.engine.weights import Blocks, Weights, load_weights
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.weights import TYPES
+from llmspeed_lab.families.weights import TYPES, QuantizedWeight
 from llmspeed_lab.planning.engine.matrices import EMBEDDING, HEAD
 from llmspeed_lab.planning.sources.gguf_file import GgufModel
 from llmspeed_lab.planning.sources.gguf_header import Header
@@ -45,6 +46,13 @@ class GgufCheckpoint(Checkpoint):
         self.load_tokenizer = self._vocabulary.tokenizer
 
     def load(self, dtype: torch.dtype, device: torch.device, quantized_to: str | None) -> Weights:
+        def repack_a_block_of_each_type() -> None:
+            for kind in set(self.matrices.types.values()):
+                numbers, size = _block_of(kind)
+                block = torch.zeros(size, dtype=torch.uint8, device=device)
+                QuantizedWeight(block, kind, (1, numbers))
+
+        build_ahead(repack_a_block_of_each_type)
         return load_weights(self.config, self._read, dtype, device, quantized_to)
 
     def end_tokens(self) -> frozenset[int]:

@@ -34,12 +34,12 @@ def parts_of(path: Path) -> list[Path]:
     return [path.with_name(f"{split[1]}-{each:05}-of-{split[2]}.gguf") for each in numbers]
 
 
-def only_model_in(folder: Path) -> Path:
+def only_model_in(folder: Path, lacks: str = "config.json") -> Path:
     files = (path for path in folder.glob("*.gguf") if "mmproj" not in path.name)  # for images
     models = {parts_of(path)[0] for path in files}
     if len(models) != 1:
         raise InputError(
-            f"the folder {label(str(folder))} has no config.json, and {len(models)} GGUF models: "
+            f"the folder {label(str(folder))} has no {lacks}, and {len(models)} GGUF models: "
             "name one file"
         )
     return models.pop()
