@@ -124,13 +124,16 @@ def capped_at(count):
 
 
 def peak_to_the_end_of_the_context(path, **options):
-    before = torch.cuda.memory_allocated()
+    """Of what PyTorch reserves, which is what a cap and a card limit."""
+    reserved, allocated = torch.cuda.memory_reserved(), torch.cuda.memory_allocated()
     engine = lab.Engine(path, **options)
-    torch.cuda.reset_peak_memory_stats()  # so that the room which it set aside does not count
+    torch.cuda.reset_peak_memory_stats()
     for length in (250, 1020, engine.n_ctx - 8):
         new = engine.generate([random_ids(length)] * engine.batch, 8)
         assert [len(each) for each in new] == [8] * engine.batch
-    return torch.cuda.max_memory_allocated() - before
+    peak = torch.cuda.max_memory_reserved() - reserved
+    assert torch.cuda.max_memory_allocated() - allocated >= 0.95 * peak, "it sets too much aside"
+    return peak
 
 
 @pytest.mark.gpu

@@ -82,8 +82,8 @@ class Sizer:
         scratch = self._scratch(setup, min(chunk, setup.batch * setup.n_ctx), resident.slabs)
         rope = 4 * setup.n_ctx * s.padded_head_dim
         # The recordings share their other tensors, but each has logits of its own.
-        recordings = _reserved(4 * setup.batch * s.vocabulary, MOST_RECORDINGS) + 2 * MIB
-        recordings += _SHARED_SEGMENT * (setup.batch > 1)
+        recordings = _reserved(4 * setup.batch * s.vocabulary, MOST_RECORDINGS)
+        recordings += 2 * MIB + _SHARED_SEGMENT
         running = sum(map(_reserved, (cache, rope, scratch))) + recordings
         peak = max(resident.nbytes + running, resident.while_loading) + _SMALL_TENSORS
         return Needs(resident.nbytes, cache, peak - resident.nbytes - cache, chunk, scratch)
