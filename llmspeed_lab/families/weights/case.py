@@ -25,7 +25,7 @@ def expected_linear(x: torch.Tensor, w: QuantizedWeight) -> Expected:
     kind, x, weights = torch.finfo(x.dtype), x.double(), w.dequantize().double()
 
     def group_largest(values: torch.Tensor) -> torch.Tensor:
-        return values.unflatten(-1, (-1, GROUP)).abs().amax(-1)
+        return torch.amax(values.unflatten(-1, (-1, GROUP)).abs(), -1)
 
     # The roundings have either sign, so together they grow like a random walk.
     widest = group_largest(weights).repeat_interleave(GROUP, -1)
