@@ -26,10 +26,12 @@ from llmspeed_lab.families.rows.grid import (
     SLICE_TUNABLES,
     GridPlan,
     SliceStage,
+    slices,
     tune_slices,
 )
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.structs import FLOAT, Struct
+from llmspeed_lab.jit.target import Target
 
 EPS = 1e-6
 
@@ -131,11 +133,17 @@ def _plan(
     return stage.plan(problem, x.device, overrides)
 
 
+def _tune(problem: RowProblem, target: Target) -> Tuning:
+    tuning = tune_slices(problem, target, 4 if problem.residual else 8)
+    spills = problem.residual and tuning["vectors"] == 4 and not 80 <= target.arch <= 90
+    return slices(problem, 2, 32) if spills else tuning
+
+
 RMS_NORM = NormStage(
     "rows/rms_norm",
     5,
     "kernel fusion: bytes that are never written",
     ON_CUDA_CORES,
     tunables=SLICE_TUNABLES,
-    tuning_rule=lambda problem, target: tune_slices(problem, target, 4 if problem.residual else 8),
+    tuning_rule=_tune,
 )
