@@ -72,7 +72,7 @@ BAD_CALLS = {
     r"scale is a str": lambda: lab.flash_attention(LEARNED_Q, Q, Q, "1"),
     r"k has shape \[4, 8, 16\]": lambda: lab.flash_attention(LEARNED_Q, Q[0], Q),
     r"has no return_lse": lambda: lab.stage("attention/naive")(Q, Q, Q, return_lse=True),
-    r"no stage 'gemm/fast'; the stages are gemm/naive": lambda: lab.stage("gemm/fast"),
+    r"no stage 'gemm/fast'; the stages are .*gemm/naive": lambda: lab.stage("gemm/fast"),
     r"no argument or tunable 'size'.*tile": lambda: lab.stage("gemm/tiled")(A, A, size=8),
     r"tile is 7, but must be one of": lambda: lab.stage("gemm/tiled")(A, A, tile=7),
     r"nothing to trace": lambda: lab.trace(torch.mm, A, A),

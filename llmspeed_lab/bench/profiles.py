@@ -85,7 +85,7 @@ def jobs_for(stage: CudaStage[Any], gpu: Target) -> tuple[Job, Job]:
 
 def traced_counts(job: Job) -> dict[str, int]:
     """PyTorch starts every tensor on a sector on both devices, so these compare with a GPU's."""
-    counts = trace(job.run, "cpu")
+    counts = trace(job.contender.bound_to(job.case), *job.case.make_inputs("cpu"))
     return {name: getattr(counts, name) for name in COUNTS}
 
 

@@ -11,10 +11,9 @@ from typing import Annotated, Any
 import torch
 import typer
 
-from llmspeed_lab.engine import Engine
+from llmspeed_lab.engine import Engine, Sampling
 from llmspeed_lab.engine.text import TextStream
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.rows import Sampling
 from llmspeed_lab.measure.timing import give_memory_back
 from llmspeed_lab.measure.wall_clock import read_bytes_per_ms
 from llmspeed_lab.progress import reporting_to

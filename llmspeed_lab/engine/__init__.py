@@ -3,7 +3,8 @@
 from llmspeed_lab.core.registry import register
 from llmspeed_lab.engine.engine import Engine
 from llmspeed_lab.engine.judging.family import FAMILY
+from llmspeed_lab.families.rows import Sampling
 
 register(FAMILY)
 
-__all__ = ["Engine"]
+__all__ = ["Engine", "Sampling"]

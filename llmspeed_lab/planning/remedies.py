@@ -55,11 +55,12 @@ def remedies(model: Model, settings: Settings, capacity: int) -> Iterator[Remedy
             yield _remedy(model, changes | {"n_ctx": n_ctx})
             longest_so_far = n_ctx
     for weights in _SMALLER_WEIGHTS if model.parameters else ():
-        if (n_ctx := longest({"weights": weights})) >= settings.n_ctx:
-            yield _remedy(model, {"weights": weights})
+        changes = {"weights": weights}
+        if (n_ctx := longest(changes)) >= settings.n_ctx:
+            yield _remedy(model, changes)
             break
         if weights == _SMALLER_WEIGHTS[-1] and n_ctx > _WORTHWHILE * longest({}):
-            yield _remedy(model, {"weights": weights, "n_ctx": n_ctx})
+            yield _remedy(model, changes | {"n_ctx": n_ctx})
     for setting in ("gpu_layers",) if settings.pooled else ("batch", "gpu_layers"):
         if value := largest(setting, model, settings, capacity):
             yield _remedy(model, {setting: value})

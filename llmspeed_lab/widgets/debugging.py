@@ -35,7 +35,9 @@ def _transcript_of(name: str) -> tuple[str, str]:
     recorded = recorded_profiles()
     if recorded and name in recorded.transcripts:
         reason = "because it could not be run on this machine"
-        return recorded.transcripts[name], f"Recorded on an {recorded.machine}, {reason}."
+        return recorded.transcripts[
+            name
+        ], f"Recorded on an sm_{recorded.machine.arch} GPU, {reason}."
     return "", "It could not be run on this machine, and no transcript is recorded."
 
 

@@ -12,7 +12,7 @@ struct Large { int values[500]; };
 __global__ void takes_structs(Large a, int* x, Large b) { x[0] = a.values[499] + b.values[0]; }
 """
 USE = "extern __shared__ int dynamic[]; dynamic[t] = 1; x[t] = dynamic[t];"
-STATIC = "__shared__ int fixed[8 << 10];  // !\n fixed[t] = 0;" + USE
+STATIC = "__shared__ int fixed[8 << 10];  // !\n fixed[t] = 0;" + USE + "x[t] += fixed[t];"
 RIGHT = {
     "once": (
         "static int calls; if (!calls++) ALLOW(KERNEL, 64); KERNEL<<<1, 1, 64 << 10>>>(x)",

@@ -100,8 +100,8 @@ WRONG = {
         ("scores[key] = score;", "scores[key] = score; values[key] = v[key * D + d];"),
     ],
     "something besides the result was stored": [
-        ("constexpr int D = 32;", "constexpr int D = 32; __device__ float kept[1024];"),
-        ("top = new_top;", "top = new_top; kept[key] = score;"),
+        ("constexpr int D = 32;", "constexpr int D = 32; __device__ float kept[1024][32];"),
+        ("top = new_top;", "top = new_top; kept[blockIdx.x][threadIdx.x] = score;"),
     ],
     "it read 19,456 bytes, where one pass": [
         ("#include", "#include <cstring>\n#include"),

@@ -19,8 +19,8 @@ WRONG = {
     ],
     "more global traffic": [(SHUFFLED_SUM, f"{SHUFFLED_SUM} out[place(0, 0)] = sum;")],
     "leave the scores in their registers": [
-        ("// One warp takes", "__device__ float kept[32];\n// One warp takes"),
-        (SHUFFLED_SUM, f"{SHUFFLED_SUM} kept[threadIdx.x] = score(0);"),
+        ("// One warp takes", "__device__ float kept[64][32];\n// One warp takes"),
+        (SHUFFLED_SUM, f"{SHUFFLED_SUM} kept[blockIdx.x][threadIdx.x] = score(0);"),
     ],
 }
 test_a_typical_mistake_is_refused = refusing(NAME, WRONG)

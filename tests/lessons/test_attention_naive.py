@@ -50,7 +50,10 @@ WRONG = {
         ("lane = threadIdx.x;", ALONE),
     ],
     "the lanes never meet": [
-        ("// out = log", "__device__ float parts[32];\n// out = log"),
+        (
+            "// out = log",
+            "__device__ float all[99][32];\n#define parts all[blockIdx.x]\n// out = log",
+        ),
         (
             SHUFFLED_SUM,
             f"parts[lane] = sum; {WAIT} sum = 0; for (float x : parts) sum += x; {WAIT}",

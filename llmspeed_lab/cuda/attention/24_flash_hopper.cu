@@ -347,11 +347,11 @@ EXPORT int launch(const AttentionParams* attention, cudaStream_t stream) {
   const AttentionScheduler order = AttentionScheduler::covering(
       a.batch * a.heads, ceil_div(a.q_len, BLOCK_Q), workers, a.causal_offset < a.kv_len - 1);
   Params p = {.attention = a, .order = order, .has_out_map = suits_tma(a.out, a.head_dim)};
-  if (!describe(p.q, a.q, Rows::QUERIES, a, BLOCK_Q) ||
-      !describe(p.k, a.k, Rows::KEYS, a, BLOCK_KV) ||
-      !describe(p.v, a.v, Rows::KEYS, a, BLOCK_KV) ||
-      !describe(p.v_by_row, a.v, Rows::KEYS, a, 1) ||
-      (p.has_out_map && !describe(p.out, a.out, Rows::QUERIES, a, 16))) {
+  if (!describe(p.q, a.q, HeadRows::QUERIES, a, BLOCK_Q) ||
+      !describe(p.k, a.k, HeadRows::KEYS, a, BLOCK_KV) ||
+      !describe(p.v, a.v, HeadRows::KEYS, a, BLOCK_KV) ||
+      !describe(p.v_by_row, a.v, HeadRows::KEYS, a, 1) ||
+      (p.has_out_map && !describe(p.out, a.out, HeadRows::QUERIES, a, 16))) {
     return cudaErrorInvalidValue;
   }
   const int blocks = PERSISTENT ? min(order.count(), unsigned(workers)) : order.count();

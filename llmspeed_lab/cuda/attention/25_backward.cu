@@ -289,7 +289,7 @@ __global__ void __launch_bounds__(Roles<Pass>::THREADS, 1)
 }
 
 template <class T>
-bool describe(Operands<CUtensorMap>& maps, const Operands<Heads<T>>& tensors, Rows rows,
+bool describe(Operands<CUtensorMap>& maps, const Operands<Heads<T>>& tensors, HeadRows rows,
               const AttentionParams& a, int box_rows) {
   return describe(maps.qk, tensors.qk, rows, a, box_rows) &&
          describe(maps.vo, tensors.vo, rows, a, box_rows);
@@ -298,8 +298,8 @@ bool describe(Operands<CUtensorMap>& maps, const Operands<Heads<T>>& tensors, Ro
 template <class Pass>
 cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
   constexpr bool BY_KEYS = Pass::BY_KEYS;
-  constexpr Rows OWN_ROWS = BY_KEYS ? Rows::KEYS : Rows::QUERIES;
-  constexpr Rows STEP_ROWS = BY_KEYS ? Rows::QUERIES : Rows::KEYS;
+  constexpr HeadRows OWN_ROWS = BY_KEYS ? HeadRows::KEYS : HeadRows::QUERIES;
+  constexpr HeadRows STEP_ROWS = BY_KEYS ? HeadRows::QUERIES : HeadRows::KEYS;
   const AttentionParams& a = backward.forward;
   const Operands<Heads<const Element>> queries = {a.q, backward.grad_out}, keys = {a.k, a.v};
   const Operands<Heads<Element>> gradients = {BY_KEYS ? backward.grad_k : backward.grad_q,
@@ -308,7 +308,7 @@ cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
   p.has_gradient_maps = suits_tma(gradients.qk, a.head_dim) && suits_tma(gradients.vo, a.head_dim);
   if (!describe(p.own, BY_KEYS ? keys : queries, OWN_ROWS, a, Pass::OWN) ||
       !describe(p.step, BY_KEYS ? queries : keys, STEP_ROWS, a, Pass::STEP) ||
-      (!BY_KEYS && !describe(p.step_by_row, keys, Rows::KEYS, a, 1)) ||
+      (!BY_KEYS && !describe(p.step_by_row, keys, HeadRows::KEYS, a, 1)) ||
       (p.has_gradient_maps && !describe(p.gradients, gradients, OWN_ROWS, a, 16))) {
     return cudaErrorInvalidValue;
   }

@@ -3,13 +3,13 @@
 #include "../hopper/tensor_map.cuh"
 #include "params.cuh"
 
-enum class Rows { QUERIES, KEYS };
+enum class HeadRows { QUERIES, KEYS };
 
 // A box is `box_rows` rows of one panel.
 template <class T>
-bool describe(CUtensorMap& map, const Heads<T>& x, Rows rows, const AttentionParams& p,
+bool describe(CUtensorMap& map, const Heads<T>& x, HeadRows rows, const AttentionParams& p,
               int box_rows) {
-  const bool keys = rows == Rows::KEYS;
+  const bool keys = rows == HeadRows::KEYS;
   const Axis axes[] = {{keys ? p.kv_len : p.q_len, x.row_stride},
                        {keys ? p.kv_heads : p.heads, x.head_stride},
                        {p.batch, x.batch_stride}};

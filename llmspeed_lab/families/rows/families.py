@@ -95,6 +95,7 @@ FAMILIES = (
             )
         },
         checks=Checks("rows×columns", _SHAPES, SumCase, rows_and_columns=("", "row")),
+        tracer_notes={SUM.name: "nvcc reads the four warps' sums as one vector."},
     ),
     _family(
         SOFTMAX,
@@ -182,5 +183,11 @@ FAMILIES = (
                 {},
             )
         ),
+        tracer_notes={
+            SAMPLE.name: (
+                "nvcc moves a `Race` word by word, where the tracer sees one access. "
+                "We do not know what the few further sectors are."
+            )
+        },
     ),
 )

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from llmspeed_lab.core.family import Family, Unit
 from llmspeed_lab.core.suites import Suite
+from llmspeed_lab.core.tracer_notes import CP_ASYNC
 from llmspeed_lab.core.views import (
     TRACING,
     Breakdown,
@@ -76,4 +77,5 @@ FAMILY = Family(
     climb=Climb("Quantised weights"),
     ops_like={quantized_linear: BLOCKS},
     parts=(CONVERT,),
+    tracer_notes={MMA.name: f"nvcc stores a fragment's four sums at once. {CP_ASYNC}"},
 )

@@ -70,7 +70,7 @@ def _block_rows(tuning: Tuning) -> int:
 
 def _tune(problem: LinearProblem, target: Target) -> Tuning:
     """Splits k until the blocks fill the GPU once, if each then has a few steps."""
-    tokens = min(max(1 << (problem.m - 1).bit_length(), 8), 64)
+    tokens = min(max(1 << (problem.m - 1).bit_length(), 16), 64)
     tuning = {"warps": 8, "tiles": 1, "tokens": tokens, "resident": 2}
     if tokens == 64 and TYPES[problem.type].bits > 4:  # which takes more than 128 registers
         tuning |= {"warps": 4, "resident": 3}
