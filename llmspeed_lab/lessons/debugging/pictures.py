@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from llmspeed_lab.bench.nsight import STALLS
 from llmspeed_lab.bench.profiles import NOT_RECORDED, recorded_profiles
-from llmspeed_lab.core.registry import stages
+from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.lessons.drawing.shapes import arrow, box, canvas, label
 from llmspeed_lab.lessons.drawing.timeline import bar, time_axes
 from llmspeed_lab.units import rounded
@@ -26,6 +26,7 @@ RULES = {
     "tensor_core_use": ("Tensor cores", None),
 }
 SHOWN_STALLS = 6
+_SLOWEST = "gemm/naive"
 
 
 def late_error() -> Panel:
@@ -38,13 +39,14 @@ def hidden_overrun() -> Panel:
 
 
 def rules_of_thumb() -> Panel:
-    return Panel("The stages against the rules of thumb", _draw_rules, height=4.4)
+    height = 1.2 + 0.19 * len(cuda_stages())
+    return Panel("The stages against the rules of thumb", _draw_rules, height=height)
 
 
 def stalls() -> Panel:
     recorded = recorded_profiles()
-    names = [each.job.stage for each in recorded.stages] if recorded else [stages()[0].name]
-    stage = Control("stage", names)
+    names = [each.job.stage for each in recorded.stages] if recorded else [_SLOWEST]
+    stage = Control("stage", names, _SLOWEST if _SLOWEST in names else names[0])
     return Panel("What a warp waits for", _draw_stalls, {"stage": stage}, height=3.3)
 
 

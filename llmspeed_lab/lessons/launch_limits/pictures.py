@@ -14,9 +14,10 @@ from llmspeed_lab.jit.occupancy import (
     warp_registers,
     warps_in,
 )
+from llmspeed_lab.jit.resources import Usage
 from llmspeed_lab.jit.target import ARCHITECTURES
 from llmspeed_lab.lessons.drawing.shapes import box, label
-from llmspeed_lab.measure.resources import report_for
+from llmspeed_lab.measure.resources import Report, report_for
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
@@ -104,16 +105,19 @@ def _staircase(axes: Axes, steps: range, occupancies: list[float]) -> None:
 
 def stage_occupancy() -> Panel:
     controls = {"gpu": Control("GPU", list(GPUS))}
-    return Panel("What each stage takes of an SM", _draw_stages, controls, height=5)
+    return Panel("What each stage takes of an SM", _draw_stages, controls, height=6.2)
+
+
+def tightest_launch(report: Report) -> Usage:
+    """A source may also hold kernels that its usual tuning never launches."""
+    launched = (usage for usage in report.usages if usage.threads)
+    return min(launched, key=lambda usage: usage.check(report.arch).occupancy)
 
 
 def _draw_stages(figure: Figure, gpu: str) -> None:
     arch = GPUS[gpu]
     reports = [report_for(stage, arch) for stage in cuda_stages(arch)]
-    usages = {
-        report.name: min(report.usages, key=lambda usage: usage.check(arch).occupancy)
-        for report in reports
-    }
+    usages = {report.name: tightest_launch(report) for report in reports}
     columns: dict[str, list[float]] = {
         "registers per thread": [usage.resources.registers for usage in usages.values()],
         "KB of shared memory per block": [usage.shared_bytes / 1024 for usage in usages.values()],
