@@ -19,6 +19,7 @@ from llmspeed_lab.jit.target import ARCHITECTURES
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from llmspeed_lab.measure import resources
 from llmspeed_lab.measure.resources import compile_report, recorded_report, report_for
+from tests.support import usual_dtype
 from tests.test_architectures import gpu
 from tools.record_resources import ARCHS, LAUNCHERS, LESSON, lesson_module
 
@@ -237,7 +238,12 @@ def test_without_nvcc_every_stage_is_recorded(arch, no_nvcc):
         report = report_for(stage, arch)
         assert report.recorded
         assert not report.stale, "run `make refresh`"
-        assert all(usage.threads and not usage.why_not(arch) for usage in report.usages)
+        launched = [usage for usage in report.usages if usage.threads]
+        assert not any(usage.why_not(arch) for usage in launched)
+        # A source may also hold the kernels of other tunings.
+        problem = next(stage.sample_problems(usual_dtype(stage), every_layout=False))
+        wanted = stage.launched_functions(stage.tuning(problem, gpu(arch)))
+        assert {usage.resources.function.partition("<")[0] for usage in launched} >= {*wanted}
 
 
 def test_a_hopper_stage_has_resources_on_hopper_alone(no_nvcc, imitate):
