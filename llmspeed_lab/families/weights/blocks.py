@@ -80,8 +80,9 @@ class BlocksStage(LinearStage):
 def _tune(problem: LinearProblem, target: Target) -> Tuning:
     """More rows spread the cost of preparing x, and smaller blocks take turns more smoothly."""
     length, bits = max(problem.k // GROUP, 1), TYPES[problem.type].bits
-    groups, tokens = ceil_div(length, 512), min(1 << (problem.m - 1).bit_length(), 4)
-    held, resident = 8 if bits < 8 and tokens < 4 else 4, 1
+    most_tokens = 4 if length <= 256 else 2  # larger blocks have fewer registers for each thread
+    groups, tokens = ceil_div(length, 512), min(1 << (problem.m - 1).bit_length(), most_tokens)
+    held, resident = 8 if bits < 8 and tokens < most_tokens else 4, 1
     if bits == 4 and tokens == 1 and length <= 128:
         held, resident = 16, 3
     elif bits == 4 and tokens == 1 and 256 < length <= 448 and problem.epilogue in _WITHOUT_NORM:
