@@ -21,7 +21,7 @@ SECONDS_PER_ANSWER = 60
 class Exercise:
     name: str
     launcher: str  # the extern "C" function that the trials call
-    hint: str
+    hints: tuple[str, ...]  # each gives away more than the one before
     trials: Callable[[Attempt], str | None]  # raises NotYet, or says what the answer has achieved
     starter: str = field(repr=False)
     solution: str = field(repr=False)

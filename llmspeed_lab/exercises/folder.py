@@ -3,8 +3,10 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.exercises.exercise import Exercise
@@ -27,7 +29,7 @@ def load_exercise(folder: str | os.PathLike[str], name: str | None = None) -> Ex
     return Exercise(
         name or folder.name,
         launcher=module.LAUNCHER,
-        hint=module.HINT,
+        hints=tuple(filter(None, _steps(module.HINT))),
         trials=module.trials,
         starter=starter,
         solution=solution,
@@ -47,12 +49,18 @@ def _load_trials(path: Path) -> ModuleType:
         'LAUNCHER, the name of the extern "C" function that it calls': (
             isinstance(launcher, str) and launcher.isidentifier()
         ),
-        "HINT, a string": isinstance(getattr(module, "HINT", None), str),
+        "HINT, a string or a list of them": all(
+            isinstance(step, str) for step in _steps(getattr(module, "HINT", None))
+        ),
         "a function trials(attempt)": callable(getattr(module, "trials", None)),
     }
     if missing := [what for what, is_there in defined.items() if not is_there]:
         raise InputError(f"{path} has to define {missing[0]}")
     return module
+
+
+def _steps(hint: Any) -> Sequence[Any]:
+    return hint if isinstance(hint, list | tuple) else [hint]
 
 
 def _read(path: Path) -> str:

@@ -1,6 +1,7 @@
 """An exercise's verdict, and its solution for a reader who asks."""
 
 import html
+import re
 
 from llmspeed_lab.exercises.catalogue import exercise_for, solutions_are_offered
 from llmspeed_lab.exercises.exercise import Exercise
@@ -30,8 +31,23 @@ def verdict_page(exercise: Exercise, verdict: Verdict) -> Page:
         lines = verdict.printed.splitlines()[:_MOST_PRINTED_LINES]
         parts += ["In that trial it printed:", preformatted("\n".join(lines))]
     if not verdict.passed:
-        ask = f'For a solution, run <code>lab.widgets.solution("{exercise.name}")</code>.'
-        hint = html.escape(exercise.hint) + (f" {ask}" if solutions_are_offered() else "")
-        parts.append(f"<details><summary>Hint</summary>{hint}</details>")
+        parts.append(folded_hints(exercise))
     frame = f"border-left:4px solid {color};padding:4px 12px"
     return Page(f"{exercise.name}: {word.lower()}", f'<div style="{frame}">{"".join(parts)}</div>')
+
+
+def folded_hints(exercise: Exercise) -> str:
+    """Each step is folded inside the one before, which needs no running kernel."""
+    folded = ""
+    if solutions_are_offered():
+        folded = _paragraph(f'For a solution, run `lab.widgets.solution("{exercise.name}")`.')
+    for number, step in reversed(list(enumerate(exercise.hints, start=1))):
+        title = f"Hint {number} of {len(exercise.hints)}" if len(exercise.hints) > 1 else "Hint"
+        folded = f"<details><summary>{title}</summary>{_paragraph(step)}{folded}</details>"
+    return folded
+
+
+def _paragraph(text: str) -> str:
+    """What stands in backticks is code."""
+    markup = re.sub("`([^`]+)`", r"<code>\1</code>", html.escape(text))
+    return f'<p style="margin:4px 0 8px">{markup}</p>'

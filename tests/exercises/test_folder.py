@@ -76,12 +76,12 @@ def test_files_saved_on_windows_give_the_same_exercise(write, encoding):
     clean = load_exercise(write())
     saved = load_exercise(write(encoding=encoding, newline="\r\n"))
     assert (saved.starter, saved.solution) == (clean.starter, clean.solution)
-    assert (saved.name, saved.hint) == ("softmax", clean.hint)
+    assert (saved.name, saved.hints) == ("softmax", clean.hints)
 
 
 def test_an_edit_of_the_trials_counts_at_once(write):
-    hints = [load_exercise(write(trials=f"{TRIALS}HINT = '{n}'")).hint for n in range(2)]
-    assert hints == ["0", "1"]
+    hints = [load_exercise(write(trials=f"{TRIALS}HINT = '{n}'")).hints for n in range(2)]
+    assert hints == [("0",), ("1",)]
 
 
 def test_a_starter_that_was_handed_out_is_still_known_after_a_change(write):

@@ -5,10 +5,16 @@ import torch
 from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected, summation_error
 
 LAUNCHER = "rms_norm"
-HINT = (
-    "Add up the lanes' sums with __shfl_xor_sync, as lesson 20's softmax did. A lane has at most "
-    "MAX_WIDTH / LANES columns: keep them in a local array between the two loops."
-)
+HINT = [
+    "The mean is over the whole row, and a lane has seen only a 32nd of it. And where could a "
+    "lane keep what it has loaded?",
+    "Add up the lanes' sums with shuffles. A lane has at most `MAX_WIDTH / LANES` columns: keep "
+    "them in a local array between the two loops. Loops of a fixed length let that array live in "
+    "registers.",
+    "For each i below `MAX_WIDTH / LANES`, with `col = i * LANES + lane`, set `kept[i] = col < "
+    "width ? x[col] : 0`. Then `squares += __shfl_xor_sync(~0u, squares, bit)` for bit = 16, 8, "
+    "4, 2, 1. The second loop stores `weight[col] * kept[i] * factor`.",
+]
 
 EPS = 1e-5
 MAX_WIDTH = 1024

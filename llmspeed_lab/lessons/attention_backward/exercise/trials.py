@@ -8,11 +8,16 @@ from llmspeed_lab.exercises import Attempt, Expected, NotYet, Run
 from llmspeed_lab.families.attention import expected_gradients
 
 LAUNCHER = "backward"
-HINT = (
-    "Launch a second kernel with one warp for each key. It keeps k and v, loops over the queries, "
-    "and makes p and ds just as the first does, with each query's own lse and delta. For the start "
-    "of its loop, solve key <= last_seen for query, and mind that no query is below 0."
-)
+HINT = [
+    "dq needs no atomics, because one warp owns each of its rows. What would a warp have to own "
+    "for dk and dv?",
+    "Launch a second kernel with one warp for each key. It keeps k and v, loops over the queries "
+    "that see that key, and makes p and ds just as the first does, with each query's own lse and "
+    "delta.",
+    "Solve `key <= last_seen` for the query: the loop starts at `max(key - (in.keys - "
+    "in.queries), 0)`. In it, `my_dk += ds * q` and `my_dv += p * dout`. Store both after it, and "
+    "drop the atomics and the memsets.",
+]
 
 HEAD_DIM = 32
 PASSES = 2

@@ -5,11 +5,16 @@ import torch
 from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected, summation_error
 
 LAUNCHER = "merge"
-HINT = (
-    "The weights are a softmax of the query's log-sum-exps, so find the largest of them first. "
-    "Skip an empty split before you load its part, and do not divide by a sum of 0. For the "
-    "sectors, let neighbouring lanes take neighbouring columns."
-)
+HINT = [
+    "Each part was divided by its own split's sum of exp(score). What share of the whole sum does "
+    "a split have?",
+    "The splits' weights are a softmax of the query's log-sum-exps, so find the largest of those "
+    "first. Skip an empty split before you load its part, since 0 * NaN is NaN. For the sectors, "
+    "let neighbouring lanes take neighbouring columns.",
+    "`weight = expf(lse[row] - top)`, after `if (lse[row] == -INFINITY) continue`. Store `sum > 0 "
+    "? totals[i] / sum : 0`, since every split may be empty. Column i of a lane is `i * LANES + "
+    "lane`.",
+]
 
 HEAD_DIM = 128
 PART_SECTORS = HEAD_DIM * 4 // SECTOR_BYTES

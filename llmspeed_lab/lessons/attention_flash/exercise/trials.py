@@ -8,11 +8,16 @@ from llmspeed_lab.exercises import Attempt, Expected, Run
 from llmspeed_lab.families.attention import expected_attention
 
 LAUNCHER = "attend"
-HINT = (
-    "Treat each key as a tile of one. Find the new maximum, multiply both sum and total by "
-    "expf(old maximum - new maximum), and only then add this key's share. End the loop at "
-    "last_seen."
-)
+HINT = [
+    "Treat each key as a tile of one. When a key raises the maximum, what is wrong with all that "
+    "has been added up so far?",
+    "Both `sum` and `total` were made with the old maximum. Multiply both by exp(old maximum - "
+    "new maximum), and only then add this key's share. Keys after `last_seen` add nothing, so end "
+    "the loop there.",
+    "`new_top = fmaxf(top, score)`, `correction = expf(top - new_top)` and `weight = expf(score - "
+    "new_top)`. Then `sum = sum * correction + weight`, and the same for `total` with `weight * "
+    "v[key * D + d]`. Last, `top = new_top`.",
+]
 
 HEAD_DIM = 32
 MANY_KEYS = 1000

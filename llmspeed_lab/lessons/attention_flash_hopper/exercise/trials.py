@@ -9,12 +9,17 @@ from llmspeed_lab.exercises import Attempt, Event, ceil_div
 from llmspeed_lab.families.attention import expected_attention
 
 LAUNCHER = "attend"
-HINT = (
+HINT = [
+    "At a named barrier, `sync` waits and `arrive` does not. How could one consumer hand a turn "
+    "to the next without waiting itself?",
     "Give consumer c barrier 1 + c. It syncs there before it issues, and arrives at the next "
-    "consumer's straight after its commit. Two warpgroups meet at each barrier, so the count is 2 "
-    "* WARPGROUP_SIZE. Before the loop, the last consumer has to give the first its turn. That "
-    "makes one pass too many, which the first can take up after the loop."
-)
+    "consumer's straight after its commit. Before the loop, the last consumer has to give the "
+    "first its turn. That makes one pass too many, which the first can take up after the loop.",
+    "Wait with `ptx::named_barrier_sync(1 + consumer, 2 * WARPGROUP_SIZE)`, and pass with "
+    "`ptx::named_barrier_arrive(1 + (consumer + 1) % CONSUMERS, 2 * WARPGROUP_SIZE)`: two "
+    "warpgroups meet at each barrier. The last consumer passes once before the loop, and consumer "
+    "0 waits once after it.",
+]
 
 SIDE, CONSUMERS, MOST_STEPS = 64, 3, 4  # as in the starter
 WARPGROUP_WARPS = 4

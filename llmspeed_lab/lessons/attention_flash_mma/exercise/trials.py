@@ -6,11 +6,15 @@ from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.families.attention import expected_attention
 
 LAUNCHER = "attend"
-HINT = (
-    "A lane has four scores in each of two rows. scores[right].at[i] belongs to query row + 8 * (i "
-    "/ 2) and to key 8 * right + col + i % 2. Four neighbouring lanes share a row, so finish each "
-    "maximum and sum with max_over_lanes<4> and sum_over_lanes<4>."
-)
+HINT = [
+    "A lane has eight scores. To which queries and keys do they belong, and which other lanes "
+    "hold the rest of those rows?",
+    "`scores[right].at[i]` belongs to query `row + 8 * (i / 2)` and to key `8 * right + col + i % "
+    "2`. So a lane has four scores in each of two rows, and four neighbouring lanes share a row.",
+    "For each of the two rows: set the scores of keys from `keys` on to `-INFINITY`. Take the "
+    "maximum of the four, then `max_over_lanes<4>`. Replace each by `expf(score - top)`, add them "
+    "up, then `sum_over_lanes<4>`, and divide.",
+]
 
 SIDE = 16  # queries, keys and dimensions: one fragment of each matrix
 

@@ -5,11 +5,16 @@ import torch
 from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected, summation_error
 
 LAUNCHER = "log_softmax"
-HINT = (
+HINT = [
+    "Subtracting one number from a whole row does not change its softmax. Which number keeps exp "
+    "from overflowing? And which columns should each lane read?",
     "The result is score - max - log(sum of exp(score - max)). Let each lane go through the "
-    "columns lane, lane + 32, ..., then combine the lanes with __shfl_xor_sync(~0u, value, bit) "
-    "for bit = 16, 8, 4, 2, 1: once for the maximum, and once for the sum."
-)
+    "columns lane, lane + 32, ..., and then combine the lanes: once for the maximum, and once for "
+    "the sum.",
+    "After each lane's own loop, `top = fmaxf(top, __shfl_xor_sync(~0u, top, bit))` for bit = 16, "
+    "8, 4, 2, 1 gives every lane the row's maximum. Do the same with `+` for the sum of "
+    "`expf(scores[col] - top)`.",
+]
 
 PASSES = 3  # for the maximum, for the sum and for the result
 

@@ -6,11 +6,16 @@ from torch.nn.functional import pad
 from llmspeed_lab.exercises import Attempt, Expected, ceil_div, summation_error
 
 LAUNCHER = "store_weights"
-HINT = (
-    "Load a lane's two scores into a local array, with -INFINITY past the end of the row, so that "
-    "every lane can take part in the shuffles. Subtract shift_for(top), which is safe when a whole "
-    "tile is masked. Add up __half2float of what you store, not the float before rounding."
-)
+HINT = [
+    "The maximum and the sum are reductions over the warp. What should a lane contribute whose "
+    "column is past the end of the row?",
+    "Load a lane's two scores into a local array, with `-INFINITY` past the end, so that every "
+    "lane can take part in the shuffles. A whole tile may be masked, and -inf - -inf is NaN. The "
+    "sum has to be of the values as they are stored, after rounding.",
+    "`top = max_over_lanes<32>(fmaxf(mine[0], mine[1]))`. Each value is `stored = "
+    "__float2half(expf(mine[i] - shift_for(top)))`. Add up `__half2float(stored)`, and finish "
+    "with `sum_over_lanes<32>`.",
+]
 
 TILE = 64
 

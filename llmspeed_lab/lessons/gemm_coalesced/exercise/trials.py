@@ -3,10 +3,15 @@
 from llmspeed_lab.exercises import SECTOR_BYTES, Attempt, Expected, ceil_div
 
 LAUNCHER = "gated"
-HINT = (
-    "Stop the clock at one step, and look across the warp: threads whose threadIdx.x differs by 1 "
-    "should have elements that are 1 apart. How far must a thread then move between steps?"
-)
+HINT = [
+    "Stop the clock at one step, and look across the warp. How far apart are the elements of two "
+    "neighbouring threads?",
+    "Threads whose `threadIdx.x` differs by 1 should have elements that are 1 apart. In one step "
+    "the block then covers THREADS consecutive elements, so how far must a thread move between "
+    "steps?",
+    "Swap the roles of the two indices: add `threadIdx.x` as it is, and multiply `step` by "
+    "`THREADS`.",
+]
 
 WHOLE_BLOCKS = 2048  # a length with no last elements to excuse
 

@@ -6,11 +6,16 @@ from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.families.gemm import E4M3, STEP_K, expected_fp8
 
 LAUNCHER = "project"
-HINT = (
-    "Keep a second array, of totals. Start each step's sums from zero, and after the wait add them "
-    "to the totals, times this step's two scales. A lane's sums lie in two rows, eight apart, and "
-    "each row has its own scale."
-)
+HINT = [
+    "Each step of 128 values of k has scales of its own. Can they still be applied once two steps "
+    "are in the same accumulator?",
+    "Keep a second array, of totals. Start each step's accumulators from zero, and after the wait "
+    "add them to the totals, times this step's two scales. A lane's accumulators lie in two rows, "
+    "eight apart, and each row has its own scale.",
+    "Declare `sums` inside the loop, and `totals` before it. For each i below 4, the scale is "
+    "`p.a_scales[(row + i / 2 * 8) * p.steps + step] * p.w_scales[step]`, and `totals[j].at[i] += "
+    "sums[j].at[i] * scale`. Store the totals as they are.",
+]
 
 SIDE = 64  # as in the starter
 LONG_STEPS = 32  # enough for the short accumulator to lose several times the tolerance

@@ -8,12 +8,17 @@ from llmspeed_lab.exercises import Attempt, Expected, ceil_div
 from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "apply_experts"
-HINT = (
-    "Walk through the experts, and keep the row at which the present one starts. Cut its size to "
-    "between 0 and the rows that are left. It then has ceil_div(size, SIDE) * across tiles. If "
-    "`tile` is less than that, it is one of them; if not, subtract them and go on. Expert e's "
-    "weights begin at row e * n of w."
-)
+HINT = [
+    "Number the tiles straight through: all of expert 0's, then all of expert 1's. How many does "
+    "an expert with `size` rows have?",
+    "Walk through the experts, and keep the row at which the present one starts. It has "
+    "`ceil_div(size, SIDE) * across` tiles. If `tile` is less than that, it is one of them; if "
+    "not, subtract them and go on. The sizes may be wrong, so cut each to between 0 and the rows "
+    "that are left.",
+    "`size = min(max(p.sizes[expert], 0), p.m - start)`. The task has `row = start + tile / "
+    "across * SIDE`, `col = tile % across * SIDE`, `w_row = expert * p.n + col` and `end_row = "
+    "start + size`. After the last expert, return false.",
+]
 
 SIDE = 64  # as in the starter
 CHUNK = 8  # TMA wants rows of whole chunks

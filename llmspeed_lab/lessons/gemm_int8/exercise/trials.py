@@ -6,12 +6,15 @@ from torch import Tensor
 from llmspeed_lab.exercises import FP32_EPSILON, Attempt, Expected, Run
 
 LAUNCHER = "linear"
-HINT = (
-    "A sum belongs to one row of x and one of w, and takes the scale of each. For the loads, let a "
-    "row's four lanes take 16 neighbouring bytes each, and multiply word 0 by word 0, word 1 by "
-    "word 1, and so on. No lane has the k that the instruction expects, but both operands are out "
-    "of order in the same way."
-)
+HINT = [
+    "Which row of x and which row of w went into each accumulator? And does a dot product care in "
+    "which order its terms come?",
+    "An accumulator takes the scale of its row of x and of its row of w. For the loads, let a "
+    "row's four lanes take 16 neighbouring bytes each. No lane then has the k that the "
+    "instruction expects, but both operands are out of order in the same way.",
+    "Store `sums[i] * x_scales[row] * w_scales[col]`. Step by 64, call `load_words<4>` at column "
+    "`start + lane % 4 * 16`, and issue four mma: word 0 by word 0, word 1 by word 1, and so on.",
+]
 
 SIDE, STEP = 8, 64  # a warp's tile, and the values of k that its widest load covers
 WIDEST_LOAD = 16

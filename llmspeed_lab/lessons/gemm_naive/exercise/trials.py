@@ -4,10 +4,16 @@ from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "linear"
-HINT = (
-    "A thread's row is blockIdx.y * blockDim.y + threadIdx.y. Round the number of blocks up, and "
-    "send home the threads that fall outside. Row `col` of w starts at w + col * k."
-)
+HINT = [
+    "Each thread computes one element of out. Which row and column are its own, and does every "
+    "thread have one?",
+    "The row is `blockIdx.y * blockDim.y + threadIdx.y`, and the column is the same in x. Round "
+    "the number of blocks up, and let a thread outside the matrix return. w is stored as n x k, "
+    "so `out[row][col]` is the dot product of row `row` of x and row `col` of w.",
+    "Start from `sum = bias[col]`, add `x[row * k + i] * w[col * k + i]` for each i below k, and "
+    "store it at `out[row * n + col]`. The grid is `((n + 15) / 16, (m + 15) / 16)`: x comes "
+    "first, and covers the columns.",
+]
 
 
 def trials(attempt: Attempt) -> str:

@@ -4,12 +4,18 @@ from llmspeed_lab.exercises import SECTOR_BYTES, Attempt
 from llmspeed_lab.lessons.gemm_wgmma.exercise.trials import CHUNK, SIDE, project, ragged_shape
 
 LAUNCHER = "project"
-HINT = (
-    "Turn t may fill its slot once phase t / SLOTS - 1 of `empty` is complete, and one lane of "
-    "each consumer warp arrives there. Then let the block of rank r multicast part r of w to the "
-    "blocks 0b11. Now both producers write to each slot, so a warp has to arrive in both blocks, "
-    "with mbarrier_arrive_in_block, and `empty` has to expect twice as many."
-)
+HINT = [
+    "`full` tells the consumers that a slot has arrived. What tells the producer that it may "
+    "overwrite one? And which tile do both blocks of a cluster load?",
+    "Turn t may fill its slot once phase `t / SLOTS - 1` of `empty` is complete, and one lane of "
+    "each consumer warp arrives there. Then let the block of rank r multicast part r of w to both "
+    "blocks. Now both producers write to each slot, so a warp has to arrive in both blocks, and "
+    "`empty` has to expect twice as many arrivals.",
+    "The producer begins with `ptx::mbarrier_wait(shared.empty[turn % SLOTS], turn / SLOTS - 1)`, "
+    "and loads w by `ptx::tma_multicast(slot.w.at(row, 0), p.w, left + row, turn * SIDE, full, "
+    "0b11)`, where `row = ptx::cluster_rank() * PART_ROWS`. A consumer ends with `if (lane < "
+    "PAIR) ptx::mbarrier_arrive_in_block(lane, ...)`.",
+]
 
 SLOTS, PAIR = 3, 2  # as in the starter
 VALUES_PER_SECTOR = SECTOR_BYTES // 2

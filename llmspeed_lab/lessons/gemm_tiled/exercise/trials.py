@@ -5,10 +5,16 @@ import torch
 from llmspeed_lab.exercises import Attempt, Expected, summation_error
 
 LAUNCHER = "window_sums"
-HINT = (
-    "The block needs THREADS + WINDOW - 1 elements, so some threads fetch two. Write zeros past "
-    "the end of x, and let no thread leave before the barrier."
-)
+HINT = [
+    "Neighbouring threads' windows overlap in all but one element. How many different elements of "
+    "x does a whole block need?",
+    "It needs `THREADS + WINDOW - 1`, so some threads fetch two. Copy them into shared memory, "
+    "with zeros past the end of x, and wait at a barrier before anyone adds. No thread may return "
+    "before that barrier.",
+    "With `first = blockIdx.x * THREADS`, loop `for (j = threadIdx.x; j < NEEDED; j += THREADS)` "
+    "and set `tile[j] = first + j < n ? x[first + j] : 0`. After `__syncthreads()`, add up "
+    "`tile[threadIdx.x + j]` over the window, and store only if `i < n`.",
+]
 
 WINDOW = 16  # as in the starter
 MOST_LOADS_PER_ELEMENT = 1.5

@@ -6,11 +6,16 @@ from llmspeed_lab.exercises import Attempt, Run
 from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "project"
-HINT = (
-    "The barrier needs one arrival, which announces the bytes of both tiles. Issue a wgmma for k = "
-    "0, 16, 32 and 48, then commit them and wait for the group. There is only one slot, so every "
-    "step completes another phase of the same barrier."
-)
+HINT = [
+    "An mbarrier's phase ends when its arrivals have come and so have the bytes that they "
+    "announced. Who arrives here, and how many bytes are on their way?",
+    "The barrier needs one arrival, which announces the bytes of both tiles. One wgmma takes 16 "
+    "values of k, and its result is ready only after a commit and a wait. There is only one slot, "
+    "so every step completes another phase of the same barrier.",
+    "Before the loads, `ptx::mbarrier_arrive_expecting(shared.arrived, 2 * sizeof(Tile))`. Load w "
+    "at `left`, and wait for phase `step`. Issue the wgmma with `descriptor(0, k)` for k = 0, 16, "
+    "32 and 48, then `ptx::wgmma_commit()` and `ptx::wgmma_wait<0>(sums)`.",
+]
 
 SIDE = 64  # as in the starter
 CHUNK = 8  # TMA wants rows of whole chunks

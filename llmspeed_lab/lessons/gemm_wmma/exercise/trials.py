@@ -6,11 +6,15 @@ from llmspeed_lab.exercises import Attempt, Run
 from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "project"
-HINT = (
-    "Take k in slices of 16, as multiply_tiles does. A row of w is a column of w.t(), so its "
-    "fragment is a wmma::matrix_b that is wmma::col_major. Make a row an odd number of chunks "
-    "long."
-)
+HINT = [
+    "One `mma_sync` takes 16 values of k, and the tiles have 64. For the second part: in which "
+    "bank does each row of a tile start?",
+    "Loop over k in slices of 16, as the lesson's kernel does. A row of w is a column of w.t(), "
+    "so its fragment is a `wmma::matrix_b` that is `wmma::col_major`. Rows of 128 bytes all start "
+    "in one bank: make a row an odd number of 16-byte chunks long.",
+    "In each slice, `load_matrix_sync(a_slice, &a_tile[0][k], STRIDE)`, the same for w, and "
+    "`mma_sync(sums, a_slice, w_slice, sums)`. A chunk is 8 halves, so `STRIDE = DEPTH + 8`.",
+]
 
 DEPTH, FRAGMENT = 64, 16  # as in the starter
 WAVEFRONTS_PER_FRAGMENT = 4

@@ -7,11 +7,16 @@ from llmspeed_lab.exercises import FP32_EPSILON, Attempt, Expected
 from llmspeed_lab.families.attention import expected_round_trip
 
 LAUNCHER = "append"
-HINT = (
-    "Give each lane four neighbours: to_float(vector_at<4>(address)) is a Vector<float, 4>, with "
-    "its values in .at. Take the largest magnitude of those four, and then of the warp. Divided by "
-    "the scale, it should be E4M3_MAX. Keep the scale at FLT_MIN or more."
-)
+HINT = [
+    "Which of the token's values decides its scale? A token has 128 values and a warp 32 lanes: "
+    "how many should a lane load at once?",
+    "Give each lane four neighbouring values. Take the largest magnitude of those four, and then "
+    "of the warp. Divided by the scale, it should be `E4M3_MAX`. A row of zeros must not give 0 / "
+    "0.",
+    "`to_float(vector_at<4>(x + token * D + 4 * lane))` is a `Vector<float, 4>`, with its values "
+    "in `.at`. The scale is `fmaxf(max_over_lanes<32>(top) / E4M3_MAX, FLT_MIN)`. The lane's two "
+    "pairs go to `pairs + place * D / 2 + 2 * lane`.",
+]
 
 HEAD_DIM, CAPACITY = 128, 48
 

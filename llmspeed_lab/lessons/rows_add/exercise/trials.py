@@ -3,12 +3,16 @@
 from llmspeed_lab.exercises import FP32_EPSILON, Attempt, Expected
 
 LAUNCHER = "axpy"
-HINT = (
-    "Step 1: i = blockIdx.x * blockDim.x + threadIdx.x, an `if (i < n)`, and a number of blocks "
-    "that is rounded up. Step 2: the thread's first element is 4 * i. If all four exist, load "
-    "`float4 a = *(const float4*)(x + first)`, and store through `*(float4*)(out + first)`. "
-    "Otherwise do those that exist one by one. A quarter of the blocks is then enough."
-)
+HINT = [
+    "Get it right with one element for each thread first. Which element is this thread's, and "
+    "what should a thread do whose element is past the end?",
+    "The element is `i = blockIdx.x * blockDim.x + threadIdx.x`, guarded by `if (i < n)`, and the "
+    "number of blocks is rounded up. With four elements for each thread, the first is `4 * i`, "
+    "and a quarter of the blocks is enough. Only the last thread may have fewer than four.",
+    "If `first + 4 <= n`, load `float4 a = *(const float4*)(x + first)` and the same of y, and "
+    "store `make_float4(...)` through `*(float4*)(out + first)`. Otherwise loop from `first` to "
+    "n, one float at a time.",
+]
 
 WHOLE_VECTORS = 16384
 VECTOR_BYTES = 16

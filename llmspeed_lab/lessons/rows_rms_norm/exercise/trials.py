@@ -5,11 +5,17 @@ import torch.nn.functional as F
 from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected, summation_error
 
 LAUNCHER = "gated_norm"
-HINT = (
-    "A lane has at most MAX_COLS / 32 columns, so give it `float gated[MAX_COLS / 32]`. In one "
-    "loop over i, fill gated[i] from column 32 * i + threadIdx.x, or with 0 past the row's end, "
-    "and add up the squares. After sum_over_lanes, a second loop scales gated[i] and stores it."
-)
+HINT = [
+    "The first kernel stores values that the second loads twice. Which lane needs each of them, "
+    "and where could it keep them in between?",
+    "A lane has at most `MAX_COLS / 32` columns, few enough for a local array, which lives in "
+    "registers. Fill it and add up the squares in one loop. After the reduction, a second loop "
+    "scales the array and stores it.",
+    "Declare `float gated[MAX_COLS / 32]`. For each i, with `col = 32 * i + threadIdx.x`, set "
+    "`gated[i] = col < cols ? x[first + col] * silu(gate[first + col]) : 0`. After "
+    "`sum_over_lanes<32>`, store `gated[i] * scale * weight[col]` where `col < cols`. Launch only "
+    "this kernel.",
+]
 
 MAX_COLS, EPS = 256, 1e-6
 

@@ -5,12 +5,16 @@ import torch
 from llmspeed_lab.exercises import SECTOR_BYTES, Attempt, Expected
 
 LAUNCHER = "min_p_sample"
-HINT = (
-    "A token's probability over the largest is exp((logit - max) / temperature), so the first pass "
-    "needs only the maximum. In the second, skip a token if that ratio is under min_p. Otherwise "
-    "its score is (logit - max) / temperature + noise. Each lane keeps its best score and that "
-    "token's column. At each shuffle, fetch both from the other lane, and keep the better pair."
-)
+HINT = [
+    "Write down a token's probability divided by the largest. What has happened to the softmax's "
+    "sum?",
+    "That ratio is exp((logit - max) / temperature), so the first pass needs only the maximum. In "
+    "the second, skip a token whose ratio is under `min_p`. Of the others, the one with the "
+    "largest (logit - max) / temperature + noise wins.",
+    "Each lane keeps `best` and `winner` over its own columns. Then, for half = 16, 8, 4, 2, 1, "
+    "fetch both from the other lane with `__shfl_xor_sync(~0u, ..., half)`, and keep the pair "
+    "whose score is higher.",
+]
 
 ROWS = 32
 PASSES = 2  # over the logits: for their maximum, and for the race

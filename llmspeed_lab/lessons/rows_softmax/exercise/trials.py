@@ -5,12 +5,17 @@ import torch
 from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected, summation_error
 
 LAUNCHER = "log_sum_exp"
-HINT = (
-    "Load x[col] into a variable. Find the lane's new maximum, multiply its sum by exp(old maximum "
-    "- new maximum), and add the new term. After the loop the lanes have different maxima, so "
-    "each must rescale its sum to row_top before the sums are added. While a lane has seen only "
-    "-inf, -inf - -inf is NaN: subtract shift_for(new maximum), which is 0 there."
-)
+HINT = [
+    "The second loop exists only because the sum needs the maximum. Could a sum that was made "
+    "with the wrong maximum be corrected afterwards?",
+    "When the maximum rises, multiply the sum by exp(old maximum - new maximum). After the loop "
+    "the lanes have different maxima, so each must rescale its sum to `row_top` in the same way "
+    "before the sums are added.",
+    "In the loop: `value = x[col]`, `new_top = fmaxf(top, value)`, and `sum = sum * expf(top - "
+    "shift) + expf(value - shift)`. Use `shift = shift_for(new_top)`, which is 0 while a lane has "
+    "seen only -inf, since -inf - -inf is NaN. After it: `sum_over_lanes<32>(sum * expf(top - "
+    "row_top))`.",
+]
 
 MOST_KEPT_BYTES = 1024  # in a thread's variables, or in a block's shared memory
 LONG_ROW = 16384

@@ -5,12 +5,18 @@ import torch
 from llmspeed_lab.exercises import SECTOR_BYTES, Attempt, Expected
 
 LAUNCHER = "row_max"
-HINT = (
-    "Follow sum_by_shuffles, with fmaxf for +. Thread t takes the columns t, t + THREADS, and so "
-    "on, and starts from -INFINITY, since 0 would beat a row of negative values. Every lane has "
-    "to join the shuffles, even one that had no column, so none may return early. Then one "
-    "lane of each warp writes to shared memory, and a barrier comes before anyone reads it."
-)
+HINT = [
+    "A maximum is a reduction like a sum: follow `sum_by_shuffles`, with `fmaxf` for `+`. What "
+    "takes the place of the 0 that a sum starts from?",
+    "Reduce in three steps: each thread over its own columns, each warp by shuffles, and the "
+    "block through shared memory. Start from `-INFINITY`, since 0 would beat a row of negative "
+    "values. Every lane has to join the shuffles, even one that had no column, so none may return "
+    "early.",
+    "Loop `for (col = threadIdx.x; col < cols; col += THREADS)`. Then `top = fmaxf(top, "
+    "__shfl_xor_sync(ALL_LANES, top, half))` for half = 16, 8, 4, 2, 1. Lane 0 of each warp "
+    "writes to `__shared__ float of_warps[WARPS]`, and after `__syncthreads()` thread 0 stores "
+    "the largest of those.",
+]
 
 THREADS, LANES = 256, 32
 MOST_SHARED_BYTES = 4 * LANES  # a float for each warp of the largest block

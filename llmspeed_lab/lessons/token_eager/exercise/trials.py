@@ -5,10 +5,15 @@ import torch
 from llmspeed_lab.exercises import FP32_EPSILON, Attempt, Expected
 
 LAUNCHER = "rope"
-HINT = (
-    "Let the grid do what the two loops do: launch heads + kv_heads blocks, and let blockIdx.x be "
-    "the head. A block below `heads` writes to q. Any other has the key blockIdx.x - heads."
-)
+HINT = [
+    "The two loops on the host launch the same kernel again and again. What in a launch can stand "
+    "for a loop?",
+    "Launch `heads + kv_heads` blocks, and let `blockIdx.x` be the head. A block below `heads` "
+    "writes to q. Any other has the key `blockIdx.x - heads`, and writes to the cache.",
+    "Pass the kernel q, cache, heads, n_ctx and position. Its `out` is `head < heads ? q + head * "
+    "D : cache + ((head - heads) * n_ctx + position) * D`, and it calls `rotate(qk + head * D, "
+    "angles, out)`.",
+]
 
 D = 64
 

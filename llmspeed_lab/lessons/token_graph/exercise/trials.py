@@ -5,11 +5,15 @@ import torch
 from llmspeed_lab.exercises import Attempt, Expected, summation_error
 
 LAUNCHER = "step"
-HINT = (
-    "Launch a block for each of the n_ctx keys that there could be, and let a block return if its "
-    "j is not below *length. Blocks run in any order, so none of them may change *length: launch "
-    "a second kernel, of one thread, for that."
-)
+HINT = [
+    "A replay repeats the grid and the arguments exactly. What is the one thing that can differ "
+    "from replay to replay?",
+    "Device memory can. Launch a block for each of the n_ctx keys that there could be, and let it "
+    "read the length there. Blocks run in any order, so none of them may change `*length`: that "
+    "takes a second kernel.",
+    "Pass `length` to the kernel, begin it with `if (j >= *length) return`, and launch `<<<n_ctx, "
+    "D>>>`. Then launch a kernel of one thread that does `*length += 1`.",
+]
 
 D = 32
 

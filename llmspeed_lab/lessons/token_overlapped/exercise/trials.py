@@ -5,11 +5,15 @@ import torch
 from llmspeed_lab.exercises import Attempt, Expected, summation_error
 
 LAUNCHER = "layers"
-HINT = (
-    "Begin with cudaTriggerProgrammaticLaunchCompletion(). Copy the lane's weights into "
-    "`float weights[PER_LANE]`, and then call cudaGridDependencySynchronize(). Every read of x "
-    "comes after that, the residual's too."
-)
+HINT = [
+    "Of w and x, which does the kernel before this one write? The other can be loaded while that "
+    "kernel still runs.",
+    "Let the next kernel start at once. Load the weights into registers, and only then wait for "
+    "the kernel before. Every read of x comes after the wait, the residual's too.",
+    "Begin with `cudaTriggerProgrammaticLaunchCompletion()`. Copy the lane's weights into `float "
+    "weights[PER_LANE]`, call `cudaGridDependencySynchronize()`, and multiply `weights[i]` by "
+    "`x[32 * i + lane]`.",
+]
 
 WIDTH = 64
 

@@ -5,12 +5,15 @@ import torch
 from llmspeed_lab.exercises import Attempt, Expected, summation_error
 
 LAUNCHER = "q4_matvec"
-HINT = (
-    "Shift the word right by 4 and mask it again: those are weights 16 + 4 i to 19 + 4 i, whose x "
-    "is four words further on. The sum of (code - 8) * x is the sum of code * x, less the sum of "
-    "8 * x, and __dp4a with 0x08080808 gives that. Subtracting 0x08080808 from the codes would "
-    "borrow from one byte to the next."
-)
+HINT = [
+    "Two things are missing: the codes in the high half of each byte, and the 8 in `code - 8`. "
+    "Which columns of x go with the high halves?",
+    "The high halves of word i are weights 16 + 4 i to 19 + 4 i, whose x is four words further "
+    "on. The sum of (code - 8) * x is the sum of code * x, less the sum of 8 * x. Subtracting "
+    "`0x08080808` from the codes would borrow from one byte to the next.",
+    "`high = word >> 4 & 0x0f0f0f0f` goes with `x[8 * b + 4 + i]`. For each of the two words of "
+    "x, subtract `__dp4a(0x08080808, that word, 0)` from `products`.",
+]
 
 ROWS = 5
 

@@ -5,11 +5,15 @@ import torch
 from llmspeed_lab.exercises import Attempt, Expected, summation_error
 
 LAUNCHER = "q4_mma"
-HINT = (
-    "Shift the word right by 4 n, keep 0x000f000f of it, and OR in 0x64006400: that is 1024 + "
-    "code, twice. __hsub2 of __float2half2_rn(1032) is exact, and only then __hmul2 by the scale. "
-    "A group has 32 columns, a word 8, and a pair 2."
-)
+HINT = [
+    "In FP16, 1024 is `0x6400`, and the next number is 1025. What do you get if you OR a 4-bit "
+    "code into those bits?",
+    "That is 1024 + code, for two codes at once. Subtracting 1032 is exact, and only then "
+    "multiply by the scale. For the column: a group has 32 columns, a word 8, and a pair 2.",
+    "Take `(word >> 4 * n & 0x000f000f) | 0x64006400` as a half2, `__hsub2` "
+    "`__float2half2_rn(1032)` from it, and `__hmul2` by the scale. The column is `32 * group + 8 "
+    "* w + 2 * n`.",
+]
 
 TOKENS = 8
 
