@@ -1,6 +1,7 @@
 """The panels, on stages and on a reader's callables. The notebooks cover each stage's own."""
 
 import functools
+import re
 
 import pytest
 import torch
@@ -163,6 +164,16 @@ def test_source_shows_a_definition_from_a_header():
     assert "Tensor cores leave each lane" in page.markup
     assert "store_patch" not in page.markup
     assert page.markup.count("background:") == 1
+
+
+def test_source_shows_the_pragma_of_each_loop_at_the_loops_depth():
+    page = lab.widgets.source("gemm/tiled", "gemm_tiled", start="i < TILE", stop="nobody")
+    code = re.sub("<[^>]*>", "", page.markup.partition("<pre")[2].partition(">")[2])
+    assert [line[:14] for line in code.splitlines()] == [
+        "#pragma unroll",
+        "for (int i = 0",
+        "__syncthreads(",
+    ]
 
 
 def test_traffic_lists_lines():

@@ -54,21 +54,16 @@ def source(
     path, lines, span = _find_definition(main, name) if name else _whole(main.resolve())
     first = _line_with(start, lines, span) if start else span.start
     last = _line_with(stop, lines, range(first, span.stop)) if stop else span.stop - 1
+    if first > span.start and _is_pragma(lines[first - 1]):
+        first -= 1
     span = range(first, last + 1)
 
     texts = [highlight] if isinstance(highlight, str) else highlight
     for text in texts:
         _line_with(text, lines, span)
-    numbers = [
-        number for number in span if not (name and lines[number].startswith("#pragma unroll"))
-    ]
-    shown = [lines[number] for number in numbers]
+    shown = [_as_shown(lines, number) for number in span]
     marked = [n for n, line in enumerate(shown, start=1) if any(text in line for text in texts)]
-    margins = (
-        _margins(trace, [Place(path, number + 1) for number in numbers])
-        if trace is not None
-        else []
-    )
+    margins = [] if trace is None else _margins(trace, [Place(path, n + 1) for n in span])
     code = highlighted(textwrap.dedent("\n".join(shown)), marked, margins, path.suffix == ".py")
 
     shipped = path.is_relative_to(_PACKAGE)
@@ -162,6 +157,18 @@ def _lead_in(lines: list[str], number: int) -> int:
     while number > 0 and lines[number - 1].lstrip().startswith("//"):
         number -= 1
     return number
+
+
+def _is_pragma(line: str) -> bool:
+    return line.startswith("#pragma unroll")
+
+
+def _as_shown(lines: list[str], number: int) -> str:
+    """A pragma is indented like its loop: at the margin, it would keep the rest from dedenting."""
+    if not _is_pragma(lines[number]):
+        return lines[number]
+    loop = "".join(lines[number + 1 : number + 2])
+    return loop.removesuffix(loop.lstrip()) + lines[number]
 
 
 def _line_with(text: str, lines: list[str], span: range) -> int:
