@@ -101,7 +101,7 @@ def test_the_lesson_has_tests_of_wrong_answers(name):
 def test_the_lesson_has_the_starter_and_not_the_solution(name):
     cells = code_of(LESSONS[name])
     starter = f"%%exercise {name}\n{exercise_for(name).starter}".strip()
-    assert [cell.strip() for cell in cells if cell.startswith("%%exercise")] == [starter]
+    assert [cell.strip() for cell in cells if cell.startswith(f"%%exercise {name}\n")] == [starter]
     assert not any("widgets.solution" in cell for cell in cells)
 
 
