@@ -45,6 +45,7 @@ style: $(VENV)/installed-test
 refresh: $(VENV)/installed-test
 	$(BIN)/python -m tools.carry_record
 	$(BIN)/python tools/record_resources.py
+	$(BIN)/python tools/link_glossary.py
 	$(BIN)/python tools/refresh_notebooks.py
 	$(BIN)/python tools/refresh_docs.py
 

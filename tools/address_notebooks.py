@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from llmspeed_lab.workbook.address import SETTING, find_address
-from llmspeed_lab.workbook.colab import colab_link, install_from, set_link
+from llmspeed_lab.workbook.colab import colab_link, install_from, link_glossary_online, set_link
 
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "notebooks"
 
@@ -17,6 +17,7 @@ def main() -> None:
     for path in NOTEBOOKS.glob("*.ipynb"):
         notebook = json.loads(path.read_bytes())
         install_from(address, notebook)
+        link_glossary_online(address, notebook)
         set_link(notebook, colab_link(address, path.name))
         path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 

@@ -35,6 +35,7 @@ def _prepare_for_colab(notebook: colab.Notebook, name: str, address: Address) ->
         link += f", and there run `{address.install_command}` first."
     colab.set_link(notebook, link)
     colab.install_from(address, notebook)
+    colab.link_glossary_online(address, notebook)
 
 
 def _prepare_for_a_student(notebook: colab.Notebook) -> None:
