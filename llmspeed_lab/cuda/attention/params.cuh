@@ -16,6 +16,13 @@ struct Heads {
   }
 };
 
+// Sequences that lie end to end, in a batch of one: see packing.cuh.
+struct Packing {
+  const void *q_offsets, *k_offsets;
+  void* tiles;
+  int sequences, are_64_bit;
+};
+
 // families/attention/forward/params.py packs the same fields.
 struct AttentionParams {
   Heads<const Element> q, k, v;
@@ -26,6 +33,11 @@ struct AttentionParams {
   int batch, heads, kv_heads, q_len, kv_len, head_dim;
   int causal_offset;  // query i sees keys j <= i + causal_offset; kv_len when there is no such mask
   float scale;
+  // These are for the switches of variants.cuh.
+  int window;  // query i sees keys j > i + causal_offset - window
+  float softcap;
+  const float* sinks;  // one per head
+  Packing packing;
 };
 
 // One head of one sequence: its four matrices, and which keys its queries see.

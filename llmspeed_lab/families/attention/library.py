@@ -39,7 +39,7 @@ def dispatch_decode(q: Tensor, k_cache: Cache, v_cache: Cache, options: Attentio
     k_factors, v_factors = factors or (None, None)
     optional = {**options.tensors(), "k_factors": k_factors, "v_factors": v_factors}
     check_tensors({"q": q, "k": k, "v": v}, optional, gradients=False)
-    *declared, _is_causal, _causal_offset = options.for_dispatcher()
+    declared = options.for_dispatcher()[:3]
     return call(DECODE_ATTENTION, None, q, k, v, *declared, k_factors, v_factors)[0]
 
 

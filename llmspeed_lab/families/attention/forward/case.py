@@ -32,15 +32,30 @@ def padding_of(
     return padding
 
 
+def capped(scores: torch.Tensor, softcap: float | None) -> torch.Tensor:
+    return scores if softcap is None else softcap * torch.tanh(scores / softcap)
+
+
 def masked_softmax(
-    scores: torch.Tensor, padding: torch.Tensor, is_causal: bool, causal_offset: int
+    scores: torch.Tensor,
+    padding: torch.Tensor,
+    is_causal: bool,
+    causal_offset: int,
+    window: int | None = None,
+    sinks: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Overwrites `scores`. A row that sees no key gets zeros, and not NaN."""
     hidden = padding
     if is_causal:
         queries, keys = (torch.arange(size, device=scores.device) for size in scores.shape[-2:])
         hidden = hidden | (keys > queries[:, None] + causal_offset)
-    return scores.masked_fill_(hidden, -math.inf).softmax(-1).masked_fill_(hidden, 0)
+        if window is not None:
+            hidden = hidden | (keys <= queries[:, None] + (causal_offset - window))
+    scores.masked_fill_(hidden, -math.inf)
+    if sinks is None:
+        return scores.softmax(-1).masked_fill_(hidden, 0)
+    column = sinks.to(scores.dtype).view(-1, 1, 1).expand(*scores.shape[:-1], 1)
+    return torch.cat([scores, column], -1).softmax(-1)[..., :-1].masked_fill(hidden, 0)
 
 
 def expected_attention(
@@ -53,6 +68,9 @@ def expected_attention(
     causal_offset: int = 0,
     kv_starts: torch.Tensor | None = None,
     kv_lens: torch.Tensor | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: torch.Tensor | None = None,
 ) -> Expected:
     """The formula in float64, with a mask of its own, a slice of the queries at a time."""
     batch, heads, q_len, head_dim = q.shape
@@ -72,7 +90,8 @@ def expected_attention(
     for first in range(0, q_len, step):
         rows = slice(first, first + step)
         scaled_q = q[:, :, rows].double() * scale
-        weights = masked_softmax(scaled_q @ k.mT, padding, is_causal, first + causal_offset)
+        scores = capped(scaled_q @ k.mT, softcap)
+        weights = masked_softmax(scores, padding, is_causal, first + causal_offset, window, sinks)
         exact[:, :, rows] = out = weights @ v
 
         # An absolute error in a score is a relative error in its weight.
