@@ -55,7 +55,7 @@ def test_a_stream_and_its_library_are_in_bytes_per_second():
 def test_a_stage_with_no_library_stands_beside_the_bandwidth():
     race = climb_panel(speeds.RecordedSpeeds(recorded())).verdict.races["kv_cache"]
     assert rates_in(race)[1:] == [
-        ("a large copy", recorded().experiments["ceilings"]["memory TB/s"])
+        ("peak bandwidth", recorded().experiments["ceilings"]["memory TB/s"])
     ]
 
 

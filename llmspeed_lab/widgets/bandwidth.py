@@ -21,8 +21,8 @@ from llmspeed_lab.widgets.speed_lines import draw_speed_lines
 from llmspeed_lab.widgets.topic import Topic
 
 _METHOD = (
-    "TB/s counts only the bytes that have to move. The ceiling is what a large copy reaches, and a "
-    "kernel that only reads can pass it."
+    "TB/s counts only the bytes that have to move. Peak bandwidth is measured with a large copy, "
+    "and a kernel that only reads can exceed it."
 )
 
 
@@ -74,7 +74,7 @@ def _summary(topic: Topic, speeds: Speeds, case: Case, field: Field) -> str:
     ours = field[contender]
     others = {other.name: each.ms for other, each in field.items() if other != contender}
     gains = [f"{rounded(ms / ours.ms)}× {name}" for name, ms in (others | ours.peer_ms).items()]
-    share = f"{ours.tb_per_s / _ceiling(speeds):.0%} of the memory's ceiling"
+    share = f"{ours.tb_per_s / _ceiling(speeds):.0%} of peak bandwidth"
     return (
         f"{topic.label} on {case}: {rounded(ours.tb_per_s)} TB/s, {rounded(ours.ms)} ms\n"
         + ", ".join([share, *gains[:2]])
@@ -90,7 +90,7 @@ def _draw_against_size(
     chosen: int,
 ) -> None:
     draw_speed_lines(axes, family, field, by_size, chosen)
-    axes.axhline(_ceiling(speeds), color=style.RED, lw=1, label="memory's ceiling")
+    axes.axhline(_ceiling(speeds), color=style.RED, lw=1, label="peak bandwidth")
     style.size_axis(axes, list(by_size), family.sizes.axis)
     axes.set(title=f"Speed against {family.sizes.name}", ylabel="TB/s", ylim=(0, None))
     axes.yaxis.grid(True)
@@ -106,7 +106,7 @@ def _draw_race(axes: Axes, speeds: Speeds, field: Field, labels: dict[Contender,
     for peer in list(last.peer_ms)[:1]:
         rates[peer] = last.tb_per_s / last.speedup_over(peer)
         colors.append(style.MUTED)
-    rates["memory's ceiling"] = _ceiling(speeds)
+    rates["peak bandwidth"] = _ceiling(speeds)
     texts = [rounded(rate) for rate in rates.values()]
     style.labelled_bars(axes, rates, texts, [*colors, style.PALE_RED])
     axes.set_xlabel("TB/s")

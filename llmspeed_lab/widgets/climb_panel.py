@@ -147,7 +147,9 @@ def _race(speeds: Speeds, family: Family, size: int) -> Race | None:
 def _marks(speeds: Speeds, unit: Unit, top: Measurement) -> list[Bar]:
     """The libraries that took turns with the last stage."""
     if unit is Unit.TB_PER_S and not has_library(top):
-        return [Bar("a large copy", speeds.experiment("ceilings")["memory TB/s"], style.PEER_COLOR)]
+        return [
+            Bar("peak bandwidth", speeds.experiment("ceilings")["memory TB/s"], style.PEER_COLOR)
+        ]
     ours = {stage.name for stage in stages()}
     libraries = [peer for peer in top.peer_ms if peer not in (*ours, LIMIT)][:2]
     colors = dict.fromkeys(libraries, style.PEER_COLOR)

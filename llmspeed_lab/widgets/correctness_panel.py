@@ -29,7 +29,7 @@ _SCALES = Control("input scale", [0.01, 1, 10, 100], default=1, slider=True)
 _OVERFLOW_COLOR = "#999999"
 _MEASURED_SLACK = (
     "how far rounding inside a kernel can move it, which is found as lab.compare finds it: by "
-    "nudging the inputs in float64."
+    "perturbing the inputs in float64."
 )
 
 
@@ -119,7 +119,7 @@ def _draw(
     overflow = ""
     if verdict.comparison.overflows:
         largest = torch.finfo(verdict.result.dtype).max
-        overflow = f" Grey results are past {largest:,g}, and so rightly infinite."
+        overflow = f" Grey results are past {largest:,g}, and so correctly infinite."
     is_derived = _has_derived_tolerance(topic) or not verdict.result.is_floating_point()
     slack = case.describe_slack() if is_derived else _MEASURED_SLACK
     inputs_text = checks.inputs + f" times {scale}" * checks.scaled
@@ -164,9 +164,9 @@ def _draw_worst_elements(axes: Axes, name: str, verdict: Verdict) -> None:
     bars = axes.barh(places, lengths, color=colors, height=0.66)
     labels = [f"{value:.1e}" if np.isfinite(value) else "NaN or inf" for value in values]
     axes.bar_label(bars, labels, padding=4, fontsize=9)
-    axes.set_yticks(places, (name, "allowed there", "PyTorch's own", "allowed there"))
+    axes.set_yticks(places, (name, "its tolerance", "PyTorch's own", "its tolerance"))
     axes.tick_params(axis="y", length=0)
-    axes.set(title="Worst element, for its tolerance", xlabel="absolute error against float64")
+    axes.set(title="Worst error relative to tolerance", xlabel="absolute error against float64")
     axes.set(xlim=(0, 1.35 * (lengths.max() or 1)), ylim=(3.3, -0.55))
     axes.ticklabel_format(axis="x", style="sci", scilimits=(-2, 3))
 
@@ -186,7 +186,7 @@ def _draw_error_map(axes: Axes, verdict: Verdict, checks: Checks) -> None:
     bar = axes.figure.colorbar(image, extend="neither" if ours else "max")
     bar.set_label("error ÷ tolerance" + ("" if ours else " (red: over 1)"))
     rows, columns = checks.rows_and_columns
-    axes.set(title="Where it lies: rounding is grain, a bug has edges", xlabel=columns, ylabel=rows)
+    axes.set(title="Error map: rounding is noise, a bug is a pattern", xlabel=columns, ylabel=rows)
     axes.locator_params(integer=True, min_n_ticks=1)
     if verdict.result.ndim < 2:
         axes.set_yticks([])

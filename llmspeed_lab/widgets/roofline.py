@@ -25,7 +25,7 @@ def draw_roofs(axes: Axes, ceilings: Mapping[str, float], *, eight_bits: bool = 
     slope = f"memory,\n{rounded(bandwidth)} TB/s"
     _label(axes, slope, (lowest * 5, lowest * 5 * bandwidth), (6, -24), "left")
     style.log_axis(axes, "TFLOP/s")
-    style.log_axis(axes, "FLOPs per byte", which="x")
+    style.log_axis(axes, "arithmetic intensity, FLOPs per byte", which="x")
     axes.set(xlim=INTENSITIES, ylim=(lowest * bandwidth, 3 * max(roofs.values())))
 
 

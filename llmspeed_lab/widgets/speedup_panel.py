@@ -119,11 +119,11 @@ def _draw(topic: Topic, figure: Figure, dtype: str, size: int, **knobs: Any) -> 
         style.note_instead(left, "Without a GPU, lab.widgets.memory compares kernels by traffic.")
     _draw_roofline(right, speeds, case, by_size[size])
     style.headline(figure, _summary(topic, speeds, case, by_size[size], findings))
-    marks_only = "" if any(by_size.values()) else "What is drawn is there to compare with. "
+    marks_only = "" if any(by_size.values()) else "Only the baselines are drawn. "
     style.footnote(
         figure,
-        f"{marks_only}{speeds.provenance(field)} TF32 is off. On the roofline a stage stands at "
-        "the bytes that it requests. Where caches serve most of them, it can be above the slope.",
+        f"{marks_only}{speeds.provenance(field)} TF32 is off. A stage's intensity counts the bytes "
+        "that it requests. It is above the bandwidth limit if many of those hit a cache.",
     )
     return findings
 

@@ -51,11 +51,11 @@ def _draw(topic: Topic, view: Steps, figure: Figure, **knobs: int) -> StepFindin
 
     left, right = figure.subplots(1, 2, sharey=True)
     _draw_parts(left, view, launches, [str(each.total()) for each in launches.values()])
-    left.set_xlabel("launches a token")
+    left.set_xlabel("launches per token")
     left.locator_params(axis="x", integer=True)
     in_kib = {name: {k: n / 2**10 for k, n in each.items()} for name, each in traffic.items()}
     _draw_parts(right, view, in_kib, [format_bytes(each.total()) for each in traffic.values()])
-    right.set_xlabel("KiB of sectors requested a token")
+    right.set_xlabel("KiB of sectors requested per token")
     draw_limit(right, least / 2**10, f"the weights: {format_bytes(least)}")
     figure.legend(*left.get_legend_handles_labels(), loc="outside right center")
 

@@ -97,7 +97,7 @@ def _draw_race(
     left.set(xlabel=_UNIT, xlim=(0, 1.25 * limit))
     excess = {name: 1e3 / rate - 1e3 / limit for name, rate in rates.items()}
     style.labelled_bars(right, excess, [rounded(ms) for ms in excess.values()], colors)
-    label = "ms a token beyond the limit"
+    label = "ms per token above the limit"
     right.set(xlabel=label)
     if max(excess.values()) > 10 * min(excess.values()) > 0:
         style.log_axis(right, f"{label}, log scale", which="x")

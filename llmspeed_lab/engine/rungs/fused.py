@@ -47,7 +47,7 @@ class Fused(Graph):
 FUSED = Fused(
     "token/fused",
     72,
-    "a product with one row is a stream of weights",
+    "a GEMV, with the small ops fused into it",
     ON_TENSOR_CORES,
     parts=(GRAPH, PROJECT, ATTEND),
 )

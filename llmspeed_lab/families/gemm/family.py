@@ -35,7 +35,7 @@ GEMM = Family(
     checks=Checks(
         "M×N×K", [(100, 130, 201), (128, 128, 128), (17, 33, 7), (1, 64, 4096)], GemmCase
     ),
-    climb=Climb("Matrix products"),
+    climb=Climb("Matmul"),
     # The operands are equally large, so a kernel for some other op stays inside them.
     recognition=Recognition("it returns a @ b", GemmCase(64, 64, 128, "fp32"), arguments=2),
     ops_like={tensor_core_gemm: MMA},

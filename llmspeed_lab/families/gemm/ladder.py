@@ -118,7 +118,7 @@ MMA = GemmStage(
 WGMMA = GemmStage(
     "gemm/wgmma",
     16,
-    "a copy engine, and four warps to a product",
+    "TMA copies, and a warpgroup to each matmul",
     ON_HOPPER,
     tunables={"block_m": (64, 128), "block_n": (64, 128, 256), "stages": (1, 2, 3, 4)},
     tuning_rule=_tune_wgmma,
@@ -130,7 +130,7 @@ WGMMA = GemmStage(
 PERSISTENT = GemmStage(
     "gemm/persistent",
     17,
-    "producers and consumers that never stop",
+    "warp specialisation, in a persistent kernel",
     ON_HOPPER,
     tunables={
         "block_m": (64, 128, 192),

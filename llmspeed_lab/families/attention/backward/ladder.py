@@ -40,7 +40,7 @@ _STEP_ROWS = tuple(range(16, 129, 16))
 BACKWARD = BackwardStage(
     "attention/backward",
     25,
-    "gradients, from scores that are made again",
+    "gradients, from recomputed scores",
     ON_CUDA_CORES,
     tunables={
         "units": tuple(map(int, Units)),

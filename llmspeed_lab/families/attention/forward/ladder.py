@@ -122,7 +122,7 @@ FLASH_MMA = AttentionStage(
 FLASH_HOPPER = AttentionStage(
     "attention/flash_hopper",
     24,
-    "the softmax hidden behind the products",
+    "the softmax overlaps the matmuls",
     ON_HOPPER,
     tunables={
         "block_q": (64, 128, 192, 256),
