@@ -218,6 +218,7 @@ def runtime_recipe() -> Recipe:
     # Fibers swap stacks behind the back of a shadow stack, so the library must not ask for one.
     flags: tuple[str, ...] = (*_HOST_FLAGS, "-w", "-Iinclude", "-O3", "-fcf-protection=none")
     flags += ("-fno-semantic-interposition",)  # or g++ inlines nothing that is exported
+    flags += ("-g0",)  # its lines are never shown, and would make the library 16 times as large
     return Recipe("emulator", "the emulator", files, flags, find_host_compiler())
 
 
