@@ -4,6 +4,9 @@ import gc
 import os
 
 import pytest
+from jupyter_client.provisioning import local_provisioner
+
+from tests.forking import CAN_FORK, fork_kernel
 
 os.environ["LLMSPEED_LAB_PROGRESS"] = "0"
 os.environ["LLMSPEED_LAB_DRIVE_CONTROLS"] = "1"
@@ -18,16 +21,24 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    if on_gpu := [item for item in items if item.get_closest_marker("gpu")]:
+        import torch
+
+        needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+        for item in on_gpu:
+            item.add_marker(needs_a_gpu)
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item):
-    import torch
-
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
+    """Each notebook has a kernel of its own, which finds torch and matplotlib imported."""
+    with pytest.MonkeyPatch.context() as patch:
+        if CAN_FORK and item.path.suffix == ".ipynb":
+            patch.setattr(local_provisioner, "launch_kernel", fork_kernel)
+        return (yield)
 
 
 def pytest_runtest_teardown(item):

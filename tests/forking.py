@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 # On a Mac, the system's libraries do not survive a fork.
 CAN_FORK = sys.platform == "linux"
+_KERNEL = "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
 
 
 class ForkedPython:
@@ -56,6 +57,12 @@ class ForkedPython:
                 os.killpg(self.pid, signal.SIGKILL)
                 raise TimeoutError(errors.result())
             return out.result(), errors.result()
+
+
+def fork_kernel(command, env, cwd, **_):
+    """Stands in for jupyter_client's `launch_kernel`."""
+    argv = command[command.index("ipykernel_launcher") :]
+    return ForkedPython(_KERNEL, env, argv=argv, cwd=cwd, piped=False)
 
 
 def _run(code, environment, argv, cwd, outputs, has_started):

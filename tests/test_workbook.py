@@ -50,6 +50,11 @@ def code_cells(path):
     return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
 
 
+def test_a_copys_conftest_needs_nothing_that_only_a_checkout_has(folder):
+    copy(folder)
+    subprocess.run([sys.executable, "-I", "-S", folder / "conftest.py"], check=True)
+
+
 def test_a_copy_has_every_lesson_as_run_and_links_that_work(folder):
     copy(folder)
     assert sorted(path.name for path in folder.glob("*.ipynb")) == LESSONS
