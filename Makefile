@@ -13,7 +13,7 @@ beside_mypy = nice $(BIN)/mypy & $(1); status=$$?; wait $$! && exit $$status
 # Some fifty processes import the package, and each would compile it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install lab test test-quick test-full lint style refresh
+.PHONY: install lab test test-quick test-full lint style refresh site
 
 lab: $(VENV)/installed-lab
 	$(BIN)/llmspeed-lab start . $(START_FLAGS)
@@ -48,6 +48,9 @@ refresh: $(VENV)/installed-test
 	$(BIN)/python tools/link_glossary.py
 	$(BIN)/python tools/refresh_notebooks.py
 	$(BIN)/python tools/refresh_docs.py
+
+site: $(VENV)/installed-site
+	$(BIN)/mkdocs build
 
 $(VENV)/installed-%: pyproject.toml tools/install_torch.py | $(BIN)/pip
 	$(BIN)/python tools/install_torch.py

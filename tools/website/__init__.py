@@ -1,0 +1,1 @@
+"""The static site that `make site` builds with MkDocs."""
