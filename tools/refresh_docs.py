@@ -25,16 +25,14 @@ from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.units import format_bytes, rounded
-from llmspeed_lab.widgets.climb_panel import (
-    climb_panel,
-    has_library,
-)
+from llmspeed_lab.widgets.climb_panel import ladders_panel
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CHART = "docs/images/climb.png"
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
+_LADDERS = ("gemm", "attention", "token")  # the families in the README's chart
 _CARDS = {
     75: "T4, RTX 20",
     80: "A100, A30",
@@ -98,35 +96,24 @@ def machine() -> str:
 
 def chart() -> str:
     """The picture and its caption, whose figures show a test when the picture is out of date."""
-    cases = [family.headline for family in families()]
-    tops = [find(name, case) for case in cases for name in recorded_on([case])[-1:]]
-    copies = [t for t in tops if family_of(t.case).unit is Unit.TB_PER_S and not has_library(t)]
-    ratios = ", ".join(
-        f"`{top.stage}` {ratio(top, next(peer for peer in top.peer_ms if peer != LIMIT))}"
-        for top in tops
-        if top not in copies
+    cases = [registry.family(name).headline for name in _LADDERS]
+    tops = [find(recorded_on([case])[-1], case) for case in cases]
+    peers = [next(peer for peer in top.peer_ms if peer != LIMIT) for top in tops]
+    ratios = "; ".join(
+        f"`{top.stage}` {ratio(top, peer)} {peer}" for top, peer in zip(tops, peers, strict=True)
     )
-    bandwidth = recorded().experiments["ceilings"]["memory TB/s"]
-    shares = ", ".join(f"`{top.stage}` {top.tb_per_s / bandwidth:.0%}" for top in copies)
-    limits = "".join(
-        f" Of {LIMIT} that memory sets: `{top.stage}` {top.speedup_over(LIMIT):.0%}."
-        for top in tops
-        if LIMIT in top.peer_ms
-    )
-    picture = f"![The speed of every stage, beside PyTorch's kernel for the same work]({CHART})"
-    return (
-        f"{picture}\n\nAgainst the grey bar below each: {ratios}.\n"
-        f"Of the bandwidth of a large copy: {shares}.{limits}\n{machine()}"
-    )
+    picture = f"![Each stage of the three ladders, beside what PyTorch runs]({CHART})"
+    return f"{picture}\n\nThe last stages' speeds: {ratios}.\n{machine()}"
 
 
 def draw_chart() -> None:
-    climb_panel(RecordedSpeeds(recorded())).save(ROOT / CHART)
+    shown = [registry.family(name) for name in _LADDERS]
+    ladders_panel(RecordedSpeeds(recorded()), shown).save(ROOT / CHART)
 
 
 def lessons() -> str:
-    rows = [[f"[`{each.name}`](notebooks/{each.notebook})", each.idea] for each in stages()]
-    return markdown(["Lesson", "The idea"], rows)
+    rows = [[f"[`{each.name}`](../notebooks/{each.notebook})", each.idea] for each in stages()]
+    return markdown(["Stage, and its lesson", "The idea"], rows)
 
 
 def ladders() -> str:

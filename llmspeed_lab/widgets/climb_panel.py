@@ -63,6 +63,11 @@ def climb_panel(speeds: Speeds | None) -> Panel:
     return Panel("The whole climb", functools.partial(_draw, speeds), {"size": size}, height=height)
 
 
+def ladders_panel(speeds: Speeds, shown: Sequence[Family]) -> Panel:
+    """Only these families, side by side."""
+    return Panel("The ladders", functools.partial(_draw_ladders, speeds, shown), height=3.7)
+
+
 def has_library(measurement: Measurement) -> bool:
     """Any fused kernel beats a chain of PyTorch's ops, so a ratio to that would only flatter."""
     return EAGER not in measurement.peer_ms
@@ -121,6 +126,20 @@ def _draw(speeds: Speeds | None, figure: Figure, size: int) -> ClimbFindings:
         f"headings.\n{speeds.provenance([*map(Contender.of, stages())])}",
     )
     return ClimbFindings({family.name: race for family, race in races.items()})
+
+
+def _draw_ladders(speeds: Speeds, shown: Sequence[Family], figure: Figure) -> None:
+    for axes, family in zip(figure.subplots(1, len(shown)), shown, strict=True):
+        race = _race(speeds, family, SIZES[-1])
+        assert race is not None
+        if family.unit is Unit.TFLOPS:
+            style.log_axis(axes, "TFLOP/s, log scale", which="x")
+        else:
+            axes.set_xlabel(family.unit)
+        bars = [bar._replace(name=bar.name.rpartition("/")[2]) for bar in race.bars]
+        _draw_races(axes, _plot_of(family).title, [Race(str(family.headline), bars)])
+        axes.margins(x=0.35)
+    style.footnote(figure, f"Grey bars are what PyTorch runs. {speeds.provenance()}")
 
 
 def _race(speeds: Speeds, family: Family, size: int) -> Race | None:
@@ -196,7 +215,7 @@ def _draw_races(axes: Axes, title: str, races: Sequence[Race]) -> None:
             axes.text(0.015, row, "not recorded yet", transform=axes.get_yaxis_transform(), **look)
         else:
             drawn = axes.barh(row, rate, color=color, height=0.72)
-            axes.bar_label(drawn, [rounded(rate)], padding=4, fontsize=9)
+            axes.bar_label(drawn, [rounded(rate)], padding=4, fontsize=9, bbox=style.BACKING)
             if name == LIMIT:
                 axes.vlines(rate, _HEADING_ROWS - 0.5, row + 0.36, color=style.RED, lw=1.5)
     if not axes.patches:  # a scale with nothing on it
