@@ -75,7 +75,7 @@ PLAYS = {
     ),
     "21_attention_tiled": (
         {"(3, 1, 1, 256, 64)": "(3, 1, 1, 200, 32)"},
-        ["bf16 weights, within 0.01: True"],
+        ["bf16 probabilities, within 0.01: True"],
     ),
     "22_attention_flash": (
         {"T, D = 4, 64": "T, D = 3, 128", "cut = 50": "cut = 1"},

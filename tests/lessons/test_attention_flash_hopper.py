@@ -97,8 +97,8 @@ NO_ENDS = [(FIRST_PASS, ""), (LAST_WAIT, "")]
 
 WRONG = {
     "deadlock": [(FIRST_PASS, "")],
-    "half full": [(LAST_WAIT, "")],
-    "consumer 1 is held up until the products of consumer 0": [(PASS, ""), (FINISH, FINISH + PASS)],
+    "unmatched arrival": [(LAST_WAIT, "")],
+    "consumer 1 is held up until the matmuls of consumer 0": [(PASS, ""), (FINISH, FINISH + PASS)],
     "nothing keeps consumer 1 from issuing step 0": [(PASS, ""), (WAIT, WAIT + PASS)],
     "nothing keeps consumer . from": [*NO_ENDS, (PASS, ""), (WAIT, "__syncthreads();")],
     "held up .* do not wait as you pass it": [("named_barrier_arrive", "named_barrier_sync")],

@@ -49,7 +49,7 @@ WRONG = {
     "but the reads are not coalesced": [
         ("lane = threadIdx.x;", ALONE),
     ],
-    "the lanes never meet": [
+    "each lane does a whole row": [
         (
             "// out = log",
             "__device__ float all[99][32];\n#define parts all[blockIdx.x]\n// out = log",

@@ -128,6 +128,11 @@ FAMILIES = (
         "#EE8866",
         peers=(COMPILED, EAGER),
         suites={"rms_norm": _suite(NormCase), "add_rms_norm": _suite(NormCase, residual=True)},
+        variants={
+            RMS_NORM.name: Variants(
+                NormCase(16384, 4096), [dict(vectors=n, warps=16 // n) for n in (1, 2, 4, 8)]
+            )
+        },
         checks=Checks("rows×columns", _SHAPES, NormCase, {"residual": "residual"}),
         speed=Speed(
             {"residual": (False, True)},
@@ -161,6 +166,12 @@ FAMILIES = (
         sizes=Sizes("sequences", "batch", (1, 4, 16, 64)),
         peers=(SORTING,),
         suites={"sample": Suite(_DRAWS)},
+        variants={
+            SAMPLE.name: Variants(
+                SampleCase(64, _LLAMA_VOCABULARY),
+                [*(dict(warps=warps, parts=1) for warps in (4, 8, 16, 32)), {}],
+            )
+        },
         checks=Checks(
             "batch×vocabulary",
             _SHAPES,

@@ -115,7 +115,7 @@ def _draw_parts(figure: Figure, tokens: int, cache: str) -> None:
         step[layer_time.CACHE] = 0
     phases = {
         f"A prompt of {tokens:,} tokens": layer_time.prefill_ms(tokens),
-        "A step of decoding": step,
+        "A decode step": step,
     }
     for axes, (title, parts) in zip(figure.subplots(1, 2), phases.items(), strict=True):
         total = sum(parts.values())
@@ -135,7 +135,7 @@ def _draw_parts(figure: Figure, tokens: int, cache: str) -> None:
 
 def what_survives() -> Panel:
     controls = {"tokens": Control("prompt", PROMPTS, slider=True)}
-    return Panel("How much of a kernel's speedup survives", _draw_amdahl, controls, height=4.9)
+    return Panel("A kernel's speedup against the layer's", _draw_amdahl, controls, height=4.9)
 
 
 def _draw_amdahl(figure: Figure, tokens: int) -> None:

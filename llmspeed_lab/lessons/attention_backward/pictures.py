@@ -38,7 +38,7 @@ def weights_made_again() -> Panel:
         "query": Control("query", range(4, LENGTH, 8), 44, slider=True),
         "tile": Control("tile of keys", range(TILES), 2, slider=True),
     }
-    return Panel("A tile of weights, made again", _draw_remade, controls, height=4.2)
+    return Panel("A tile of probabilities, recomputed", _draw_remade, controls, height=4.2)
 
 
 def _draw_remade(figure: Figure, query: int, tile: int) -> None:
@@ -50,24 +50,24 @@ def _draw_remade(figure: Figure, query: int, tile: int) -> None:
     left, right = figure.subplots(1, 2, width_ratios=(1, 1.35))
     _draw_ingredients(left, query, tile)
     weights = scores.softmax(0).numpy()
-    right.bar(range(LENGTH), weights, color="#BBBBBB", label="the true weights")
+    right.bar(range(LENGTH), weights, color="#BBBBBB", label="the true probabilities")
     right.plot(keys, remade, "o", color=style.BLUE, label="exp(score − lse)")
     alone = scores[keys].softmax(0)
     right.plot(keys, alone, "x", color=style.RED, label="a softmax of the tile alone")
     right.axvspan(keys[0] - 0.5, keys[-1] + 0.5, color=style.PALE_BLUE, alpha=0.5, lw=0, zorder=0)
-    right.set(title=f"The row of query {query}", xlabel="key", ylabel="weight")
+    right.set(title=f"The row of query {query}", xlabel="key", ylabel="probability")
     right.set_xticks(range(0, LENGTH + 1, TILE))
     right.set_ylim(0, 1.3 * right.get_ylim()[1])  # room for the legend
     right.legend(loc="upper left" if tile >= TILES / 2 else "upper right")
 
     style.headline(
         figure,
-        f"With lse = {float(lse[query]):.2f} and no other keys, the tile finds that it has "
-        f"{float(remade.sum()):.0%} of query {query}'s weight",
+        f"With lse = {float(lse[query]):.2f} and no other keys, this tile's keys get "
+        f"{float(remade.sum()):.0%} of query {query}'s probability",
     )
     style.footnote(
         figure,
-        f"Orange: all that is read to make the blue tile. {LENGTH} random tokens, with the "
+        f"Orange: all that is read to compute the blue tile. {LENGTH} random tokens, with the "
         "log-sum-exp that flash_attention returned.",
     )
 
@@ -132,10 +132,9 @@ def _draw_passes(figure: Figure, tile: int, causal: bool) -> None:
         _draw_scheme(axes, (0.6 + place * across, 1.5), scheme, tile)
     style.headline(
         figure,
-        f"A single pass makes {len(single.products)} products, but up to "
+        f"A single pass does {len(single.products)} matmuls, but up to "
         f"{max(single.dq_writers.values())} blocks add to the same rows of dq.\n"
-        f"Two passes make {sum(len(scheme.products) for scheme in ours)}, and every sum has one "
-        "owner.",
+        f"Two passes do {sum(len(scheme.products) for scheme in ours)}, and need no atomics.",
     )
     style.footnote(
         figure,
@@ -147,7 +146,7 @@ def _draw_passes(figure: Figure, tile: int, causal: bool) -> None:
 
 def _draw_scheme(axes: Axes, corner: Point, scheme: Scheme, tile: int) -> None:
     (x, y), gap, thick = corner, 0.2, 0.6
-    products = f"{len(scheme.products)} products: {', '.join(scheme.products)}"
+    products = f"{len(scheme.products)} matmuls: {', '.join(scheme.products)}"
     label(axes, (x, y - 1.25), scheme.title, ha="left", weight="bold")
     label(axes, (x, y - 0.82), products, ha="left")
     label(axes, (x + TILES / 2, y - 0.25), "keys", color=style.MUTED)

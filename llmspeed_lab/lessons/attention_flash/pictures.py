@@ -113,7 +113,7 @@ def _draw_online(figure: Figure, query: int, tile: int) -> None:
     _draw_bars(bottom, old.weights, 0, color=style.PALE_BLUE, label="as they were")
     _draw_bars(bottom, corrected, 0, color=style.BLUE, label="corrected")
     _draw_bars(bottom, added, tile, color=style.ORANGE, label="this tile")
-    bottom.set(title="Weights: exp(score − the maximum so far)", ylim=(0, 1.1))
+    bottom.set(title="Unnormalised probabilities: exp(score − the maximum so far)", ylim=(0, 1.1))
     centres = _positions(0, STEPS * TILE).reshape(STEPS, TILE).mean(-1)
     bottom.set_xticks(centres, [f"tile {number}" for number in range(STEPS)])
     for axes in (top, bottom):
@@ -130,7 +130,7 @@ def _draw_online(figure: Figure, query: int, tile: int) -> None:
     style.footnote(
         figure,
         f"Read from attention/flash with tiles of {TILE} keys, stopped after each tile by kv_lens. "
-        "One-hot values make its output show every weight; otherwise it keeps only their sum, "
+        "One-hot values make its output show every probability. It keeps only their sum, "
         "which shrinks as they do.",
     )
 
@@ -254,8 +254,8 @@ def _draw_budget(figure: Figure, head_dim: int) -> None:
     ceilings = speeds.experiment("ceilings")
     round_trip = 2 * case.batch * case.heads * case.length**2 * case.problem.dtype.itemsize
     floors = {
-        "the products, at the CUDA cores' roof": case.flops / ceilings["CUDA cores TFLOP/s"],
-        "the weights' trip, at full bandwidth": round_trip / ceilings["memory TB/s"],
+        "the matmuls, at the CUDA cores' peak": case.flops / ceilings["CUDA cores TFLOP/s"],
+        "P's round trip, at peak bandwidth": round_trip / ceilings["memory TB/s"],
     }
     times = {name: picoseconds / 1e9 for name, picoseconds in floors.items()}
     colors = [style.MUTED] * len(floors)

@@ -51,7 +51,7 @@ Times = dict[str, dict[int, float]]  # in ms, by stage or peer and then by lengt
 
 
 def two_units() -> Panel:
-    return Panel("Products against exponentials", _draw_units, height=3.2)
+    return Panel("Matmuls against exponentials", _draw_units, height=3.2)
 
 
 def cycles_of_step(head_dim: int) -> tuple[float, float]:
@@ -64,7 +64,7 @@ def cycles_of_step(head_dim: int) -> tuple[float, float]:
 def _draw_units(figure: Figure) -> None:
     head_dims = (64, 128, 256)
     in_turn, at_once = figure.subplots(1, 2, sharex=True, sharey=True)
-    for axes, title in ((in_turn, "One after the other"), (at_once, "Both at once")):
+    for axes, title in ((in_turn, "One after the other"), (at_once, "Overlapped")):
         for row, head_dim in enumerate(head_dims):
             products, exponentials = cycles_of_step(head_dim)
             start = products if axes is in_turn else 0
@@ -78,7 +78,7 @@ def _draw_units(figure: Figure) -> None:
         axes.tick_params(axis="y", length=0)
     keys = [
         Patch(fc=style.PALE_GREEN, ec=style.GREEN, label="tensor cores"),
-        Patch(fc=style.PALE_ORANGE, ec=style.ORANGE, label="exponential units"),
+        Patch(fc=style.PALE_ORANGE, ec=style.ORANGE, label="exponentials (SFU)"),
     ]
     at_once.legend(handles=keys, loc="upper right")
     style.headline(figure, "At best, what share of the time can the tensor cores work?")
@@ -95,7 +95,7 @@ def softmax_in_time() -> Panel:
         "take_turns": Control("take_turns", [False, True], default=True),
         "head_dim": Control("head_dim", USUAL_HEAD_DIMS),
     }
-    return Panel("The softmax beside the products", _draw_timelines, controls, height=5.9)
+    return Panel("The softmax overlapping the matmuls", _draw_timelines, controls, height=5.9)
 
 
 def busy_share(consumers: Sequence[Sequence[Step]]) -> float:
@@ -113,11 +113,11 @@ def _draw_timelines(figure: Figure, overlap: bool, take_turns: bool, head_dim: i
     settings = [(False, False), (overlap, take_turns)]
     runs = [steps_in_time(head_dim, *setting) for setting in settings]
     extents = [covering(_products_of(run)) for run in runs]
-    parts = ("products", "softmax")
+    parts = ("matmuls", "softmax")
     rows = [f"consumer {consumer}: {part}" for consumer in range(CONSUMERS) for part in parts]
     plots = figure.subplots(2)
     for axes, setting, run, extent in zip(plots, settings, runs, extents, strict=True):
-        time_axes(axes, [*rows, "exponential units", "tensor cores"], extent[1])
+        time_axes(axes, [*rows, "SFUs", "tensor cores"], extent[1])
         axes.set_xlim(extent[0], max(end for _, end in extents) * 1.003)
         _draw_consumers(axes, run, extent)
         axes.set_title(
@@ -126,9 +126,9 @@ def _draw_timelines(figure: Figure, overlap: bool, take_turns: bool, head_dim: i
         )
     plots[0].set_xlabel("")
     meanings = {
-        "S: q @ keys": (style.PALE_BLUE, style.BLUE),
+        "QK: queries @ keys": (style.PALE_BLUE, style.BLUE),
         "softmax": (style.PALE_ORANGE, style.ORANGE),
-        "V: weights @ values": (style.PALE_GREEN, style.GREEN),
+        "PV: probabilities @ values": (style.PALE_GREEN, style.GREEN),
         "idle": (style.PALE_RED, style.PALE_RED),
     }
     legend_below(plots[1], meanings)
@@ -138,9 +138,9 @@ def _draw_timelines(figure: Figure, overlap: bool, take_turns: bool, head_dim: i
     products, exponentials = (cycles / CONSUMERS for cycles in cycles_of_step(head_dim))
     style.footnote(
         figure,
-        "A model, not a measurement. Products and waits are logged on the emulator, and each "
+        "A model, not a measurement. Matmuls and waits are logged on the emulator, and each "
         "softmax is put in after the wait for its scores. Durations are assumed: "
-        f"{products / 2:.0f} cycles for a product, and for a softmax {MAXIMA_CYCLES} to find the "
+        f"{products / 2:.0f} cycles for a matmul, and for a softmax {MAXIMA_CYCLES} to find the "
         f"maxima and {exponentials:.0f} of exponentials. A tensor core queues "
         f"{MODEL.multiply_queue:.0f} cycles of work, and a warp with more to issue has to wait. "
         "Copies take no time, and are not drawn.",
@@ -159,9 +159,9 @@ def _draw_consumers(axes: Axes, consumers: Sequence[Sequence[Step]], extent: Spa
         row = 2 * consumer
         for number, (scores, maxima, exponentials, values) in enumerate(steps):
             softmax = covering(maxima + exponentials)
-            bar(axes, row, covering(scores), f"S{number}", style.PALE_BLUE, style.BLUE)
+            bar(axes, row, covering(scores), f"QK{number}", style.PALE_BLUE, style.BLUE)
             bar(axes, row + 1, softmax, str(number), style.PALE_ORANGE, style.ORANGE)
-            bar(axes, row, covering(values), f"V{number}", style.PALE_GREEN, style.GREEN)
+            bar(axes, row, covering(values), f"PV{number}", style.PALE_GREEN, style.GREEN)
             mark(units, exponentials, style.ORANGE)
             mark(cores, scores, style.BLUE)
             mark(cores, values, style.GREEN)
@@ -169,7 +169,7 @@ def _draw_consumers(axes: Axes, consumers: Sequence[Sequence[Step]], extent: Spa
 
 def lazy_shift() -> Panel:
     scores = Control("scores", list(KINDS_OF_SCORES))
-    return Panel("How seldom the shift moves", _draw_shifts, {"scores": scores}, height=4.7)
+    return Panel("Lazy rescaling", _draw_shifts, {"scores": scores}, height=4.7)
 
 
 def scores_of_kind(kind: str) -> torch.Tensor:
@@ -187,7 +187,7 @@ def _draw_shifts(figure: Figure, scores: str) -> str:
     one_row, warp = figure.subplots(2, sharex=True, height_ratios=(3, 1.1))
 
     edges, shift = torch.arange(LAZY_STEPS + 1) - 0.5, shifts[:, row].numpy()
-    room = f"the slack: up to {SLACK} above the shift"
+    room = f"threshold: shift + {SLACK}"
     one_row.stairs(shift + SLACK, edges, baseline=shift, fill=True, fc=style.PALE_BLUE, label=room)
     one_row.stairs(shift, edges, baseline=None, color=style.BLUE, lw=2.5, label="shift")
     one_row.stairs(

@@ -24,14 +24,14 @@ TRACKS = ("copies", "tensor cores", "CUDA cores")
 
 
 def warps_own_rows() -> Panel:
-    return Panel("Two ways to share a tile of scores among four warps", _draw_shares, height=3.6)
+    return Panel("Two shapes of warp tile for the scores", _draw_shares, height=3.6)
 
 
 def _draw_shares(figure: Figure) -> None:
     axes = canvas(figure, 52, 21)
     _draw_share(axes, (4, 2), 2, "As in a GEMM", "the row's maximum needs two warps")
     _draw_share(axes, (32, 2), 1, "In this kernel", "the row's maximum needs four lanes")
-    style.headline(figure, "A warp that owns whole rows never has to ask another about them")
+    style.headline(figure, "With whole rows in a warp tile, the softmax needs no other warp")
 
 
 def _draw_share(axes: Axes, corner: Point, across: int, title: str, outcome: str) -> None:
@@ -49,7 +49,7 @@ def _draw_share(axes: Axes, corner: Point, across: int, title: str, outcome: str
 
 def scores_to_operand() -> Panel:
     lane = Control("lane", (0, 1, 5, 14, 31), 5, slider=True)
-    return Panel("From sums to a left operand", _draw_handover, {"lane": lane}, height=4.6)
+    return Panel("From accumulators to an A operand", _draw_handover, {"lane": lane}, height=4.6)
 
 
 def _draw_handover(figure: Figure, lane: int) -> None:
@@ -65,20 +65,20 @@ def _draw_handover(figure: Figure, lane: int) -> None:
         box(axes, (18, 11 + 2 * register), (0.7, 1.4), color)
         label(axes, (19.1, 11.7 + 2 * register), f"{sums}\n→ regs[{register}]", ha="left", size=8.5)
 
-    label(axes, (BLOCK + 0.5, 0.7), "Out of q @ kᵀ: two Sums, in FP32", weight="bold")
+    label(axes, (BLOCK + 0.5, 0.7), "From QKᵀ: two 16 × 8 accumulators", weight="bold")
     label(axes, (BLOCK / 2, 19), "left: keys 0 to 7")
     label(axes, (right_sums_x + BLOCK / 2, 19), "right: keys 8 to 15")
-    label(axes, (operand_x + BLOCK, 0.7), "Into weights @ v: a FragmentA", weight="bold")
-    label(axes, (operand_x + BLOCK, 19), "keys 0 to 15, two to a register")
+    label(axes, (operand_x + BLOCK, 0.7), "Into PV: one 16 × 16 operand", weight="bold")
+    label(axes, (operand_x + BLOCK, 19), "keys 0 to 15")
     arrow(axes, (18, 7.5), (operand_x - 1, 7.5))
     label(axes, (22.5, 6), "softmax, then\nround to 16 bits")
     style.headline(
-        figure, f"The eight scores that lane {lane} receives are the eight it must supply"
+        figure, f"Lane {lane} has the same 8 elements: in 8 FP32 registers, and then packed in 4"
     )
     style.footnote(
         figure,
-        "16 queries by 16 keys. Each box is a register, numbered with its lane. Grey marks the "
-        "other lanes of the same rows.",
+        "Both sides are 16 queries by 16 keys. Each number is one element, and names the lane that "
+        "holds it. Each box is a register. Grey marks the other lanes of the same rows.",
     )
 
 
@@ -90,7 +90,8 @@ def _draw_block(axes: Axes, corner: Point, followed: int, color: str, per_regist
             fill = color if lane == followed else style.FAINT
             box(axes, (x + col, y + row), (per_register, 1), fill)
         ink = "white" if lane == followed else style.MUTED
-        label(axes, (x + col + per_register / 2, y + row + 0.55), str(lane), size=7, color=ink)
+        for element in range(col, col + per_register):
+            label(axes, (x + element + 0.5, y + row + 0.55), str(lane), size=7, color=ink)
     grid(axes, corner, BLOCK, BLOCK // per_register, (per_register, 1))
 
 
@@ -109,7 +110,7 @@ def _schedule(copy_time: float, overlap: bool) -> Iterator[tuple[list[Span], flo
         scores = [("tensor cores", PRODUCT_TIME, f"q @ k{tile}ᵀ", style.PALE_BLUE)]
         outputs = [
             ("CUDA cores", SOFTMAX_TIME, "softmax", style.PALE_GREEN),
-            ("tensor cores", PRODUCT_TIME, f"w @ v{tile}", style.PALE_ORANGE),
+            ("tensor cores", PRODUCT_TIME, f"p @ v{tile}", style.PALE_ORANGE),
         ]
         halves = [
             (f"v{tile}", style.PALE_ORANGE, scores),
@@ -127,15 +128,15 @@ def _schedule(copy_time: float, overlap: bool) -> Iterator[tuple[list[Span], flo
 
 def copies_beside_products() -> Panel:
     copies = Control("a copy is", list(COPY_TIMES))
-    return Panel("Copies beside the products", _draw_timelines, {"copies": copies}, height=4.0)
+    return Panel("Prefetching K and V", _draw_timelines, {"copies": copies}, height=4.0)
 
 
 def _draw_timelines(figure: Figure, copies: str) -> None:
     waiting, overlapping = figure.subplots(2, 1, sharex=True)
     _draw_timeline(waiting, COPY_TIMES[copies], overlap=False)
     _draw_timeline(overlapping, COPY_TIMES[copies], overlap=True)
-    waiting.set_title("If each copy were awaited at once")
-    overlapping.set(title="As the kernel does it", xlabel="time →")
+    waiting.set_title("Without prefetching")
+    overlapping.set(title="With prefetching, as the kernel does", xlabel="time →")
     style.headline(figure, "While one buffer is being read, the other is being filled")
     style.footnote(
         figure,

@@ -40,7 +40,7 @@ def _draw_size(figure: Figure, length: int) -> None:
     axes.legend(loc="lower right")
     style.headline(
         figure,
-        f"At {length:,} tokens, {format_bytes(case.score_bytes)} of scores stand between "
+        f"At {length:,} tokens, {format_bytes(case.score_bytes)} of scores, for "
         f"{format_bytes(case.input_bytes)} of inputs and "
         f"{format_bytes(case.output_bytes)} of output",
     )
@@ -67,8 +67,8 @@ def _draw_steps(figure: Figure, query: int) -> None:
     label(axes, (scores_x - 0.5, 3), "kᵀ: a column\nper key", ha="right")
     rows = [
         (1, q, "RdBu", "q"),
-        (scores_x, scores, "RdBu", "scores, N × N"),
-        (weights_x, weights, "Oranges", "weights: each row adds up to 1"),
+        (scores_x, scores, "RdBu", "scores S, N × N"),
+        (weights_x, weights, "Oranges", "probabilities P"),
         (weights_x + TOKENS + 2, v, "RdBu", "v"),
         (out_x, weights @ v, "RdBu", "out"),
     ]
@@ -139,7 +139,7 @@ def _draw_masks(
 
     rule = f"{kv_start} ≤ j < {kv_len}" + (f" and j ≤ i + {causal_offset}" if is_causal else "")
     style.headline(figure, f"Query i sees key j if {rule}")
-    style.footnote(figure, "Blue is seen, grey is padding, and white lies in the query's future.")
+    style.footnote(figure, "Blue is attended to, grey is padding, and white is causally masked.")
 
 
 PICTURES = {

@@ -44,20 +44,20 @@ def _draw_tiles(figure: Figure, row: int, col: int) -> None:
     _draw_tiled(axes, (0, TOP), (TILES, 1), {(row, 0): style.BLUE}, "q")
     _draw_tiled(axes, (4, 2), (1, TILES), {(0, col): style.BLUE}, "")
     label(axes, (3, 3.5), "kᵀ")
-    _draw_tiled(axes, (4, TOP), (TILES, TILES), {(row, col): style.ORANGE}, "weights, in 16 bits")
+    _draw_tiled(axes, (4, TOP), (TILES, TILES), {(row, col): style.ORANGE}, "P, in 16 bits")
 
     label(axes, (22, 0.5), "weigh_values: a block per tile of queries", ha="left", weight="bold")
     stored = whole_row | {(row, col): style.ORANGE}
-    _draw_tiled(axes, (22, TOP), (TILES, TILES), stored, "the same weights, read back")
+    _draw_tiled(axes, (22, TOP), (TILES, TILES), stored, "the same P, read back")
     _draw_tiled(axes, (36, TOP), (TILES, 1), all_values | {(col, 0): style.BLUE}, "v")
     _draw_tiled(axes, (41, TOP), (TILES, 1), {(row, 0): style.GREEN}, "out")
     label(axes, (35, TOP + SIDE / 2), "@", size=12)
     label(axes, (40, TOP + SIDE / 2), "=", size=12)
 
-    style.headline(figure, "One block writes a tile of weights, and another reads it back")
+    style.headline(figure, "One block writes a tile of probabilities P, and another reads it back")
     style.footnote(
         figure,
-        "A tile of weights is BLOCK_Q × BLOCK_KV. Strong colours are in use now; pale ones are "
+        "A tile of P is BLOCK_Q × BLOCK_KV. Strong colours are in use now; pale ones are "
         "what the same block takes in its other steps.",
     )
 
@@ -121,15 +121,15 @@ def _draw_storage(figure: Figure, dtype: str, level: int) -> None:
         percent = [100 * float(each.sum(-1).mean()) / 2 for each in misplaced]
         errors.plot(LEVELS, percent, marker=marker, ms=7, color=color, label=name)
 
-    one_row.set(title=f"One row, with scores near {level:,}", xlabel="key", ylabel="weight")
+    one_row.set(title=f"One row, with scores near {level:,}", xlabel="key", ylabel="probability")
     style.log_axis(errors, "scores near", which="x")
-    style.log_axis(errors, "% of the weight on the wrong key")
+    style.log_axis(errors, "% of probability misplaced")
     errors.set(title=f"The mean of {SAMPLE_ROWS} rows", ylim=(0.001, 100))
     errors.legend(loc="upper left")
-    style.headline(figure, f"What is left of a softmax after a stay in {dtype}")
+    style.headline(figure, f"The softmax's error from storing it in {dtype}")
     style.footnote(
         figure,
-        "Standard normal scores, with one number added to all, which changes no exact weight (grey "
+        "Standard normal scores, with one number added to all, which changes no exact result (grey "
         "bars). Only the storing is rounded. Where exp(score) is missing, it has overflowed.",
     )
 
@@ -153,7 +153,7 @@ def _draw_corrections(figure: Figure, raised_by: int) -> None:
     _draw_row(middle, stored, sums, style.ORANGE, "Stored: exp(score − the tile's maximum)")
     title = "Read back, times exp(the tile's maximum − the row's): exp(score − the row's maximum)"
     _draw_row(bottom, stored * corrections, factors, style.BLUE, title)
-    style.headline(figure, "Each tile has a scale of its own, and one factor puts it right")
+    style.headline(figure, "Each tile has its own shift, and one factor rescales it")
 
 
 def _draw_row(axes: Axes, tiles: torch.Tensor, notes: list[str], color: str, title: str) -> None:

@@ -47,7 +47,7 @@ def stalls() -> Panel:
     recorded = recorded_profiles()
     names = [each.job.stage for each in recorded.stages] if recorded else [_SLOWEST]
     stage = Control("stage", names, _SLOWEST if _SLOWEST in names else names[0])
-    return Panel("What a warp waits for", _draw_stalls, {"stage": stage}, height=3.3)
+    return Panel("Stall reasons", _draw_stalls, {"stage": stage}, height=3.3)
 
 
 def _draw_late_error(figure: Figure, blocking: int) -> None:
@@ -70,7 +70,7 @@ def _draw_late_error(figure: Figure, blocking: int) -> None:
         text = f"{call} waits" if waits else call
         bar(axes, 0, (start, python), text, style.PALE_BLUE, style.BLUE)
     time_axes(axes, ["Python", "GPU"], python + 1)
-    blamed = "the guilty call" if call == FAULTY_CALL else "which did nothing wrong"
+    blamed = "the faulty call" if call == FAULTY_CALL else "which has no bug"
     style.headline(figure, f"The traceback points at {call}, {blamed}")
     style.footnote(figure, "A model, not a measurement. Kernels queued behind the fault never run.")
 

@@ -65,7 +65,7 @@ def _draw_register_file(figure: Figure, registers: int, threads: int) -> None:
     style.footnote(
         figure,
         f"Each box is a warp, which needs {needed:,} registers and is given {given:,}. "
-        "A yellow strip is lost to rounding. The black line is the end.",
+        "Yellow is lost to rounding. The black line is the partition's size.",
     )
 
 
@@ -105,7 +105,7 @@ def _staircase(axes: Axes, steps: range, occupancies: list[float]) -> None:
 
 def stage_occupancy() -> Panel:
     controls = {"gpu": Control("GPU", list(GPUS))}
-    return Panel("What each stage takes of an SM", _draw_stages, controls, height=6.2)
+    return Panel("Each stage's resources and occupancy", _draw_stages, controls, height=6.2)
 
 
 def tightest_launch(report: Report) -> Usage:

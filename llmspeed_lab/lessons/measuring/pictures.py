@@ -105,7 +105,7 @@ def _draw_warm_cache(figure: Figure) -> None:
     bars.set(xlabel="TB/s at which the layer seems to read")
     bandwidth = speeds.experiment("ceilings")["memory TB/s"]
     bars.axvline(bandwidth, color=style.INK, ls="--", lw=1)
-    label(bars, (bandwidth, 0.5), "global memory's rate ", ha="right", size=8.5)
+    label(bars, (bandwidth, 0.5), "peak bandwidth ", ha="right", size=8.5)
     gain = rates["same inputs"] / rates["rotating inputs"]
     style.headline(figure, f"On the same inputs, the same call seems {rounded(gain)}× as fast")
     style.footnote(
@@ -190,7 +190,7 @@ def _draw_least_times(axes: Axes, times: dict[str, float]) -> None:
     colors = [style.ORANGE if us == max(times.values()) else style.FAINT for us in times.values()]
     bars = axes.bar(list(times), list(times.values()), color=colors)
     axes.bar_label(bars, [rounded(us) for us in times.values()], padding=2, size=9)
-    axes.set(title="The longer one decides", ylabel="least time, µs")
+    axes.set(title="The longer is the bound", ylabel="least time, µs")
     axes.margins(y=0.1)
 
 

@@ -39,7 +39,7 @@ class Level(NamedTuple):
 
 
 def gpu_memories() -> Panel:
-    return Panel("The memories of one GPU", _draw_gpu, height=5.0)
+    return Panel("The memory hierarchy of a GPU", _draw_gpu, height=5.0)
 
 
 def thread_indices() -> Panel:
@@ -96,7 +96,7 @@ def _draw_gpu(figure: Figure) -> None:
     axes = canvas(figure, 100, 49)
     registers, shared, l2, hbm = levels = _levels()
     box(axes, (0, 0), (CHIP_WIDTH, 39), "#F6F6F6", style.MUTED)
-    label(axes, (1, 1.6), "The chip", ha="left", color=style.MUTED)
+    label(axes, (1, 1.6), "On the chip (SRAM)", ha="left", color=style.MUTED)
     for left, number in zip(SM_LEFTS, (0, 1, SMS - 1), strict=True):
         _draw_sm(axes, left, number, registers.top, shared.top)
         arrow(axes, (left + SM_WIDTH / 2, 27.7), (left + SM_WIDTH / 2, l2.top), arrowstyle="<|-|>")

@@ -137,7 +137,7 @@ def _draw(figure: Figure, op: str) -> None:
     axes.set(xlim=(-4.2, 4.2), ylim=(rows[-1] + 0.6, -0.6))
     axes.set_xlabel("← read          bytes for each element          written →")
     axes.tick_params(axis="y", length=0)
-    meanings = {False: "has to move", True: "only passes from\none kernel to another"}
+    meanings = {False: "input or result", True: "intermediate"}
     keys = [Patch(fc=FILLS[key], ec=style.MUTED, label=text) for key, text in meanings.items()]
     figure.legend(handles=keys, loc="outside right center")
 

@@ -28,7 +28,7 @@ def gumbel_race() -> Panel:
         "seed": Control("seed", SEEDS, slider=True),
         "top_p": Control("top_p", TOP_PS, 1.0, slider=True),
     }
-    return Panel("A token is drawn by a race", _draw, controls, height=4.3)
+    return Panel("Sampling by the Gumbel-max trick", _draw, controls, height=4.3)
 
 
 def scores_for(seed: int) -> torch.Tensor:
@@ -56,16 +56,16 @@ def _draw(figure: Figure, seed: int, top_p: float) -> None:
     first.set(title=f"Blue: kept by top_p={top_p}", xlabel="probability")
     for number, (axes, race) in enumerate(zip(others, races, strict=True), start=1):
         _draw_race(axes, race, scores_for(seed), is_last=race is races[-1])
-        title = f"Race {number}: {WORDS[race.winner]} wins"
+        title = f"Round {number}: {WORDS[race.winner]} wins"
         if top_p < 1:
             outcome = f"< {top_p}: kept" if race is races[-1] else f"≥ {top_p}: rejected"
-            title += f"\nlikelier tokens weigh\n{race.likelier:.2f} {outcome}"
+            title += f"\nlikelier tokens total\n{race.likelier:.2f} {outcome}"
         axes.set_title(title)
     style.headline(figure, f"“The cat sat on the …”: seed {seed} draws {WORDS[races[-1].winner]}")
     style.footnote(
         figure,
-        "Each token starts at its log-probability, the ring, and its noise carries it to the dot. "
-        "The furthest right wins. The noise is the kernel's own for this seed.",
+        "A ring is a token's log-probability, and its dot adds the Gumbel noise. "
+        "The largest wins. The noise is the kernel's own for this seed.",
     )
 
 

@@ -62,7 +62,7 @@ def _draw_passes(figure: Figure, parts: int) -> None:
     for passes, name in KERNELS.items():
         top += KERNEL_GAP
         found = passes_of(passes, parts)
-        title = f"{name}: {len(found)} trips, so at most {2 / len(found):.0%} of the ceiling"
+        title = f"{name}: {len(found)} transfers, at most {2 / len(found):.0%} of peak bandwidth"
         label(axes, (0, top - 1.7), title, ha="left", size=10.5)
         purposes = [f"read, {purpose}" for purpose in PURPOSES[len(found) - 1]] + ["write"]
         for each, purpose in zip(found, purposes, strict=True):
@@ -71,16 +71,16 @@ def _draw_passes(figure: Figure, parts: int) -> None:
             top += PASS_PITCH
 
     if len(found) > 2:
-        headline = f"A row for {parts} blocks, which no cluster holds: two kernels each read it"
+        headline = f"A row of {parts} blocks is too long for a cluster: two kernels read it"
     elif parts > 1:
-        headline = f"A row for {parts} blocks: as a cluster they hold it all, and read it once"
+        headline = f"A row of {parts} blocks fits in a cluster's registers, and is read once"
     else:
         headline = "A row that fits in one block's registers is read once"
     style.headline(figure, headline)
     style.footnote(
         figure,
         f"From traces, with blocks cut down to hold {BLOCK_COLS} values. Each bar is the whole "
-        "row. The job needs two trips to memory, and no cache is assumed to serve the others.",
+        "row. The least is one read and one write. No cache is assumed to serve the others.",
     )
 
 

@@ -109,7 +109,7 @@ def _draw_writes(figure: Figure) -> None:
     style.footnote(
         figure,
         "From traces of the three kernels. Threads run from left to right, in four warps, and time "
-        "runs downwards. Orange: global memory. Blue: shared memory. A shuffle is no write.",
+        "runs downwards. Orange: global memory. Blue: shared memory. Shuffles write nothing.",
     )
 
 

@@ -30,7 +30,7 @@ def _draw_layer_arithmetic(figure: Figure) -> None:
     attention = [100 * _attention_share(length) for length in PROMPT_LENGTHS]
     products = [100 - share for share in attention]
     for name, shares, left, color in (
-        ("products with weights", products, 0, style.BLUE),
+        ("linear layers", products, 0, style.BLUE),
         ("attention", attention, products, style.ORANGE),
     ):
         axes.barh(lengths, shares, left=left, color=color, height=0.7, label=name)
@@ -39,7 +39,7 @@ def _draw_layer_arithmetic(figure: Figure) -> None:
     axes.set(xlim=(0, 100), xlabel="share of the layer's arithmetic, %", ylabel="prompt tokens")
     axes.yaxis.set_inverted(True)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    style.headline(figure, "Short prompts are matrix products, and long ones are attention")
+    style.headline(figure, "Linear layers dominate short prompts, and attention long ones")
     style.footnote(
         figure,
         "Counted from the shapes of one Llama 3.1 8B layer, with a causal mask. Norms and "

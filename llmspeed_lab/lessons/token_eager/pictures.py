@@ -60,16 +60,16 @@ def _draw_launches(figure: Figure, model: str, card: str) -> None:
     colors = [style.BLUE if name.startswith("linear") else style.GREEN for name in sizes]
     axes = figure.subplots()
     style.labelled_bars(axes, times, texts, colors)
-    draw_limit(axes, LAUNCH_US, f"one launch from Python: about {LAUNCH_US} µs")
+    draw_limit(axes, LAUNCH_US, f"launch overhead: about {LAUNCH_US} µs")
     axes.set(
-        xlabel="µs that the kernel's bytes take", xlim=(0, 1.3 * max(*times.values(), LAUNCH_US))
+        xlabel="µs to move the kernel's bytes", xlim=(0, 1.3 * max(*times.values(), LAUNCH_US))
     )
 
     host, gpu = LAUNCH_US * len(times), sum(times.values())
     style.headline(
         figure,
         f"A layer of {model} takes {host} µs to launch, and {rounded(gpu)} µs to read on the "
-        f"{card}.\nSo {'the host' if host > gpu else 'the memory'} sets the pace",
+        f"{card}.\nSo it is {'host' if host > gpu else 'memory'}-bound",
     )
     style.footnote(
         figure,

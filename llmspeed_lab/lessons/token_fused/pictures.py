@@ -30,7 +30,7 @@ _LOOKS = {"attention": style.PALE_ORANGE} | dict.fromkeys(
 
 
 def weight_stream() -> Panel:
-    return Panel("A product with one row", _draw_weight_stream, height=4.0)
+    return Panel("A GEMV's loads", _draw_weight_stream, height=4.0)
 
 
 def nine_to_five() -> Panel:
@@ -64,7 +64,7 @@ def _draw_weight_stream(figure: Figure) -> None:
     hidden = SHAPES["llama-3.2-1b"].hidden
     problem = PartProblem(torch.bfloat16, (("COLS", hidden), ("EPILOGUE", "RESIDUAL")))
     tuning = PROJECT.tuning(problem, H100)
-    style.headline(figure, "A block takes a few whole rows, and asks for all their bytes at once")
+    style.headline(figure, "A block takes a few whole rows, and issues all their loads at once")
     style.footnote(
         figure,
         f"A cell is one load of 16 bytes: 8 weights. For a matrix of {hidden:,} × {hidden:,}, the "
@@ -100,7 +100,7 @@ def _draw_nine_to_five(figure: Figure) -> None:
             )
             label(axes, (x + width / 2, top + 8), name, color=style.MUTED, size=9)
             first += count
-    style.headline(figure, "Each small op joins the kernel before it, or the one after")
+    style.headline(figure, "Each small op is fused into the kernel before it, or the one after")
     style.footnote(
         figure,
         "One layer; each outline is a kernel. The dotted add is a part of the next layer's first.",

@@ -15,14 +15,14 @@ _PITCH, _WIDTH, _LEFT = 17, 13.5, 16
 
 def replayed_step() -> Panel:
     replay = Control("replay", range(1, len(WORDS)), slider=True)
-    return Panel("One recording, and memory that moves on", _draw, {"replay": replay}, height=3.6)
+    return Panel("One graph, replayed on changing memory", _draw, {"replay": replay}, height=3.6)
 
 
 def _draw(figure: Figure, replay: int) -> None:
     axes = canvas(figure, 100, 33)
     position, taken, made = PROMPT + replay - 1, WORDS[replay - 1], WORDS[replay]
     label(axes, (0, 4.5), "The graph:\nthe same in\nevery replay", ha="left", weight="bold")
-    label(axes, (0, 21), "Memory:\nthe same places,\nnew values", ha="left", weight="bold")
+    label(axes, (0, 21), "Memory:\nsame addresses,\nnew values", ha="left", weight="bold")
     cells = (
         ("token", f"“{taken}”", False),
         ("position", str(position), False),
@@ -52,7 +52,7 @@ def _draw(figure: Figure, replay: int) -> None:
     arrow(axes, (first, 30), (first, 26))
     label(axes, ((first + last) / 2, 32), "what this replay writes, the next one reads")
     style.headline(
-        figure, f"Replay {replay} turns “{taken}” into “{made}”, with no word from the host"
+        figure, f"Replay {replay} turns “{taken}” into “{made}”, with no input from the host"
     )
     style.footnote(
         figure,

@@ -19,7 +19,7 @@ _LOOKS = {
 _TITLES = (
     "overlap=0: one kernel after another",
     "overlap=1: a dependent launch, which waits before it does anything",
-    "overlap=2: it loads its first weights, and then waits",
+    "overlap=2: it prefetches its first weights, and then waits",
 )
 
 
@@ -67,7 +67,7 @@ def _draw_boundary(figure: Figure) -> None:
         axes.axvspan(*idle_span(overlap), color=style.PALE_RED, lw=0, zorder=0)
         axes.set(title=title, xlabel="time →" * (axes is plots[-1]))
     legend_below(plots[-1], {"the memory is idle": (style.PALE_RED, style.PALE_RED)})
-    style.headline(figure, "Weights depend on no kernel, so their stream need never stop")
+    style.headline(figure, "Weights depend on no kernel, so they can be prefetched")
     style.footnote(figure, "A sketch, and not to scale. A kernel's many blocks are drawn as one.")
 
 

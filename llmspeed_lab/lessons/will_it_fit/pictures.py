@@ -16,10 +16,10 @@ ROOM = 12  # tokens
 LAYERS = 3
 CELL = 1.5  # a token's width on the canvas
 DESIGNS = {
-    "llama-2-7b": "every head\nhas its own",
-    "llama-3.1-8b": "four heads\nshare one",
+    "llama-2-7b": "MHA: a KV head\nfor each head",
+    "llama-3.1-8b": "GQA: four heads\nshare a KV head",
     "gemma-3-12b": "five layers in six\nhave a window",
-    "deepseek-v3": "one short vector\nfor all the heads",
+    "deepseek-v3": "MLA: one vector\nfor all the heads",
     "qwen3-next-80b": "three layers in four\nhave no cache",
 }
 
@@ -75,7 +75,7 @@ def _draw_designs(figure: Figure, n_ctx: int) -> None:
         axes.set_xlabel(idea, size=9.5)
         axes.set_xlim(0, n_ctx)
         axes.set_xticks([0, n_ctx], ["0", f"{n_ctx // 1024}K"])
-    charts[0].set_ylabel("KiB for a token, layer upon layer")
+    charts[0].set_ylabel("KiB per token, with the layers stacked")
     style.headline(figure, f"Area is memory: five f16 caches at a context of {n_ctx:,} tokens")
     style.footnote(
         figure,

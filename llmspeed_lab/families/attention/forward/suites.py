@@ -38,6 +38,7 @@ SUITES = {
 
 HEADLINE = small_attention(4096, "fp16")
 VARIANTS = {
+    "attention/tiled": Variants(HEADLINE, [{"block_q": block_q} for block_q in (16, 32, 64)]),
     "attention/flash": Variants(HEADLINE, [{"block_q": block_q} for block_q in (16, 32, 64)]),
     "attention/flash_mma": Variants(
         HEADLINE,

@@ -12,7 +12,7 @@ HINT = [
     "dq needs no atomics, because one warp owns each of its rows. What would a warp have to own "
     "for dk and dv?",
     "Launch a second kernel with one warp for each key. It keeps k and v, loops over the queries "
-    "that see that key, and makes p and ds just as the first does, with each query's own lse and "
+    "that see that key, and recomputes p and ds as the first does, with each query's own lse and "
     "delta.",
     "Solve `key <= last_seen` for the query: the loop starts at `max(key - (in.keys - "
     "in.queries), 0)`. In it, `my_dk += ds * q` and `my_dv += p * dout`. Store both after it, and "
@@ -38,7 +38,7 @@ def trials(attempt: Attempt) -> str:
     for level in (120, -120):  # beyond what expf can take, either way
         _try(attempt, *ragged(), level)
     _try(attempt, 40, 41)
-    return "Right for large scores too, with each gradient stored once and no hidden pair visited."
+    return "Right for large scores too, with each gradient stored once and no masked pair visited."
 
 
 def _try(attempt: Attempt, queries: int, keys: int, level: int = 0) -> None:
@@ -62,7 +62,7 @@ def _try(attempt: Attempt, queries: int, keys: int, level: int = 0) -> None:
     attempt.require(
         traced.global_store_bytes == needed,
         f"the values are right, but it stored {traced.global_store_bytes:,} bytes for gradients of "
-        f"{needed:,}: give each sum to one warp, which keeps it in registers",
+        f"{needed:,}: let one warp accumulate each gradient, in registers",
     )
     budget = VISIT_BYTES * (PASSES * int(seen.sum()) + queries + keys)
     attempt.require(

@@ -11,7 +11,7 @@ LAUNCHER = "attend"
 HINT = [
     "Treat each key as a tile of one. When a key raises the maximum, what is wrong with all that "
     "has been added up so far?",
-    "Both `sum` and `total` were made with the old maximum. Multiply both by exp(old maximum - "
+    "Both `sum` and `total` were shifted by the old maximum. Rescale both by exp(old maximum - "
     "new maximum), and only then add this key's share. Keys after `last_seen` add nothing, so end "
     "the loop there.",
     "`new_top = fmaxf(top, score)`, `correction = expf(top - new_top)` and `weight = expf(score - "
@@ -63,7 +63,7 @@ def trials(attempt: Attempt) -> str:
         f"the values are right, but a thread keeps {local:,} bytes in local variables, which a GPU "
         "would store in memory: three numbers are all that a lane has to remember",
     )
-    return "Right for huge scores too, in one pass, with no score stored and no hidden key read."
+    return "Right for huge scores too, in one pass, with no score stored and no masked key read."
 
 
 def _most_keys_ahead(run: Run, k: torch.Tensor, v: torch.Tensor) -> int:

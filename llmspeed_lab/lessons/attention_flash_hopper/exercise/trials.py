@@ -52,7 +52,7 @@ def _check_turns(attempt: Attempt, events: Sequence[Event], steps: int) -> None:
     attempt.require(
         issued == {(warp, step) for warp in warps for step in range(steps + 1)},
         "the values are right, but the turns cannot be told apart: as in the starter, each of "
-        f"{CONSUMERS} consumers has to commit one group of products in every round of its loop",
+        f"{CONSUMERS} consumers has to commit one group of matmuls in every round of its loop",
     )
     for event, past in _with_certain_past(events):
         if event.kind in ("multiply", "multiply wait"):
@@ -73,7 +73,7 @@ def _check_past(attempt: Attempt, consumer: int, step: int, past: set[_Deed]) ->
         attempt.require(
             not any(("multiply wait", warp, its_step) in past for warp in warps),
             f"the values are right, but in step {step} consumer {consumer} is held up until the "
-            f"products of consumer {other} have finished: pass the turn as soon as they are "
+            f"matmuls of consumer {other} have finished: pass the turn as soon as they are "
             "issued, and do not wait as you pass it",
         )
 
@@ -100,6 +100,6 @@ def _check_barriers_are_left_empty(attempt: Attempt, events: Sequence[Event]) ->
     )
     attempt.require(
         arrived <= passed,
-        "the turns are right, but the block ends with a barrier half full: somebody passes a turn "
-        "that nobody takes",
+        "the turns are right, but the block ends with an unmatched arrival: a consumer passes a "
+        "turn that none takes",
     )

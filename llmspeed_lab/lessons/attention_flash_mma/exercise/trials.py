@@ -37,7 +37,7 @@ def trials(attempt: Attempt) -> str:
         attempt.require(
             traced.shared_store_wavefronts == 0,
             "the values are right, but they went through shared memory: a row's four lanes can "
-            "meet by shuffles",
+            "reduce by shuffles",
         )
         attempt.require(
             traced.global_load_bytes <= 3 * q.nbytes and traced.global_store_bytes == out.nbytes,

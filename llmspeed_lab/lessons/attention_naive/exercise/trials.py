@@ -43,11 +43,11 @@ def trials(attempt: Attempt) -> str:
     )
     attempt.require(
         traced.shared_store_wavefronts == 0,
-        "the values are right, but a warp's lanes need no shared memory to meet: use shuffles",
+        "the values are right, but a warp's lanes need no shared memory to reduce: use shuffles",
     )
     attempt.require(
         traced.usage.shuffles > 0,
-        "the values are right, but the lanes never meet: share out a row, and use shuffles",
+        "the values are right, but each lane does a whole row: divide it, and use shuffles",
     )
     return f"Right for huge and tiny scores too, with each read {reads:.3g} times, by shuffles."
 

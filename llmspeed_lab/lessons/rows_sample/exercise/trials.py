@@ -53,4 +53,4 @@ def trials(attempt: Attempt) -> str:
         "the tokens are right, but the lanes do not share a row: neighbouring lanes should take "
         "neighbouring columns",
     )
-    return "The right token in every race, in two passes over the logits, with nothing sorted."
+    return "The right token in every draw, in two passes over the logits, with nothing sorted."

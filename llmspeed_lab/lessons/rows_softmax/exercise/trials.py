@@ -7,7 +7,7 @@ from llmspeed_lab.exercises import FP32_EPSILON, SECTOR_BYTES, Attempt, Expected
 LAUNCHER = "log_sum_exp"
 HINT = [
     "The second loop exists only because the sum needs the maximum. Could a sum that was made "
-    "with the wrong maximum be corrected afterwards?",
+    "with the wrong maximum be rescaled afterwards?",
     "When the maximum rises, multiply the sum by exp(old maximum - new maximum). After the loop "
     "the lanes have different maxima, so each must rescale its sum to `row_top` in the same way "
     "before the sums are added.",

@@ -51,6 +51,6 @@ def trials(attempt: Attempt) -> str:
         "each warp by shuffles first, and one float for each warp is enough",
     )
     attempt.require(
-        run.usage.shuffles > 0, "the values are right, but the lanes should meet by shuffles"
+        run.usage.shuffles > 0, "the values are right, but the lanes should use warp shuffles"
     )
     return "Right for negative rows too, with each value read once, and reduced by shuffles."

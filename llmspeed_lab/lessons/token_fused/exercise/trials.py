@@ -7,9 +7,9 @@ from llmspeed_lab.exercises import SECTOR_BYTES, Attempt, Expected, summation_er
 LAUNCHER = "gate_up"
 HINT = [
     "The norm multiplies all of x by one number. Does that have to happen before the dot products?",
-    "One loop over the columns can keep three sums: of x * x, and of x * gain times each of the "
-    "two rows of w. The norm's scale is known only after that loop, so multiply both dot products "
-    "by it then, before silu.",
+    "One loop over the columns can keep three accumulators: for x * x, and x * gain times each "
+    "of the two rows of w. The norm's scale is known only after that loop, so multiply both dot "
+    "products by it then, before silu.",
     "Launch `<<<rows, 32>>>`, with `row = blockIdx.x`. The rows of w are `row` and `rows + row`. "
     "After `sum_over_lanes<32>` of all three sums, lane 0 stores `silu(scale * gate) * (scale * "
     "up)`.",

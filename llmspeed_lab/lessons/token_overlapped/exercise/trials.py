@@ -6,8 +6,8 @@ from llmspeed_lab.exercises import Attempt, Expected, summation_error
 
 LAUNCHER = "layers"
 HINT = [
-    "Of w and x, which does the kernel before this one write? The other can be loaded while that "
-    "kernel still runs.",
+    "Of w and x, which does the kernel before this one write? The other can be prefetched while "
+    "that kernel still runs.",
     "Let the next kernel start at once. Load the weights into registers, and only then wait for "
     "the kernel before. Every read of x comes after the wait, the residual's too.",
     "Begin with `cudaTriggerProgrammaticLaunchCompletion()`. Copy the lane's weights into `float "
@@ -47,4 +47,4 @@ def trials(attempt: Attempt) -> str:
         "the weights are loaded before the wait, but no kernel lets the next one start before it "
         "has ended: call cudaTriggerProgrammaticLaunchCompletion()",
     )
-    return "No race, and each layer's weights are on their way while the one before is running."
+    return "No race, and each layer's weights are prefetched while the one before is running."
