@@ -18,6 +18,7 @@ from llmspeed_lab.families.attention import (
     flash_attention,
     max_batch_size,
     naive_attention,
+    packed_attention,
     quantize_kv_fp8,
     tiled_attention,
 )
@@ -67,6 +68,7 @@ __all__ = [
     "m_grouped_fp8_gemm",
     "max_batch_size",
     "naive_attention",
+    "packed_attention",
     "peak_memory",
     "plan_memory",
     "profiler",

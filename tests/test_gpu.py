@@ -6,7 +6,8 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.dtypes import DTYPE_NAMES
-from llmspeed_lab.families.attention.forward.case import AttentionCase, expected_attention
+from llmspeed_lab.families.attention.forward.case import AttentionCase
+from llmspeed_lab.families.attention.forward.reference import expected_attention
 from llmspeed_lab.families.gemm.case import GemmCase
 from tests.support import (
     assert_repeatable,

@@ -135,7 +135,9 @@ def suite(family: Family, cases: Sequence[Case]) -> str:
     """For the highest stage that has been recorded on it."""
     if not (names := recorded_on(cases)):
         return NO_RECORD
-    found, peers = [find(names[-1], case) for case in cases], family.peers
+    found = [find(names[-1], case) for case in cases]
+    raced = found[0].peer_ms  # where the family's library cannot go, a suite has peers of its own
+    peers = family.peers if raced.keys() & family.peers else list(raced)
     columns = {str(family.unit): [rounded(m.rate(family.unit)) for m in found] + [""]}
     if family.unit is Unit.TB_PER_S:
         columns = {"µs": [rounded(1e3 * m.ms) for m in found] + [""]} | columns

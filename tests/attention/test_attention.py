@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
-from llmspeed_lab.families.attention.forward.case import expected_attention
+from llmspeed_lab.families.attention.forward.reference import expected_attention
 from tests.support import (
     LAYOUTS,
     assert_right,

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.families.attention.forward.case import AttentionCase, expected_attention
+from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.attention.forward.ladder import FLASH_HOPPER
+from llmspeed_lab.families.attention.forward.reference import expected_attention
 from llmspeed_lab.jit.target import Target
 from tests.support import assert_repeatable, assert_right, blank, checked, normal, require_hopper
 

@@ -15,8 +15,8 @@
 */
 #include "../common/fragment.cuh"
 #include "../common/swizzled_tile.cuh"
-#include "params.cuh"
-#include "softmax.cuh"
+#include "mask.cuh"
+#include "scores.cuh"
 
 constexpr int THREADS = WARPS * WARP_SIZE;
 constexpr int WARP_Q = BLOCK_Q / WARPS;  // queries per warp
@@ -87,21 +87,22 @@ __device__ __forceinline__ void multiply_keys(Strip (&strips)[STRIPS], Shared& s
 
 // __fmul_rn keeps the compiler from fusing this product into the later `score - max`. The maximum
 // is a rounded product, and beside an unrounded one a huge score would not cancel itself.
-__device__ __forceinline__ void scale_scores(Strip& strip, float scale) {
+__device__ __forceinline__ void scale_scores(Strip& strip, const AttentionParams& p) {
+  cap(strip.scores, p);
 #pragma unroll
-  for (int j = 0; j < BLOCK_KV / 8; ++j) {
+  for (Sums& scores : strip.scores) {
 #pragma unroll
-    for (int e = 0; e < 4; ++e) strip.scores[j].at[e] = __fmul_rn(strip.scores[j].at[e], scale);
+    for (float& score : scores.at) score = __fmul_rn(score, score_scale(p) * LOG2_E);
   }
 }
 
-// One of a lane's rows sees only the first `seen` keys of the tile.
-__device__ __forceinline__ void mask_row(Strip& strip, int lower, int seen) {
+// One of a lane's rows sees only the tile's keys from `first`, under a window, up to `end`.
+__device__ __forceinline__ void mask_row(Strip& strip, int lower, int first, int end) {
 #pragma unroll
-  for (int j = 0; j < BLOCK_KV / 8; ++j) {
-#pragma unroll
-    for (int e = 0; e < 2; ++e) {
-      if (8 * j + e >= seen - first_column()) strip.scores[j].at[2 * lower + e] = -INFINITY;
+  for (int i = 0; i < BLOCK_KV / 4; ++i) {
+    const int key = i / 2 * 8 + i % 2;  // counted from the lane's first
+    if (key >= end - first_column() || (HAS_WINDOW && key < first - first_column())) {
+      strip.scores[i / 2].at[2 * lower + i % 2] = -INFINITY;
     }
   }
 }
@@ -159,7 +160,7 @@ __device__ __forceinline__ void multiply_values(Strip (&strips)[STRIPS], Shared&
 }
 
 // A warp gathers its outputs where its queries were, and writes them 16 bytes per lane.
-__device__ __forceinline__ void store_outputs(const AttentionParams& p, const Head& head,
+__device__ __forceinline__ void store_outputs(const AttentionParams& p, const MaskedHead& head,
                                               const Strip (&strips)[STRIPS], QueryTile& tile,
                                               int first_query) {
 #pragma unroll
@@ -176,7 +177,7 @@ __device__ __forceinline__ void store_outputs(const AttentionParams& p, const He
 #pragma unroll 4
   for (int i = threadIdx.x % WARP_SIZE * CHUNK; i < WARP_Q * HEAD_DIM; i += WARP_SIZE * CHUNK) {
     const int row = warp_row() + i / HEAD_DIM, col = i % HEAD_DIM;
-    store_vector(head.out, first_query + row, col, p.q_len, p.head_dim,
+    store_vector(head.out, first_query + row, col, head.end_query, p.head_dim,
                  vector_at<CHUNK>(tile.chunk(row, col)));
   }
 }
@@ -184,28 +185,23 @@ __device__ __forceinline__ void store_outputs(const AttentionParams& p, const He
 // One block per tile of queries.
 __global__ void __launch_bounds__(THREADS, 1) attention_flash_mma(const AttentionParams p) {
   Shared& shared = shared_memory<Shared>();
-  const int q_tiles = ceil_div(p.q_len, BLOCK_Q);
-  // Under a causal mask the last queries have the most work, so they start first: those of several
-  // heads, or the last head's longest tiles would still be running when all else is done.
-  const unsigned together = p.causal_offset < p.kv_len ? 8 : 1;
-  const unsigned first_head = blockIdx.x / q_tiles & -together;
-  const unsigned heads = min(together, p.batch * p.heads - first_head);
-  const unsigned place = blockIdx.x - first_head * q_tiles;
-  const int head_index = first_head + place % heads;
-  const int first_query = (q_tiles - 1 - place / heads) * BLOCK_Q;
-  const Head head = find_head(p, head_index);
-  const int end_key = head.end_key_of(min(first_query + BLOCK_Q, p.q_len) - 1);
+  const int q_tiles = count_tiles(p, BLOCK_Q);
+  // Under a causal mask the last queries have the most work, so they start first.
+  const auto [head_index, rank] = longest_first(p, blockIdx.x, p.batch * p.heads, q_tiles);
+  const auto [head, first_query] = find_tile(p, head_index, q_tiles - 1 - rank, BLOCK_Q);
+  const int start_key = head.first_key_of(first_query);
+  const int end_key = head.end_key_of(min(first_query + BLOCK_Q, head.end_query) - 1);
 
-  auto queries = read_rows<QueryTile>(head.q, first_query, p.q_len, p.head_dim);
-  auto keys = read_rows<KeyTile>(head.k, head.first_key, end_key, p.head_dim);
-  auto values = read_rows<KeyTile>(head.v, head.first_key, end_key, p.head_dim);
+  auto queries = read_rows<QueryTile>(head.q, first_query, head.end_query, p.head_dim);
+  auto keys = read_rows<KeyTile>(head.k, start_key, end_key, p.head_dim);
+  auto values = read_rows<KeyTile>(head.v, start_key, end_key, p.head_dim);
   start_next(queries, shared.queries);
   start_next(keys, shared.keys);
   wait_for_copies<0>();
   __syncthreads();
 
   Strip strips[STRIPS];
-  for (int first_key = head.first_key; first_key < end_key; first_key += BLOCK_KV) {
+  for (int first_key = start_key; first_key < end_key; first_key += BLOCK_KV) {
     start_next(values, shared.values);
     multiply_keys(strips, shared);
     wait_for_copies<0>();
@@ -213,12 +209,13 @@ __global__ void __launch_bounds__(THREADS, 1) attention_flash_mma(const Attentio
     start_next(keys, shared.keys);
 
 #pragma unroll
-    for (Strip& strip : strips) scale_scores(strip, p.scale * LOG2_E);
-    if (first_key + BLOCK_KV > head.end_key_of(first_query)) {  // only a tile on the boundary
+    for (Strip& strip : strips) scale_scores(strip, p);
+    if (head.cuts(first_query, BLOCK_Q, first_key, BLOCK_KV)) {  // only a tile on the boundary
       const int diagonal = first_query + head.causal_offset + 1 - first_key;
 #pragma unroll
       for (int i = 0; i < 2 * STRIPS; ++i) {
-        mask_row(strips[i / 2], i % 2, min(end_key - first_key, diagonal + row_of(i / 2, i % 2)));
+        const int edge = diagonal + row_of(i / 2, i % 2);
+        mask_row(strips[i / 2], i % 2, edge - head.window, min(end_key - first_key, edge));
       }
     }
 #pragma unroll
@@ -234,15 +231,18 @@ __global__ void __launch_bounds__(THREADS, 1) attention_flash_mma(const Attentio
     Strip& strip = strips[i / 2];
     const int lower = i % 2, query = first_query + row_of(i / 2, lower);
     const float sum = sum_over_lanes<ROW_LANES>(strip.sum[lower]);
-    scale_outputs(strip, lower, normalizer_for(sum));
-    if (p.lse && first_column() == 0 && query < p.q_len) {
-      p.lse[head_index * p.q_len + query] = strip.max[lower] * LN_2 + logf(sum);
+    const float lse = strip.max[lower] * LN_2 + logf(sum);
+    const RowTotal total = with_sink({normalizer_for(sum), lse}, p, head_index);
+    scale_outputs(strip, lower, total.normalizer);
+    if (p.lse && first_column() == 0 && query < head.end_query) {
+      p.lse[head_index * p.q_len + query] = total.lse;
     }
   }
   store_outputs(p, head, strips, shared.queries, first_query);
 }
 
 EXPORT int launch(const AttentionParams* p, cudaStream_t stream) {
-  const int blocks = p->batch * p->heads * ceil_div(p->q_len, BLOCK_Q);
+  list_tiles_if_packed<BLOCK_Q>(*p, stream);
+  const int blocks = p->batch * p->heads * count_tiles(*p, BLOCK_Q);
   return launch_with_shared<Shared>(attention_flash_mma, blocks, THREADS, stream, *p);
 }

@@ -22,7 +22,8 @@
 #include "../hopper/warp_roles.cuh"
 #include "head_maps.cuh"
 #include "lazy_softmax.cuh"
-#include "params.cuh"
+#include "mask.cuh"
+#include "scores.cuh"
 #include "tile_scheduler.cuh"
 
 using Roles = WarpRoles<BLOCK_Q / WARPGROUP_M>;
@@ -45,7 +46,8 @@ struct Shared {
 };
 
 struct Params {
-  CUtensorMap q, k, v, v_by_row, out;
+  ClippedRows q, v;
+  CUtensorMap k, out;
   AttentionParams attention;
   AttentionScheduler order;
   bool has_out_map;
@@ -56,6 +58,7 @@ struct Params {
 struct PipelineStates {
   Shared& shared;
   unsigned round = 0, step = 0;  // counts, because three states would cost a dozen registers
+  unsigned drawn = blockIdx.x;
 
   __device__ __forceinline__ auto queries() const { return PipelineState(shared.queries, round); }
   __device__ __forceinline__ auto keys(int ahead = 0) const {
@@ -66,48 +69,52 @@ struct PipelineStates {
   }
 
   __device__ __forceinline__ unsigned tile_number() const {
-    return AttentionScheduler::number(round, blockIdx.x, gridDim.x);
+    return IS_PACKED ? drawn : AttentionScheduler::number(round, blockIdx.x, gridDim.x);
+  }
+
+  // Packed tiles are of any lengths, so no order fixed in advance would be even. Whichever block is
+  // about to run out of work draws the next one.
+  __device__ __forceinline__ void draw(TileList& list) {
+    drawn = gridDim.x + atomicAdd(&list.drawn, 1);
   }
 };
 
-__device__ __forceinline__ QueryWork find_work(const Params& p, unsigned number) {
-  int index, tile;
-  p.order.locate(number, index, tile);
-  const Head head = find_head(p.attention, index);
-  const int first_query = tile * BLOCK_Q;
-  const int last_query = min(first_query + BLOCK_Q, p.attention.q_len) - 1;
-  const int keys = max(head.end_key_of(last_query) - head.first_key, 1);
-  return {index / p.attention.heads,
-          index % p.attention.heads,
-          first_query,
-          head.first_key,
-          head.end_key_of(p.attention.q_len - 1),
-          ceil_div(keys, BLOCK_KV)};
+__device__ __forceinline__ unsigned count_work(const Params& p) {
+  return IS_PACKED ? p.attention.heads * TileList::of(p.attention).count : p.order.count();
 }
 
-// Padding may hold NaN, and a weight of 0 does not get rid of that. So a tile of values that
-// reaches into it comes row by row, with rows from beyond the tensor, which are zero, for the rest.
-__device__ __forceinline__ void load_values_by_row(KeyTile& tile, const Params& p,
-                                                   const QueryWork& work, int first_key,
-                                                   Mbarrier& full, int kv_head) {
-#pragma unroll 1
-  for (int row = 0; row < BLOCK_KV; ++row) {
-    const int key = first_key + row < work.end_key ? first_key + row : p.attention.kv_len;
-#pragma unroll
-    for (int panel = 0; panel < KeyTile::PANELS; ++panel) {
-      ptx::tma_load(tile.panels[panel][row], p.v_by_row, key, panel * KeyTile::PANEL_COLS, full,
-                    work.sequence, kv_head);
-    }
+__device__ __forceinline__ QueryWork find_work(const Params& p, unsigned number) {
+  const AttentionParams& a = p.attention;
+  int index, tile;
+  if constexpr (IS_PACKED) {
+    const RankedTile next = longest_first(a, number, a.heads, TileList::of(a).count);
+    index = next.head_index;
+    tile = count_tiles(a, BLOCK_Q) - 1 - next.rank;
+  } else {
+    p.order.locate(number, index, tile);
   }
+  const auto [head, first_query] = find_tile(a, index, tile, BLOCK_Q);
+  const int first_key = head.first_key_of(first_query);
+  const int keys = head.end_key_of(min(first_query + BLOCK_Q, head.end_query) - 1) - first_key;
+  return {.sequence = IS_PACKED ? 0 : index / a.heads,
+          .head = IS_PACKED ? index : index % a.heads,
+          .first_query = first_query,
+          .first_key = first_key,
+          .end_key = head.end_key_of(head.end_query - 1),
+          .steps = ceil_div(max(keys, 1), BLOCK_KV),
+          .end_query = head.end_query,
+          .causal_offset = head.causal_offset};
 }
 
 __device__ __forceinline__ void produce(Shared& shared, const Params& p) {
+  const AttentionParams& a = p.attention;
   PipelineStates at = {shared};
-  for (; at.tile_number() < p.order.count(); ++at.round) {
+  for (; at.tile_number() < count_work(p); ++at.round) {
     const QueryWork work = find_work(p, at.tile_number());
-    const int kv_head = work.head / (p.attention.heads / p.attention.kv_heads);
+    const int kv_head = work.head / (a.heads / a.kv_heads);
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step, ++at.step) {
+      if (IS_PACKED && step == work.steps - 1) at.draw(TileList::of(a));
       const int key = work.first_key + step * BLOCK_KV;
       KeyTile& keys = at.keys().producer_acquire();
       keys.start_load(p.k, key, 0, at.keys().producer_expect(), work.sequence, kv_head);
@@ -115,20 +122,22 @@ __device__ __forceinline__ void produce(Shared& shared, const Params& p) {
       if (step == 0) {  // after the first keys, whose slot is free sooner
         QueryTile& queries = at.queries().producer_acquire();
         shared.works[at.round % Q_STAGES] = work;
-        queries.start_load(p.q, work.first_query, 0, at.queries().producer_expect(), work.sequence,
-                           work.head);
+        p.q.start_load(queries, work.first_query, work.end_query, a.q_len,
+                       at.queries().producer_expect(), work.sequence, work.head);
       }
 
       KeyTile& values = at.values().producer_acquire();
-      if (work.end_key < min(key + BLOCK_KV, p.attention.kv_len)) {
-        load_values_by_row(values, p, work, key, at.values().producer_expect(), kv_head);
-      } else {
-        values.start_load(p.v, key, 0, at.values().producer_expect(), work.sequence, kv_head);
-      }
+      p.v.start_load(values, key, work.end_key, a.kv_len, at.values().producer_expect(),
+                     work.sequence, kv_head);
     }
   }
   at.keys().producer_acquire();
   at.keys().producer_expect(0);  // consumers always wait for the next keys, even after the last
+  if constexpr (IS_PACKED) {     // and only the producer knows which tile is the last
+    at.queries().producer_acquire();
+    shared.works[at.round % Q_STAGES].steps = 0;
+    at.queries().producer_expect(0);
+  }
 }
 
 class Consumer {
@@ -154,7 +163,7 @@ class Consumer {
         round_weights();
       }
       ++at.round;
-      if (at.tile_number() >= p.order.count()) break;
+      if (!has_more_work()) break;
 
       const Result result = result_so_far();
       take_work();
@@ -173,7 +182,7 @@ class Consumer {
  private:
   // What a tile's outputs need in order to leave, once the next tile has taken its place.
   struct Result {
-    int sequence, head, first_query;
+    int sequence, head, first_query, end_query;
     float normalizer[2];
   };
 
@@ -191,11 +200,19 @@ class Consumer {
     return work.first_query + 16 * warp + 8 * lower + threadIdx.x % WARP_SIZE / 4;
   }
 
+  __device__ __forceinline__ bool has_more_work() const {
+    if (!IS_PACKED) return at.tile_number() < p.order.count();
+    at.queries().consumer_wait();
+    return uniform(shared.works[at.round % Q_STAGES].steps) > 0;
+  }
+
   __device__ __forceinline__ void take_work() {
     at.queries().consumer_wait();
     const QueryWork& next = shared.works[at.round % Q_STAGES];  // the same in every lane: say so
     work = {uniform(next.sequence),  uniform(next.head),    uniform(next.first_query),
             uniform(next.first_key), uniform(next.end_key), uniform(next.steps)};
+    work.end_query = IS_PACKED ? uniform(next.end_query) : p.attention.q_len;
+    work.causal_offset = IS_PACKED ? uniform(next.causal_offset) : p.attention.causal_offset;
     softmax = {};
   }
 
@@ -237,11 +254,17 @@ class Consumer {
     if (--work.steps == 0) at.queries().consumer_release();
 
     const auto seen_by = [&](int query) {
-      return min(work.end_key, query + p.attention.causal_offset + 1) - work.first_key;
+      return min(work.end_key, query + work.causal_offset + 1) - work.first_key;
     };
-    const bool masked = seen_by(work.first_query + 16 * warp) < BLOCK_KV;
-    softmax.advance<LAZY_RESCALE>(scores, p.attention.scale * LOG2_E, masked,
-                                  {seen_by(query_of(0)), seen_by(query_of(1))});
+    const auto expired_for = [&](int query) {
+      return query + work.causal_offset + 1 - p.attention.window - work.first_key;
+    };
+    const int top = work.first_query + 16 * warp;
+    const bool masked = seen_by(top) < BLOCK_KV || (HAS_WINDOW && expired_for(top + 15) > 0);
+    cap(scores, p.attention);
+    softmax.advance<LAZY_RESCALE, HAS_WINDOW>(scores, score_scale(p.attention) * LOG2_E, masked,
+                                              {seen_by(query_of(0)), seen_by(query_of(1))},
+                                              {expired_for(query_of(0)), expired_for(query_of(1))});
     work.first_key += BLOCK_KV;
     // Here, this wait's loop keeps ptxas from awaiting the outputs at the start of the softmax.
     ptx::pin(scores);
@@ -269,15 +292,16 @@ class Consumer {
   }
 
   __device__ __forceinline__ Result result_so_far() const {
-    Result result = {work.sequence, work.head, work.first_query + 16 * warp};
+    Result result = {work.sequence, work.head, work.first_query + 16 * warp, work.end_query};
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       const AttentionParams& a = p.attention;
       const float sum = sum_over_lanes<4>(softmax.sum[lower]);
-      result.normalizer[lower] = sum == 0 ? 0 : __fdividef(1, sum);
-      if (a.lse && threadIdx.x % 4 == 0 && query_of(lower) < a.q_len) {
-        const int row = (work.sequence * a.heads + work.head) * a.q_len + query_of(lower);
-        a.lse[row] = (softmax.max[lower] + __log2f(sum)) * LN_2;
+      const float lse = (softmax.max[lower] + __log2f(sum)) * LN_2;
+      const RowTotal total = with_sink({sum == 0 ? 0 : __fdividef(1, sum), lse}, a, work.head);
+      result.normalizer[lower] = total.normalizer;
+      if (a.lse && threadIdx.x % 4 == 0 && query_of(lower) < work.end_query) {
+        a.lse[(work.sequence * a.heads + work.head) * a.q_len + query_of(lower)] = total.lse;
       }
     }
     return result;
@@ -285,14 +309,10 @@ class Consumer {
 
   __device__ __forceinline__ void store(const Result& result) {
     const AttentionParams& a = p.attention;
-    const auto& [sequence, head, row, normalizer] = result;
+    const auto& [sequence, head, row, end, normalizer] = result;
     scale_rows(outputs, normalizer[0], normalizer[1]);
-    if (!p.has_out_map) {
-      const Matrix<Element> out = a.out.matrix(sequence, head);
-      shared.epilogues[warp].store_direct(outputs, out, a.q_len, a.head_dim, row, 0);
-    } else if (row < a.q_len) {
-      shared.epilogues[warp].store(outputs, p.out, row, 0, sequence, head);
-    }
+    store_rows(shared.epilogues[warp], outputs, a.out, p.out, p.has_out_map, a.head_dim, row, end,
+               sequence, head);
 #pragma unroll
     for (int j = 0; j < HEAD_DIM / 8; ++j) outputs[j] = {};
   }
@@ -318,13 +338,14 @@ __global__ void __launch_bounds__(Roles::THREADS, 1)
   }
   if (warp == CONSUMER_WARPS && ptx::elect_one()) {
     ptx::tma_prefetch_map(p.k);
-    ptx::tma_prefetch_map(p.q);
-    ptx::tma_prefetch_map(p.v);
+    ptx::tma_prefetch_map(p.q.by_box);
+    ptx::tma_prefetch_map(p.v.by_box);
     if (p.has_out_map) ptx::tma_prefetch_map(p.out);
   }
   __syncthreads();
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
+  if (IS_PACKED && blockIdx.x >= count_work(p)) return;
 
   if (warp >= CONSUMER_WARPS) {
     if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();
@@ -337,6 +358,7 @@ __global__ void __launch_bounds__(Roles::THREADS, 1)
 
 EXPORT int launch(const AttentionParams* attention, cudaStream_t stream) {
   AttentionParams a = *attention;
+  list_tiles_if_packed<BLOCK_Q>(a, stream);
   // With no keys there is nothing to make a map of. Any tensor will do, since all of it is masked.
   if (a.kv_len == 0) {
     a.k = a.v = a.q;
@@ -345,13 +367,12 @@ EXPORT int launch(const AttentionParams* attention, cudaStream_t stream) {
   }
   const int workers = count_multiprocessors();
   const AttentionScheduler order = AttentionScheduler::covering(
-      a.batch * a.heads, ceil_div(a.q_len, BLOCK_Q), workers, a.causal_offset < a.kv_len - 1);
+      a.batch * a.heads, count_tiles(a, BLOCK_Q), workers, a.causal_offset < a.kv_len - 1);
   Params p = {.attention = a, .order = order, .has_out_map = suits_tma(a.out, a.head_dim)};
-  if (!describe(p.q, a.q, HeadRows::QUERIES, a, BLOCK_Q) ||
+  if (!p.q.describe(a.q, HeadRows::QUERIES, a, BLOCK_Q) ||
       !describe(p.k, a.k, HeadRows::KEYS, a, BLOCK_KV) ||
-      !describe(p.v, a.v, HeadRows::KEYS, a, BLOCK_KV) ||
-      !describe(p.v_by_row, a.v, HeadRows::KEYS, a, 1) ||
-      (p.has_out_map && !describe(p.out, a.out, HeadRows::QUERIES, a, 16))) {
+      !p.v.describe(a.v, HeadRows::KEYS, a, BLOCK_KV) ||
+      (p.has_out_map && !describe_clipping(p.out, a.out, HeadRows::QUERIES, a, 16))) {
     return cudaErrorInvalidValue;
   }
   const int blocks = PERSISTENT ? min(order.count(), unsigned(workers)) : order.count();

@@ -34,6 +34,7 @@
 #define WGMMA 2
 
 #include "backward_pass.cuh"
+#include "backward_sinks.cuh"
 #if UNITS == CUDA_CORES
 #include "backward_cores.cuh"
 #elif UNITS == MMA
@@ -99,7 +100,7 @@ struct Shared {
   static constexpr int ROOM =  // each ring's barriers take 1 KB
       MAX_SHARED_BYTES - sizeof(OwnTiles) - WARPS * sizeof(Box<Element>) - 2 * 1024;
   static constexpr int SLOTS = ROOM / sizeof(Slot) < STAGES ? ROOM / sizeof(Slot) : STAGES;
-  static_assert(SLOTS >= 2, "a consumer holds two slots state a time");
+  static_assert(SLOTS >= 2, "a consumer holds two slots at a time");
 
   Ring<OwnTiles, 1> own;
   Ring<Slot, SLOTS> steps;
@@ -107,47 +108,24 @@ struct Shared {
 };
 
 struct Params {
-  Operands<CUtensorMap> own, step, step_by_row, gradients;
+  Operands<CUtensorMap> own, gradients;
+  Operands<ClippedRows> step;
   BackwardParams backward;
   bool has_gradient_maps;
 };
-
-template <class Tile>
-__device__ __forceinline__ void start_tiles(Operands<Tile>& tiles,
-                                            const Operands<CUtensorMap>& maps, int first,
-                                            Mbarrier& full, int sequence, int head) {
-  tiles.qk.start_load(maps.qk, first, 0, full, sequence, head);
-  tiles.vo.start_load(maps.vo, first, 0, full, sequence, head);
-}
-
-// Padding may hold NaN, and a dS of 0 does not get rid of that. So keys and values that reach into
-// it come row by row, with rows from beyond the tensor, which are zero, for the rest.
-template <class Pass, class Tile>
-__device__ __forceinline__ void start_tiles_by_row(Operands<Tile>& tiles,
-                                                   const Operands<CUtensorMap>& maps,
-                                                   const Pass& pass, Step step, Mbarrier& full) {
-#pragma unroll 1
-  for (int row = 0; row < Pass::STEP; ++row) {
-    const int key = step.first + row < pass.end_other ? step.first + row : pass.p.forward.kv_len;
-#pragma unroll
-    for (int panel = 0; panel < Tile::PANELS; ++panel) {
-      const int col = panel * Tile::PANEL_COLS;
-      ptx::tma_load(tiles.qk.panels[panel][row], maps.qk, key, col, full, pass.sequence, step.head);
-      ptx::tma_load(tiles.vo.panels[panel][row], maps.vo, key, col, full, pass.sequence, step.head);
-    }
-  }
-}
 
 // The whole warp copies a step's terms, and one lane starts its tiles.
 template <class Pass>
 __device__ __forceinline__ void produce(Shared<Pass>& shared, const Params& p) {
   const Pass pass(p.backward);
   const AttentionParams& a = p.backward.forward;
-  const int end_of_seen = find_head(a, pass.sequence * a.heads).end_key_of(a.q_len - 1);
+  const int end = Pass::BY_KEYS ? pass.mask.end_query : pass.end_of_keys();
+  const int length = Pass::BY_KEYS ? a.q_len : a.kv_len;
   if (ptx::elect_one()) {
     const PipelineState own(shared.own);
-    start_tiles(*own.slot, p.own, pass.first_own, own.producer_expect(), pass.sequence,
-                pass.own_head);
+    Mbarrier& full = own.producer_expect();
+    own.slot->qk.start_load(p.own.qk, pass.first_own, 0, full, pass.sequence, pass.own_head);
+    own.slot->vo.start_load(p.own.vo, pass.first_own, 0, full, pass.sequence, pass.own_head);
   }
 
   PipelineState state(shared.steps);
@@ -166,11 +144,8 @@ __device__ __forceinline__ void produce(Shared<Pass>& shared, const Params& p) {
     Mbarrier& full =
         state.producer_expect(sizeof tiles / WARP_SIZE);  // every lane arrives, with its share
     if (!ptx::elect_one()) continue;
-    if (!Pass::BY_KEYS && end_of_seen < min(step.first + Pass::STEP, a.kv_len)) {
-      start_tiles_by_row(tiles, p.step_by_row, pass, step, full);
-    } else {
-      start_tiles(tiles, p.step, step.first, full, pass.sequence, step.head);
-    }
+    p.step.qk.start_load(tiles.qk, step.first, end, length, full, pass.sequence, step.head);
+    p.step.vo.start_load(tiles.vo, step.first, end, length, full, pass.sequence, step.head);
   }
   // No named barrier is left half full.
   for (int i = 0; Pass::BY_KEYS && i < Shared<Pass>::SLOTS; ++i, state.advance()) {
@@ -237,33 +212,29 @@ __device__ __forceinline__ void consume(Shared<Pass>& shared, const Params& p, i
     start_rows(warp_tile.grads, own.vo, row, tiles.vo);
     ptx::wgmma_wait<1>(warp_tile.weights);
     warp_tile.make_weights(step, terms);
+    FragmentA weights[Pass::STEP / 16], grads[Pass::STEP / 16];
+    // Under a soft cap dS does without P, which can make room at once.
+    if constexpr (Pass::MAKES_V && HAS_SOFTCAP) round_to(weights, warp_tile.weights);
     ptx::wgmma_wait<0>(warp_tile.grads);
     warp_tile.make_grads(terms);
     if constexpr (Pass::BY_KEYS) state.finish_reading(Roles<Pass>::CONSUMER_THREADS);
 
-    FragmentA weights[Pass::STEP / 16], grads[Pass::STEP / 16];
     round_to(grads, warp_tile.grads);
-    if constexpr (Pass::MAKES_V) round_to(weights, warp_tile.weights);
+    if constexpr (Pass::MAKES_V && !HAS_SOFTCAP) round_to(weights, warp_tile.weights);
     start_accumulating(warp_tile.grad_qk, grads, tiles.qk);
     if constexpr (Pass::MAKES_V) start_accumulating(warp_tile.grad_v, weights, tiles.vo);
   }
   ptx::wgmma_wait<0>(warp_tile.grad_qk);
   if constexpr (Pass::MAKES_V) ptx::pin(warp_tile.grad_v);
 
-  const AttentionParams& a = p.backward.forward;
-  const auto store = [&](const auto& sums, const CUtensorMap& map,
-                         const Matrix<Element>& gradient) {
-    auto& epilogue = shared.epilogues[warp];
-    if (!p.has_gradient_maps) {
-      epilogue.store_direct(sums, gradient, Pass::own_length(a), a.head_dim, warp_tile.first_row,
-                            0);
-    } else if (warp_tile.first_row < Pass::own_length(a)) {
-      epilogue.store(sums, map, warp_tile.first_row, 0, pass.sequence, pass.own_head);
-    }
+  const auto store = [&](const auto& sums, const Heads<Element>& gradient, const CUtensorMap& map) {
+    store_rows(shared.epilogues[warp], sums, gradient, map, p.has_gradient_maps,
+               p.backward.forward.head_dim, warp_tile.first_row, pass.end_own(), pass.sequence,
+               pass.own_head);
   };
   warp_tile.finish();
-  store(warp_tile.grad_qk, p.gradients.qk, pass.grad_qk());
-  if constexpr (Pass::MAKES_V) store(warp_tile.grad_v, p.gradients.vo, pass.grad_v());
+  store(warp_tile.grad_qk, Pass::BY_KEYS ? p.backward.grad_k : p.backward.grad_q, p.gradients.qk);
+  if constexpr (Pass::MAKES_V) store(warp_tile.grad_v, p.backward.grad_v, p.gradients.vo);
   ptx::tma_store_wait<0>();
 }
 
@@ -273,6 +244,7 @@ __global__ void __launch_bounds__(Roles<Pass>::THREADS, 1)
   using Warps = Roles<Pass>;
   Shared<Pass>& shared = tma_shared_memory<Shared<Pass>>();
   const int warp = warp_index();
+  if (IS_PACKED && Pass(p.backward).end_own() == 0) return;  // one of the list's empty tiles
   if (warp == 0 && ptx::elect_one()) {
     shared.own.init(Warps::CONSUMER_WARPS);
     shared.steps.init(Warps::CONSUMER_WARPS, WARP_SIZE);
@@ -288,17 +260,10 @@ __global__ void __launch_bounds__(Roles<Pass>::THREADS, 1)
   }
 }
 
-template <class T>
-bool describe(Operands<CUtensorMap>& maps, const Operands<Heads<T>>& tensors, HeadRows rows,
-              const AttentionParams& a, int box_rows) {
-  return describe(maps.qk, tensors.qk, rows, a, box_rows) &&
-         describe(maps.vo, tensors.vo, rows, a, box_rows);
-}
-
 template <class Pass>
 cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
   constexpr bool BY_KEYS = Pass::BY_KEYS;
-  constexpr HeadRows OWN_ROWS = BY_KEYS ? HeadRows::KEYS : HeadRows::QUERIES;
+  constexpr HeadRows OWN_ROWS = Pass::OWN_SIDE;
   constexpr HeadRows STEP_ROWS = BY_KEYS ? HeadRows::QUERIES : HeadRows::KEYS;
   const AttentionParams& a = backward.forward;
   const Operands<Heads<const Element>> queries = {a.q, backward.grad_out}, keys = {a.k, a.v};
@@ -306,10 +271,14 @@ cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
                                               BY_KEYS ? backward.grad_v : backward.grad_q};
   Params p = {.backward = backward};
   p.has_gradient_maps = suits_tma(gradients.qk, a.head_dim) && suits_tma(gradients.vo, a.head_dim);
-  if (!describe(p.own, BY_KEYS ? keys : queries, OWN_ROWS, a, Pass::OWN) ||
-      !describe(p.step, BY_KEYS ? queries : keys, STEP_ROWS, a, Pass::STEP) ||
-      (!BY_KEYS && !describe(p.step_by_row, keys, HeadRows::KEYS, a, 1)) ||
-      (p.has_gradient_maps && !describe(p.gradients, gradients, OWN_ROWS, a, 16))) {
+  const auto &own = BY_KEYS ? keys : queries, &step = BY_KEYS ? queries : keys;
+  if (!describe(p.own.qk, own.qk, OWN_ROWS, a, Pass::OWN) ||
+      !describe(p.own.vo, own.vo, OWN_ROWS, a, Pass::OWN) ||
+      !p.step.qk.describe(step.qk, STEP_ROWS, a, Pass::STEP) ||
+      !p.step.vo.describe(step.vo, STEP_ROWS, a, Pass::STEP) ||
+      (p.has_gradient_maps &&
+       !(describe_clipping(p.gradients.qk, gradients.qk, OWN_ROWS, a, 16) &&
+         describe_clipping(p.gradients.vo, gradients.vo, OWN_ROWS, a, 16)))) {
     return cudaErrorInvalidValue;
   }
   return launch_clusters<Shared<Pass>>(attention_backward_hopper<Pass>, Pass::blocks(a), 1,
@@ -325,17 +294,27 @@ template <class Pass>
 constexpr auto launch_pass = launch_cores_pass<Pass>;
 #endif
 
+template <int GRADIENTS>
+cudaError_t make(const BackwardParams& p, cudaStream_t stream) {
+  using Pass = PassFor<GRADIENTS>;
+  list_tiles_if_packed<Pass::OWN, Pass::OWN_SIDE>(p.forward, stream);
+  return launch_pass<Pass>(p, stream);
+}
+
 EXPORT int launch(const BackwardParams* p, cudaStream_t stream) {
   const AttentionParams& a = p->forward;
   const unsigned rows = a.batch * a.heads * a.q_len;
   const unsigned blocks = ceil_div(rows, TERMS_THREADS / TERMS_LANES);
   attention_row_terms<<<blocks, TERMS_THREADS, 0, stream>>>(*p);
-  if (const int error = cudaGetLastError()) return error;
-  if (const int error = launch_pass<PassFor<DQ>>(*p, stream)) return error;
+#if HAS_SINKS
+  launch_sink_gradients(*p, stream);
+#endif
+  if (const int error = cudaGetLastError(); error || a.kv_len == 0) return error;
+  if (const int error = make<DQ>(*p, stream)) return error;
 #if UNITS == MMA && HEAD_DIM > 128  // dk and dv together would take all of a thread's registers
-  if (const int error = launch_pass<PassFor<DK>>(*p, stream)) return error;
-  return launch_pass<PassFor<DV>>(*p, stream);
+  if (const int error = make<DK>(*p, stream)) return error;
+  return make<DV>(*p, stream);
 #else
-  return launch_pass<PassFor<DK | DV>>(*p, stream);
+  return make<DK | DV>(*p, stream);
 #endif
 }

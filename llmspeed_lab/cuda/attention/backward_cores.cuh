@@ -58,7 +58,7 @@ __device__ __forceinline__ void store_gradient(const Pass& pass, const Matrix<El
 #pragma unroll
     for (int j = 0; j < OUT_VECTORS; ++j) {
       if (!pass.is_live(row)) sums[i][j] = {};
-      store_vector(gradient, row, column_of(j), Pass::own_length(a), a.head_dim,
+      store_vector(gradient, row, column_of(j), pass.end_own(), a.head_dim,
                    from_float<Element>(sums[i][j]));
     }
   }
@@ -89,10 +89,11 @@ __global__ void __launch_bounds__(TILE_THREADS, 1)
         const int own = pass.first_own + row_of(i), other = step.first + key_of(j);
         const auto [lse, delta] =
             Pass::BY_KEYS ? pass.terms_of(step.head, other) : pass.terms_of(pass.own_head, own);
-        const bool hidden = Pass::is_hidden(other, pass.edge_of(own));
+        const bool hidden = Pass::is_hidden(other, pass.edges_of(own));
+        const float score = cap(weights[i][j], a);
         // These scores are not added up in the forward's order, so a huge one may pass its lse.
-        weights[i][j] = hidden ? 0 : __saturatef(weight_of(weights[i][j], a.scale, lse));
-        grads[i][j] = weights[i][j] * (grads[i][j] - delta);
+        weights[i][j] = hidden ? 0 : __saturatef(weight_of(score, score_scale(a), lse));
+        grads[i][j] = weights[i][j] * slope_of_cap(score) * (grads[i][j] - delta);
       }
     }
 

@@ -77,7 +77,7 @@ __device__ __forceinline__ void store_gradient(const Pass& pass, const Matrix<El
 #pragma unroll 2
   for (int i = lane * CHUNK; i < 16 * Pass::DIM; i += WARP_SIZE * CHUNK) {
     const int row = warp_row() + i / Pass::DIM, col = i % Pass::DIM;
-    store_vector(gradient, pass.first_own + row, col, Pass::own_length(a), a.head_dim,
+    store_vector(gradient, pass.first_own + row, col, pass.end_own(), a.head_dim,
                  vector_at<CHUNK>(tile.chunk(row, col)));
   }
 }

@@ -10,8 +10,8 @@
 // So one kernel serves both, and knows its operands only as `qk` (q or k) and `vo` (v or dout).
 #pragma once
 #include "../common/ptx.cuh"
-#include "params.cuh"
-#include "softmax.cuh"
+#include "mask.cuh"
+#include "scores.cuh"
 
 // What turns a query's scores into P, and its dP into dS.
 struct alignas(8) RowTerms {
@@ -32,12 +32,18 @@ __device__ __forceinline__ float weight_of(float score, float scale, float lse) 
   return ptx::exp2(fmaf(score, scale * LOG2_E, -lse));
 }
 
+// The derivative of tanh, from its result: a soft cap's share of dS. A hidden score, -inf, gets 0.
+__device__ __forceinline__ float slope_of_cap(float capped) {
+  return HAS_SOFTCAP ? __saturatef(fmaf(-capped, capped, 1)) : 1;
+}
+
 // families/attention/backward/call.py packs the same fields.
 struct BackwardParams {
   AttentionParams forward;  // with its out and lse, which are only read
   Heads<const Element> grad_out;
   Heads<Element> grad_q, grad_k, grad_v;
   const float* grad_lse;  // laid out like lse, or null
+  float* grad_sinks;      // if there are sinks
 
   __device__ __forceinline__ RowTerms* row_terms() const {
     return static_cast<RowTerms*>(forward.workspace);
@@ -54,6 +60,11 @@ struct Step {
   int head, first;
 };
 
+// Where a row's hidden pairs begin, on either side.
+struct Edges {
+  int diagonal, window;
+};
+
 constexpr int DQ = 1, DK = 2, DV = 4;
 
 // One block's part in the pass that makes these GRADIENTS. It owns OWN_ROWS rows, and has up to
@@ -63,10 +74,12 @@ struct Pass {
   static constexpr bool BY_KEYS = GRADIENTS != DQ;
   static constexpr bool MAKES_QK = (GRADIENTS & (DQ | DK)) != 0, MAKES_V = (GRADIENTS & DV) != 0;
   static constexpr int OWN = OWN_ROWS, STEP = STEP_ROWS, SLOTS = STEPS_HELD, DIM = WIDTH;
+  static constexpr HeadRows OWN_SIDE = BY_KEYS ? HeadRows::KEYS : HeadRows::QUERIES;
 
   const BackwardParams& p;
+  MaskedHead mask;  // for its bounds, which all heads share
   int sequence, own_head, first_own;
-  int first_live, end_live;  // own rows outside these are padding: their sums may be NaN
+  int first_live, end_live;  // no pair has an own row outside these, and their sums may be NaN
   int first_head, heads;     // to step through: a key head meets every query head of its group
   int first_other, end_other;
 
@@ -77,29 +90,37 @@ struct Pass {
     return BY_KEYS ? a.kv_len : a.q_len;
   }
   static unsigned blocks(const AttentionParams& a) {
-    return a.batch * own_heads(a) * ceil_div(own_length(a), OWN);
+    return a.batch * own_heads(a) * count_tiles<OWN_SIDE>(a, OWN);
   }
 
   __device__ __forceinline__ explicit Pass(const BackwardParams& p) : p(p) {
     const AttentionParams& a = p.forward;
     take_tile(a);
     const int group = a.heads / a.kv_heads;
-    const Head head = find_head(a, sequence * a.heads);  // for its bounds, which all heads share
     if constexpr (BY_KEYS) {
-      first_live = max(first_own, head.first_key);
-      end_live = min(first_own + OWN, head.end_key_of(a.q_len - 1));
+      first_live = max(first_own, mask.first_key_of(mask.first_query));
+      end_live = min(first_own + OWN, end_of_keys());
       first_head = own_head * group;
       heads = group;
-      first_other = max(first_live - a.causal_offset, 0);
-      end_other = first_live < end_live ? a.q_len : first_other;
+      first_other = mask.first_query_of(first_live);
+      end_other = first_live < end_live ? mask.end_query_of(end_live - 1) : first_other;
     } else {
       first_live = first_own;
-      end_live = min(first_own + OWN, a.q_len);
+      end_live = min(first_own + OWN, mask.end_query);
       first_head = own_head / group;
       heads = 1;
-      first_other = head.first_key;
-      end_other = max(head.end_key_of(end_live - 1), first_other);
+      first_other = mask.first_key_of(first_own);
+      end_other = max(mask.end_key_of(end_live - 1), first_other);
     }
+  }
+
+  // No query of the sequence sees a key from here on.
+  __device__ __forceinline__ int end_of_keys() const { return mask.end_key_of(mask.end_query - 1); }
+
+  // The block writes its own rows up to here: those of padding too, but not the next sequence's.
+  __device__ __forceinline__ int end_own() const {
+    if (!IS_PACKED) return own_length(p.forward);
+    return BY_KEYS ? mask.end_key : mask.end_query;
   }
 
   __device__ __forceinline__ int steps_per_head() const {
@@ -116,24 +137,34 @@ struct Pass {
     return first_live <= own && own < end_live;
   }
 
-  // A key is seen by the queries from its edge on. A query sees the keys before its edge.
-  __device__ __forceinline__ int edge_of(int own) const {
-    const int offset = p.forward.causal_offset;
-    return BY_KEYS ? own - offset : min(end_other, own + offset + 1);
+  // A key is seen by the queries from the diagonal on, and a query sees the keys before it. A
+  // window gives each a second edge.
+  __device__ __forceinline__ Edges edges_of(int own) const {
+    const int diagonal = BY_KEYS ? own - mask.causal_offset : own + mask.causal_offset + 1;
+    if (BY_KEYS) return {diagonal, diagonal + mask.window};
+    return {min(end_other, diagonal), diagonal - mask.window};
   }
-  static __device__ __forceinline__ bool is_hidden(int other, int edge) {
-    return BY_KEYS ? other < edge : other >= edge;
+  static __device__ __forceinline__ bool is_future(int other, Edges edges) {
+    return BY_KEYS ? other < edges.diagonal : other >= edges.diagonal;
+  }
+  static __device__ __forceinline__ bool is_expired(int other, Edges edges) {
+    return HAS_WINDOW && (BY_KEYS ? other >= edges.window : other < edges.window);
+  }
+  static __device__ __forceinline__ bool is_hidden(int other, Edges edges) {
+    return is_future(other, edges) || is_expired(other, edges);
   }
 
   // Whether the mask cuts through this step, for any of `count` own rows.
   __device__ __forceinline__ bool is_masked(int own, int count, Step step) const {
-    return BY_KEYS ? is_hidden(step.first, edge_of(own + count - 1))
-                   : is_hidden(step.first + STEP - 1, edge_of(own));
+    const Edges top = edges_of(own), bottom = edges_of(own + count - 1);
+    const int left = step.first, right = step.first + STEP - 1;
+    return BY_KEYS ? is_future(left, bottom) || is_expired(right, top)
+                   : is_future(right, top) || is_expired(left, bottom);
   }
 
   __device__ __forceinline__ RowTerms terms_of(int head, int query) const {
     const AttentionParams& a = p.forward;
-    if (query >= a.q_len) return RowTerms::weightless();
+    if (query >= mask.end_query) return RowTerms::weightless();
     return p.row_terms()[(sequence * a.heads + head) * a.q_len + query];
   }
 
@@ -147,18 +178,16 @@ struct Pass {
   }
 
  private:
-  // Under a causal mask the first keys and the last queries have the most work, so they start
-  // first: those of several heads together, as in attention/flash_mma.
+  // Under a causal mask the first keys and the last queries have the most work.
   __device__ __forceinline__ void take_tile(const AttentionParams& a) {
-    const unsigned tiles = ceil_div(own_length(a), OWN);
-    const unsigned together = a.causal_offset < a.kv_len ? 8 : 1;
-    const unsigned first = blockIdx.x / tiles & -together;
-    const unsigned width = min(together, a.batch * own_heads(a) - first);
-    const unsigned place = blockIdx.x - first * tiles;
-    const unsigned index = first + place % width;
-    sequence = index / own_heads(a);
-    own_head = index % own_heads(a);
-    first_own = (BY_KEYS ? place / width : tiles - 1 - place / width) * OWN;
+    const unsigned tiles = count_tiles<OWN_SIDE>(a, OWN);
+    const auto [index, rank] = longest_first(a, blockIdx.x, a.batch * own_heads(a), tiles);
+    sequence = unsigned(index) / own_heads(a);
+    own_head = unsigned(index) % own_heads(a);
+    const int tile = BY_KEYS ? rank : tiles - 1 - rank;
+    const HeadTile found = find_tile<OWN_SIDE>(a, sequence * a.heads, tile, OWN);
+    mask = found.head;
+    first_own = found.first_row;
   }
 
   __device__ __forceinline__ Operands<Matrix<const Element>> matrices(bool keys, int head) const {

@@ -27,6 +27,7 @@ struct WarpTile {
   const int first_row;
   RowTerms own_terms[2];                    // only the pass by queries uses them
   Sums weights[STEP / 8], grads[STEP / 8];  // S and dP, which become P and dS
+  Sums sloped[STEP / 8];                    // under a soft cap: P times the slope of tanh
   Sums grad_qk[Pass::DIM / 8] = {}, grad_v[Pass::DIM / 8] = {};
 
   __device__ __forceinline__ WarpTile(const Pass& pass, int warp)
@@ -44,16 +45,22 @@ struct WarpTile {
 
   // P = exp(scale * S - lse)
   __device__ __forceinline__ void make_weights(Step step, const StepTerms<STEP>& terms) {
+    const AttentionParams& a = pass.p.forward;
+    cap(weights, a);
+    // A cap is positive, as a scale need not be, so there one mask can serve P and `sloped`.
+    if (HAS_SOFTCAP && pass.is_masked(first_row, 16, step)) mask(step, -INFINITY);
 #pragma unroll
     for (int j = 0; j < STEP / 8; ++j) {
       const Pair columns = pair_in(terms.lse, j);
 #pragma unroll
       for (int e = 0; e < 4; ++e) {
         const float lse = Pass::BY_KEYS ? columns.at[e % 2] : own_terms[e / 2].lse;
-        weights[j].at[e] = weight_of(weights[j].at[e], pass.p.forward.scale, lse);
+        const float score = weights[j].at[e];
+        weights[j].at[e] = weight_of(score, score_scale(a), lse);
+        if (HAS_SOFTCAP) sloped[j].at[e] = weights[j].at[e] * slope_of_cap(score);
       }
     }
-    if (pass.is_masked(first_row, 16, step)) mask(step);
+    if (!HAS_SOFTCAP && pass.is_masked(first_row, 16, step)) mask(step, 0);
   }
 
   // dS = P * (dP - delta)
@@ -64,7 +71,7 @@ struct WarpTile {
 #pragma unroll
       for (int e = 0; e < 4; ++e) {
         const float delta = Pass::BY_KEYS ? columns.at[e % 2] : own_terms[e / 2].delta;
-        grads[j].at[e] = weights[j].at[e] * (grads[j].at[e] - delta);
+        grads[j].at[e] = (HAS_SOFTCAP ? sloped : weights)[j].at[e] * (grads[j].at[e] - delta);
       }
     }
   }
@@ -88,12 +95,14 @@ struct WarpTile {
     return {};
   }
 
-  __device__ __forceinline__ void mask(Step step) {
+  __device__ __forceinline__ void mask(Step step, float hidden) {
     const int corner = step.first + first_column();
-    const int edges[2] = {pass.edge_of(row(0)) - corner, pass.edge_of(row(1)) - corner};
+    Edges edges[2] = {pass.edges_of(row(0)), pass.edges_of(row(1))};
+#pragma unroll
+    for (Edges& each : edges) each = {each.diagonal - corner, each.window - corner};
 #pragma unroll
     for (int i = 0; i < STEP / 2; ++i) {
-      if (Pass::is_hidden(i / 4 * 8 + i % 2, edges[i % 4 / 2])) weights[i / 4].at[i % 4] = 0;
+      if (Pass::is_hidden(i / 4 * 8 + i % 2, edges[i % 4 / 2])) weights[i / 4].at[i % 4] = hidden;
     }
   }
 };

@@ -22,16 +22,16 @@ struct LazySoftmax {
   float correction[2];  // what the outputs have yet to be multiplied by, if `has_moved`
   bool has_moved = false, is_huge = false;
 
-  // Turns scores into weights. If `masked`, the rows see only their first `seen` keys.
-  // Unless LAZY, the shift follows the maximum at every step.
-  template <bool LAZY = true, int BLOCKS>
+  // Turns scores into weights. If `masked`, the rows see only their first `seen` keys, less the
+  // first `expired` if WINDOWED. Unless LAZY, the shift follows the maximum at every step.
+  template <bool LAZY = true, bool WINDOWED = false, int BLOCKS>
   __device__ __forceinline__ void advance(Sums (&scores)[BLOCKS], float scale, bool masked,
-                                          const int (&seen)[2]) {
+                                          const int (&seen)[2], const int (&expired)[2] = {}) {
     // Usually the scale is left to the multiply-add that subtracts the shift.
     if (masked || is_huge || scale <= 0) {
       scale_rows(scores, scale, scale);
       scale = 1;
-      mask(scores, seen);
+      mask<WINDOWED>(scores, seen, expired);
     }
     const float upper = largest(scores, 0), lower = largest(scores, 1);
     const float top[2] = {__fmul_rn(upper, scale), __fmul_rn(lower, scale)};
@@ -62,12 +62,15 @@ struct LazySoftmax {
   static constexpr float HUGE_SHIFT = 128;
   static constexpr int ROW_LANES = 4;
 
-  template <int BLOCKS>
-  static __device__ __forceinline__ void mask(Sums (&scores)[BLOCKS], const int (&seen)[2]) {
+  template <bool WINDOWED, int BLOCKS>
+  static __device__ __forceinline__ void mask(Sums (&scores)[BLOCKS], const int (&seen)[2],
+                                              const int (&expired)[2]) {
     const int first_column = threadIdx.x % ROW_LANES * 2;
 #pragma unroll
     for (int i = 0; i < 4 * BLOCKS; ++i) {
-      const bool hidden = i / 4 * 8 + i % 2 >= seen[i % 4 / 2] - first_column;
+      const int key = i / 4 * 8 + i % 2, row = i % 4 / 2;
+      const bool hidden =
+          key >= seen[row] - first_column || (WINDOWED && key < expired[row] - first_column);
       if (hidden) scores[i / 4].at[i % 4] = -INFINITY;
     }
   }

@@ -1,6 +1,6 @@
 // Two changes to a row of scores: the soft cap, and the sink. Without them, all this is nothing.
 #pragma once
-#include "../common/fragment.cuh"
+#include "../common/ptx.cuh"
 #include "params.cuh"
 #include "softmax.cuh"
 #include "variants.cuh"
@@ -27,13 +27,21 @@ __device__ __forceinline__ float tanh_anywhere(float x) {
   return fabsf(x) <= TANH_POLYNOMIAL_REACH ? tanh_near_zero(x) : far;
 }
 
-// One product, on CUDA cores, whose results may be FP32.
+// On CUDA cores, whose results may be FP32.
 __device__ __forceinline__ float cap(float product, const AttentionParams& p) {
   return HAS_SOFTCAP ? tanhf(product * (p.scale / p.softcap)) : product;
 }
 
+template <int ROWS, int KEYS>
+__device__ __forceinline__ void cap(float (&products)[ROWS][KEYS], const AttentionParams& p) {
+#pragma unroll
+  for (int i = 0; i < ROWS * KEYS; ++i) {
+    products[i / KEYS][i % KEYS] = cap(products[i / KEYS][i % KEYS], p);
+  }
+}
+
 // A warp's products, on tensor cores. All its lanes call this.
-template <int BLOCKS>
+template <class Sums, int BLOCKS>
 __device__ __forceinline__ void cap(Sums (&products)[BLOCKS], const AttentionParams& p) {
   if constexpr (HAS_SOFTCAP) {
     const float factor = __fdividef(p.scale, p.softcap);
@@ -65,9 +73,10 @@ struct RowTotal {
 
 // The sink has no value, so it can join when the keys are done: it only takes its share of the
 // weight. Joining first, a high sink would push every weight below what 16 bits can hold.
+// The head may be numbered through the whole batch.
 __device__ __forceinline__ RowTotal with_sink(RowTotal keys, const AttentionParams& p, int head) {
   if constexpr (!HAS_SINKS) return keys;
-  const float sink = p.sinks[head], shift = shift_for(fmaxf(keys.lse, sink));
+  const float sink = p.sinks[head % p.heads], shift = shift_for(fmaxf(keys.lse, sink));
   const float of_keys = expf(keys.lse - shift), sum = of_keys + expf(sink - shift);
   return {sum == 0 ? 0 : keys.normalizer * __fdividef(of_keys, sum), shift + logf(sum)};
 }

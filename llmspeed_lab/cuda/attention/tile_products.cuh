@@ -85,14 +85,13 @@ __device__ __forceinline__ void multiply_keys(float (&scores)[ROWS][KEYS], const
 }
 
 // Scales one row of a thread's scores, sets those of unseen keys to -inf, and returns the largest.
-template <int KEYS>
-__device__ __forceinline__ float scale_and_mask(float (&scores)[KEYS], const Head& head, int query,
-                                                int first_key, float scale) {
+template <int KEYS, class AnyHead>
+__device__ __forceinline__ float scale_and_mask(float (&scores)[KEYS], const AnyHead& head,
+                                                int query, int first_key, float scale) {
   float largest = -INFINITY;
 #pragma unroll
   for (int j = 0; j < KEYS; ++j) {
-    const bool seen = first_key + key_of(j) < head.end_key_of(query);
-    scores[j] = seen ? scores[j] * scale : -INFINITY;
+    scores[j] = head.sees(query, first_key + key_of(j)) ? scores[j] * scale : -INFINITY;
     largest = fmaxf(largest, scores[j]);
   }
   return largest;

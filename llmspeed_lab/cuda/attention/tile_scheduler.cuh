@@ -5,8 +5,9 @@
 // One tile of queries, and the keys that it has to go through.
 struct QueryWork {
   int sequence, head, first_query;
-  int first_key, end_key;  // as in Head
-  int steps;               // at least one, even if it is wholly masked
+  int first_key, end_key;        // as in Head
+  int steps;                     // at least one, even if it is wholly masked
+  int end_query, causal_offset;  // of its sequence
 };
 
 // The heads are cut into groups whose keys and values stay in L2, and the tiles are numbered group

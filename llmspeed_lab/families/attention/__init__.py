@@ -8,8 +8,9 @@ from llmspeed_lab.families.attention.decode.case import DecodeCase
 from llmspeed_lab.families.attention.decode.ladder import DECODE
 from llmspeed_lab.families.attention.families import ATTENTION, GRADIENTS
 from llmspeed_lab.families.attention.footprint import estimate_attention_memory, max_batch_size
-from llmspeed_lab.families.attention.forward.case import AttentionCase, expected_attention
+from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.attention.forward.options import AttentionOptions
+from llmspeed_lab.families.attention.forward.reference import expected_attention
 from llmspeed_lab.families.attention.forward.suites import (
     SMALL_ATTENTION,
     USUAL_HEAD_DIMS,
@@ -22,6 +23,7 @@ from llmspeed_lab.families.attention.ops import (
     decode_attention,
     flash_attention,
     naive_attention,
+    packed_attention,
     tiled_attention,
 )
 from llmspeed_lab.families.attention.peers import SDPA_CUDNN, SDPA_LINES
@@ -37,6 +39,7 @@ __all__ = [
     "flash_attention",
     "max_batch_size",
     "naive_attention",
+    "packed_attention",
     "quantize_kv_fp8",
     "tiled_attention",
 ]

@@ -1,7 +1,7 @@
 """The families of attention and of its gradients."""
 
 import functools
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from llmspeed_lab.core.family import Family, QuickCall
 from llmspeed_lab.core.suites import Command, Samples, Suite
@@ -88,6 +88,7 @@ _TRAINING = [
     for head_dim in (64, 128)
     for causal in (False, True)
 ]
+_MASKED_TRAINING = [BackwardCase(**asdict(case)) for case in suites.MASKED_ATTENTION]
 GRADIENTS = Family(
     "backward",
     "attention's gradients",
@@ -96,7 +97,7 @@ GRADIENTS = Family(
     sizes=ATTENTION.sizes,
     colors={"attention/backward": "#6A3D9A"},
     peers=ATTENTION.peers,
-    suites={"training": Suite(_TRAINING)},
+    suites={"training": Suite(_TRAINING), "masked_training": Suite(_MASKED_TRAINING)},
     experiments=(gradient_error_ratio,),
     checks=replace(
         ATTENTION.checks,

@@ -23,7 +23,8 @@ def run_flash(
     return_lse: bool,
 ) -> Any:
     is_one_query = isinstance(q, torch.Tensor) and q.ndim == 4 and q.shape[2] == 1
-    if is_one_query and can_decode(q.shape[3], q.dtype, q.device):
+    is_plain = all(option is None for option in options[5:]) if is_one_query else False
+    if is_plain and can_decode(q.shape[3], q.dtype, q.device):
         return run_decode(DECODE, q, k, v, options, out, return_lse)
     return run_attention(FLASH_STAGES, q, k, v, options, out, return_lse)
 

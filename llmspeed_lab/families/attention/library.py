@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from llmspeed_lab.core.dispatch import call, check_tensors, define, lowered
-from llmspeed_lab.families.attention.backward.call import Gradients, empty_gradients, run_backward
+from llmspeed_lab.families.attention.backward.call import empty_gradients, run_backward
 from llmspeed_lab.families.attention.backward.ladder import BACKWARD
 from llmspeed_lab.families.attention.decode.call import Cache, run_decode, unpack_caches
 from llmspeed_lab.families.attention.decode.ladder import DECODE
@@ -15,6 +15,7 @@ from llmspeed_lab.families.attention.flash import run_flash
 from llmspeed_lab.families.attention.forward.call import AttentionStage, run_attention
 from llmspeed_lab.families.attention.forward.ladder import NAIVE, TILED
 from llmspeed_lab.families.attention.forward.options import DECODE_SCHEMA, SCHEMA, AttentionOptions
+from llmspeed_lab.families.attention.forward.packing import new_result
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 
 
@@ -60,24 +61,26 @@ def _decode(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
 
 def _gradients(
     grad_out: Tensor, grad_lse: Tensor | None, out: Tensor, lse: Tensor, *forward: Any
-) -> Gradients:
-    q, k, v, *options = forward
-    return run_backward(BACKWARD, grad_out, grad_lse, out, lse, q, k, v, AttentionOptions(*options))
+) -> list[Tensor]:
+    q, k, v, *rest = forward
+    options = AttentionOptions(*rest)
+    return list(run_backward(BACKWARD, grad_out, grad_lse, out, lse, q, k, v, options))
 
 
 def _fake_out(q: Tensor, *rest: Any) -> Tensor:
     return q.new_empty(q.shape)
 
 
-def _fake_out_and_lse(q: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return q.new_empty(q.shape), q.new_empty(q.shape[:3], dtype=torch.float32)
+def _fake_out_and_lse(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    is_packed = AttentionOptions(*options).cu_seqlens_q is not None
+    return new_result(q, is_packed), q.new_empty(q.shape[:3], dtype=torch.float32)
 
 
 def _fake_gradients(
     grad_out: Tensor, grad_lse: Tensor | None, out: Tensor, lse: Tensor, *forward: Any
-) -> Gradients:
-    q, k, v, *_ = forward
-    return empty_gradients(q, k, v)
+) -> list[Tensor]:
+    q, k, v, *options = forward
+    return list(empty_gradients(q, k, v, AttentionOptions(*options).sinks))
 
 
 def _cast(dtype: torch.dtype, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Any, ...]:
@@ -98,8 +101,9 @@ def _backward(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None) -> tup
     options = AttentionOptions(*ctx.options)._replace(**saved)
     grad_out = torch.zeros_like(out) if grad_out is None else grad_out
     check_tensors({"grad_out": grad_out}, {"grad_lse": grad_lse}, gradients=True)
-    gradients = FLASH_BACKWARD(grad_out, grad_lse, out, lse, q, k, v, *options)
-    return *gradients, *(None for _ in options)
+    dq, dk, dv, *dsinks = FLASH_BACKWARD(grad_out, grad_lse, out, lse, q, k, v, *options)
+    of_options = dict.fromkeys(options._fields) | {"sinks": dsinks[0] if dsinks else None}
+    return dq, dk, dv, *of_options.values()
 
 
 _QKV = "Tensor q, Tensor k, Tensor v"
@@ -115,7 +119,7 @@ FLASH_ATTENTION = define(
 )
 FLASH_BACKWARD = define(
     "flash_attention_backward(Tensor grad_out, Tensor? grad_lse, Tensor out, Tensor lse, "
-    f"{_FORWARD}) -> (Tensor, Tensor, Tensor)",
+    f"{_FORWARD}) -> Tensor[]",
     _gradients,
     _fake_gradients,
 )

@@ -1,5 +1,6 @@
 """Scaled dot-product attention."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from llmspeed_lab.families.attention.flash import run_flash
 from llmspeed_lab.families.attention.forward.call import run_attention
 from llmspeed_lab.families.attention.forward.ladder import NAIVE, TILED
 from llmspeed_lab.families.attention.forward.options import AttentionOptions
+from llmspeed_lab.families.attention.forward.packing import as_offsets, check_packed_shapes
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.library import (
     FLASH_ATTENTION,
@@ -33,11 +35,14 @@ def flash_attention(
     kv_lens: torch.Tensor | None = None,
     out: torch.Tensor | None = None,
     return_lse: bool = False,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: torch.Tensor | None = None,
 ) -> Any:
     """`softmax(scale * q @ k^T) @ v`, in memory that grows only linearly with the length.
 
-    A query that sees no key gets zeros. Unless `out` is given, q, k and v get gradients, through
-    the log-sum-exp too.
+    A query that sees no key gets zeros. Unless `out` is given, q, k, v and the sinks get
+    gradients, through the log-sum-exp too.
 
     Args:
         q: [B, Hq, Nq, D], with D up to 256; float32, float16 or bfloat16; any strides.
@@ -51,10 +56,62 @@ def flash_attention(
             [0, Nkv], and padding may hold anything, NaN included.
         out: Where to put the result. It may not overlap an input.
         return_lse: Also return each query's natural log-sum-exp of scores: float32 [B, Hq, Nq],
-            and -inf where no key is seen.
+            and -inf where no key is seen. A sink counts as a score.
+        window: With `is_causal`, query i sees only the keys j > i + causal_offset - window: that
+            many, its own included. Tiles outside the window are never loaded.
+        softcap: Scores become `softcap * tanh(scale * q @ k^T / softcap)`.
+        sinks: Floats [Hq]. Each row's softmax has one more score, its head's, with no value.
     """
-    options = AttentionOptions(kv_starts, kv_lens, scale, is_causal, causal_offset)
-    if needs_dispatcher(out, q, k, v):
+    mask = (kv_starts, kv_lens, scale, is_causal, causal_offset, window)
+    return _flash(q, k, v, AttentionOptions(*mask, softcap, sinks), out, return_lse)
+
+
+def packed_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    cu_seqlens_q: torch.Tensor | Sequence[int],
+    cu_seqlens_k: torch.Tensor | Sequence[int],
+    scale: float | None = None,
+    is_causal: bool = False,
+    *,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """`flash_attention`, gradients included, for sequences of any lengths that lie end to end.
+
+    Offsets on the host must rise from 0 to the number of tokens. Those on the GPU are never waited
+    for: each is clamped to between the one before it and the number of tokens, and a token that is
+    then in no sequence gets zeros.
+
+    Args:
+        q: [total_q, Hq, D].
+        k: [total_k, Hkv, D].
+        v: Like `k`.
+        cu_seqlens_q: Integers [B + 1]. Sequence b has `q[cu_seqlens_q[b] : cu_seqlens_q[b + 1]]`,
+            which may be empty.
+        cu_seqlens_k: The same for `k` and `v`.
+        is_causal: The mask ends at each sequence's last key: the last query sees them all.
+    """
+    check_packed_shapes(q, k, v)
+    offsets = as_offsets("cu_seqlens_q", cu_seqlens_q), as_offsets("cu_seqlens_k", cu_seqlens_k)
+    options = AttentionOptions(None, None, scale, is_causal, 0, window, softcap, sinks, *offsets)
+    q, k, v = (x.unsqueeze(0).transpose(1, 2) for x in (q, k, v))
+    out: torch.Tensor = _flash(q, k, v, options, None, False)
+    return out.transpose(1, 2).squeeze(0)
+
+
+def _flash(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    options: AttentionOptions,
+    out: torch.Tensor | None,
+    return_lse: bool,
+) -> Any:
+    sinks = options.sinks
+    if needs_dispatcher(out, q, k, v) or (sinks is not None and needs_dispatcher(out, q, k, sinks)):
         return dispatch_attention(FLASH_ATTENTION, q, k, v, options, out, return_lse)
     return run_flash(q, k, v, options, out, return_lse)
 

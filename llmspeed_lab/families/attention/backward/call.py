@@ -25,6 +25,7 @@ from llmspeed_lab.families.attention.backward.units import (
     padded_head_dim,
 )
 from llmspeed_lab.families.attention.forward.options import AttentionOptions
+from llmspeed_lab.families.attention.forward.packing import tile_list_bytes
 from llmspeed_lab.families.attention.forward.params import (
     ATTENTION_PARAMS,
     HEADS,
@@ -36,6 +37,8 @@ from llmspeed_lab.families.attention.forward.problem import (
     AttentionProblem,
     OptionsKey,
     check_attention,
+    check_window_is_causal,
+    with_each_variant,
 )
 from llmspeed_lab.jit.kernel import Kernel
 from llmspeed_lab.jit.recipes import Defines
@@ -51,6 +54,7 @@ _PARAMS = Struct(
     grad_k=HEADS,
     grad_v=HEADS,
     grad_lse=pointer_to(FLOAT),
+    grad_sinks=pointer_to(FLOAT),
 )
 _ROW_TERMS_BYTES = 8
 _NAMES = ("grad_out", "q", "k", "v", "out", "lse", "grad_lse")
@@ -60,7 +64,7 @@ _PASS_KERNELS = {
     Units.WGMMA: "attention_backward_hopper",
 }
 
-Gradients = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # of q, k and v
+Gradients = tuple[torch.Tensor, ...]  # of q, k and v, and of the sinks if there are any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,10 +90,16 @@ class BackwardStage(CudaStage[AttentionProblem]):
         kv_starts: torch.Tensor | None = None,
         kv_lens: torch.Tensor | None = None,
         grad_lse: torch.Tensor | None = None,
+        window: int | None = None,
+        softcap: float | None = None,
+        sinks: torch.Tensor | None = None,
+        cu_seqlens_q: torch.Tensor | None = None,
+        cu_seqlens_k: torch.Tensor | None = None,
         **tunables: Any,
     ) -> Gradients:
         """`out` and `lse` are what `flash_attention` returned for the same arguments."""
-        options = AttentionOptions(kv_starts, kv_lens, scale, is_causal, causal_offset)
+        mask = (kv_starts, kv_lens, scale, is_causal, causal_offset, window)
+        options = AttentionOptions(*mask, softcap, sinks, cu_seqlens_q, cu_seqlens_k)
         overrides = self.check_tunables(tunables)
         return run_backward(self, grad_out, grad_lse, out, lse, q, k, v, options, overrides)
 
@@ -119,13 +129,15 @@ class BackwardStage(CudaStage[AttentionProblem]):
         return ["attention_row_terms", each_pass, each_pass]
 
     def problem_defines(self, problem: AttentionProblem) -> Defines:
-        return {"ELEMENT": DTYPE_NAMES[problem.dtype]}
+        return {"ELEMENT": DTYPE_NAMES[problem.dtype], **problem.variant}
 
     def sample_problems(
         self, dtype: torch.dtype, *, every_layout: bool
     ) -> Iterator[AttentionProblem]:
         for head_dim in (128, 64, *(HEAD_DIMS[Units.MMA] if every_layout else ())):
             yield AttentionProblem(2, 8, 8, 4096, 4096, head_dim, dtype)
+        if every_layout:
+            yield from with_each_variant(HEAD_DIMS[Units.MMA], dtype)
 
     def workspace_bytes(
         self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
@@ -160,41 +172,42 @@ def run_backward(
         for name, tensor in zip(_NAMES, tensors, strict=True)
     )
     plan = plan_backward(stage, keys, options.key(), overrides)
-    plan.check_work()
-    p = plan.problem
-    ready = options.for_kernel(p)
-    gradients = empty_gradients(q, k, v)
+    p, ready = plan.problem, plan.ready(options)
+    gradients = empty_gradients(q, k, v, options.sinks)
     if q.numel() == 0 or k.numel() == 0:
         for gradient in gradients:
             gradient.zero_()
-        return gradients
+        if q.numel() == 0 or not p.has_sinks:  # with no keys, lse is still the sink
+            return gradients
 
     if any(plan.copies):
         grad_out, q, k, v = plan.readable(grad_out, q, k, v)
-    workspace = plan.new_workspace(q)
+    workspace, tile_list = plan.new_workspace(q), plan.new_tile_list(q)
     lse, grad_lse = lse.contiguous(), None if grad_lse is None else grad_lse.contiguous()
     params = _PARAMS.pack(
         *tensor_fields(q),
         *tensor_fields(k),
         *tensor_fields(v),
         *tensor_fields(out),
-        *fields_after_out(p, ready, lse, workspace),
-        *(number for each in (grad_out, *gradients) for number in tensor_fields(each)),
+        *fields_after_out(p, ready, lse, workspace, tile_list),
+        *(number for each in (grad_out, *gradients[:3]) for number in tensor_fields(each)),
         0 if grad_lse is None else grad_lse.data_ptr(),
+        gradients[3].data_ptr() if p.has_sinks else 0,
     )
     if observers.get():
         announce(_BackwardLaunch.of(plan, ready, has_lse=True))
-    used = (grad_out, q, k, v, out, lse, grad_lse, workspace, *gradients, *ready)
+    used = (grad_out, q, k, v, out, lse, grad_lse, workspace, tile_list, *gradients, *ready)
     plan.kernel.launch(params, used)
     return gradients
 
 
-def empty_gradients(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Gradients:
+def empty_gradients(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, sinks: torch.Tensor | None
+) -> Gradients:
     """Laid out like the inputs, so that undoing a model's `transpose(1, 2)` copies nothing."""
-    grad_q, grad_k, grad_v = (
-        torch.empty_like(x) if x.stride(3) == 1 else x.new_empty(x.shape) for x in (q, k, v)
-    )
-    return grad_q, grad_k, grad_v
+    of_sinks = () if sinks is None else (q.new_empty(sinks.shape, dtype=torch.float32),)
+    of_qkv = (torch.empty_like(x) if x.stride(3) == 1 else x.new_empty(x.shape) for x in (q, k, v))
+    return *of_qkv, *of_sinks
 
 
 @cached_plan
@@ -207,6 +220,7 @@ def plan_backward(
     given = {name: Layout(*key) for name, key in zip(_NAMES, keys, strict=True) if key}
     q, k, v = given["q"], given["k"], given["v"]
     p = check_attention(q, k, v, None, options)
+    check_window_is_causal(p.window, p.causal)
     check_one_device(**{"q": q} | given)
     for name in ("grad_out", "out"):
         check_shape(name, given[name], q.shape)
@@ -228,12 +242,17 @@ def plan_backward(
         copies=tuple(tensor_cores and not each.has_vector_rows() for each in operands),
         workspace_bytes=stage.workspace_bytes(p, target, overrides),
         tensor_cores=tensor_cores,
+        tile_list_bytes=max(  # the passes use one list in turn
+            tile_list_bytes(p, p.q_len, int(kernel.defines["OWN_QUERIES"])),
+            tile_list_bytes(p, p.kv_len, int(kernel.defines["OWN_KEYS"])),
+        ),
     )
 
 
 def _work(p: AttentionProblem, defines: Defines) -> int:
     def pairs(queries: str, keys: str) -> int:
-        return round_up(p.q_len, int(defines[queries])) * round_up(p.kv_len, int(defines[keys]))
+        height, width = int(defines[queries]), int(defines[keys])
+        return round_up(p.q_len, height) * round_up(p.most_keys_for(height), width)
 
     products = 3 * pairs("OWN_QUERIES", "STEP_KEYS") + 4 * pairs("STEP_QUERIES", "OWN_KEYS")
     return p.batch * p.heads * products * int(defines["HEAD_DIM"])

@@ -1,5 +1,6 @@
 """The reference, tolerance, FLOPs and bytes of attention's gradients."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,14 @@ from typing import Any
 import torch
 
 from llmspeed_lab.core.case import Expected, Inputs, random_normal, summation_error
+from llmspeed_lab.core.peers import Peer
 from llmspeed_lab.core.stage import CudaStage, Tuning
 from llmspeed_lab.families.attention.backward.units import Units
 from llmspeed_lab.families.attention.forward.call import run_attention
-from llmspeed_lab.families.attention.forward.case import AttentionCase, masked_softmax, padding_of
+from llmspeed_lab.families.attention.forward.case import (
+    AttentionCase,
+    joined,
+)
 from llmspeed_lab.families.attention.forward.ladder import (
     FLASH,
     FLASH_HOPPER,
@@ -18,6 +23,13 @@ from llmspeed_lab.families.attention.forward.ladder import (
     FLASH_STAGES,
 )
 from llmspeed_lab.families.attention.forward.options import AttentionOptions
+from llmspeed_lab.families.attention.forward.reference import (
+    capped,
+    masked_softmax,
+    padding_of,
+    sink_error,
+    slices_of_queries,
+)
 
 _SCORES_AT_ONCE = 2**24  # a dozen such matrices are alive together, in float64
 # Up to D = 128, the forward stage that goes with each of the backward's kernels.
@@ -36,8 +48,11 @@ def expected_gradients(
     kv_starts: torch.Tensor | None = None,
     kv_lens: torch.Tensor | None = None,
     grad_lse: torch.Tensor | None = None,
-) -> tuple[Expected, Expected, Expected]:
-    """Those of q, k and v in float64, with a mask of its own, a slice of the queries at a time."""
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: torch.Tensor | None = None,
+) -> tuple[Expected, ...]:
+    """Those of q, k, v and any sinks in float64, a slice of the queries at a time."""
     batch, heads, q_len, head_dim = q.shape
     kv_heads, kv_len = k.shape[1:3]
     group = heads // max(kv_heads, 1)
@@ -48,6 +63,7 @@ def expected_gradients(
     grad_out, q, k, v = (x.detach().double() for x in (grad_out, q, k, v))
     k, v = (x.masked_fill(padding.mT, 0).repeat_interleave(group, 1) for x in (k, v))
     dq, dk, dv = (x.new_zeros(2, *x.shape) for x in (q, k, v))  # each exact value and its slack
+    dsinks = q.new_zeros(2, heads)
 
     def product(factors: torch.Tensor, errors: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """factors @ rows and its slack, for factors that are off by `errors` and then rounded."""
@@ -60,11 +76,14 @@ def expected_gradients(
         rounding = kind.eps * (2 * (sizes.square() @ rows.square()).sqrt() + exact.abs())
         return torch.stack([exact, in_fp32 + rounding])
 
-    step = max(1, _SCORES_AT_ONCE // max(batch * heads * kv_len, 1))
-    for first in range(0, q_len if k.numel() else 0, step):
-        rows = slice(first, first + step)
+    all_k, all_v, diagonal = k, v, causal_offset if is_causal else None
+    longest_key = k.norm(dim=-1).amax(2)[..., None, None] if k.numel() else 0
+    for rows, keys in slices_of_queries(q, k, _SCORES_AT_ONCE, diagonal, window):
+        k, v, offset = all_k[:, :, keys], all_v[:, :, keys], causal_offset + rows.start - keys.start
         scaled_q, dout = q[:, :, rows] * scale, grad_out[:, :, rows]
-        weights = masked_softmax(scaled_q @ k.mT, padding, is_causal, first + causal_offset)
+        scores = capped(scaled_q @ k.mT, softcap)
+        slopes = None if softcap is None else 1 - (scores / softcap).square()
+        weights = masked_softmax(scores, padding[..., keys], is_causal, offset, window, sinks)
         out = weights @ v
         delta = (out * dout).sum(-1, keepdim=True)
         if grad_lse is not None:
@@ -73,24 +92,40 @@ def expected_gradients(
         centred = grad_weights - delta
 
         # An absolute error in a score or in lse is a relative error in a weight.
-        largest_score = (
-            scaled_q.norm(dim=-1, keepdim=True) * k.norm(dim=-1).amax(2)[..., None, None]
-        )
+        largest_score = scaled_q.norm(dim=-1, keepdim=True) * longest_key
         weight_error = summation_error(head_dim) * largest_score + summation_error(kv_len)
+        weight_error += sink_error(sinks)
         # delta comes from the forward's result, which was rounded, as its weights were.
         out_rounding = kind.eps * ((weights.square() @ v.square()).sqrt() + out.abs() + kind.tiny)
         delta_error = 2 * (out_rounding * dout).norm(dim=-1, keepdim=True)
         delta_error += weight_error * (weights * grad_weights.abs()).sum(-1, keepdim=True)
         dot_error = summation_error(head_dim) * (dout.abs() @ v.abs().mT)
-        centred_error = delta_error + dot_error + (weights * dot_error).sum(-1, keepdim=True)
+        delta_error += (weights * dot_error).sum(-1, keepdim=True)
+        centred_error = delta_error + dot_error
         grads, errors = weights * centred, weights * (weight_error * centred.abs() + centred_error)
+        if softcap is not None:  # the slope of tanh changes by less than its argument does
+            slope_error = summation_error(head_dim) * largest_score / softcap
+            grads, errors = grads * slopes, errors + grads.abs() * slope_error.clamp(max=1)
+        if sinks is not None:  # a score like the others, whose dP is zero
+            of_keys = scores.logsumexp(-1, keepdim=True)
+            of_sink = (sinks.detach().view(-1, 1, 1) - of_keys).sigmoid().nan_to_num()
+            sum_error = weight_error + summation_error(batch * q_len)
+            terms = [-delta, sum_error * delta.abs() + delta_error]
+            dsinks += (of_sink * torch.stack(terms)).sum((1, 3, 4))
 
         dq[:, :, :, rows] = product(grads, errors, k * scale)
-        dk += product(grads.mT, errors.mT, scaled_q)
-        dv += product(weights.mT, (weights * weight_error).mT, dout)
+        dk[:, :, :, keys] += product(grads.mT, errors.mT, scaled_q)
+        dv[:, :, :, keys] += product(weights.mT, (weights * weight_error).mT, dout)
 
     dk, dv = (x.unflatten(2, (kv_heads, group)).sum(3) for x in (dk, dv))
-    return Expected(*dq), Expected(*dk), Expected(*dv)
+    return tuple(Expected(*each) for each in (dq, dk, dv, dsinks)[: 3 if sinks is None else 4])
+
+
+def _gradients_through(attend: Peer, *inputs: torch.Tensor) -> torch.Tensor:
+    leaves = [x.detach().requires_grad_() for x in inputs[:3]]
+    with torch.enable_grad():
+        out = attend(*leaves)
+    return torch.cat(torch.autograd.grad(out, leaves, inputs[3]), 1)
 
 
 @dataclass(frozen=True)
@@ -130,9 +165,10 @@ class BackwardCase(AttentionCase):
     def bind_unjoined(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         def forward_and_backward(*inputs: torch.Tensor, **tunables: Any) -> Any:
             q, k, v, grad_out = inputs
-            options = AttentionOptions(is_causal=self.causal)
+            keywords = self.keywords(q.device)
+            options = AttentionOptions(**keywords)
             out, lse = run_attention(FLASH_STAGES, q, k, v, options, return_lse=True)
-            return fn(grad_out, q, k, v, out, lse, None, self.causal, **tunables)
+            return fn(grad_out, q, k, v, out, lse, **keywords, **tunables)
 
         return forward_and_backward
 
@@ -140,15 +176,15 @@ class BackwardCase(AttentionCase):
         return (_FORWARD_STAGES[Units(tuning["units"])],)
 
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
-        leaves = [x.detach().requires_grad_() for x in inputs[:3]]
-        with torch.enable_grad():
-            out = super().pytorch(*leaves)
-        return torch.cat(torch.autograd.grad(out, leaves, inputs[3]), 1)
+        return _gradients_through(super().pytorch, *inputs)
+
+    def _flex(self, device: torch.device) -> Peer:
+        return functools.partial(_gradients_through, super()._flex(device))
 
     def expected(self, *inputs: torch.Tensor) -> Expected:
-        q, k, v, grad_out = inputs
-        gradients = expected_gradients(grad_out, q, k, v, is_causal=self.causal)
-        return Expected(*(torch.cat(parts, 1) for parts in zip(*gradients, strict=True)))
+        documents = self.each_document(*inputs)
+        parts = [expected_gradients(dout, q, k, v, **self.mask) for q, k, v, dout in documents]
+        return joined([joined(gradients, 1) for gradients in parts], 2)
 
     def describe_slack(self) -> str:
         return (

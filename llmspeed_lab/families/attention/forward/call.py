@@ -15,6 +15,7 @@ from llmspeed_lab.core.stage import ON_CUDA_CORES, CudaStage, Overrides
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.options import AttentionOptions
+from llmspeed_lab.families.attention.forward.packing import new_result, tile_list_bytes
 from llmspeed_lab.families.attention.forward.params import (
     ATTENTION_PARAMS,
     fields_after_out,
@@ -24,6 +25,8 @@ from llmspeed_lab.families.attention.forward.problem import (
     AttentionProblem,
     OptionsKey,
     check_attention,
+    check_window_is_causal,
+    with_each_variant,
 )
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.target import Target, target_for
@@ -53,19 +56,26 @@ class AttentionStage(CudaStage[AttentionProblem]):
         kv_lens: torch.Tensor | None = None,
         out: torch.Tensor | None = None,
         return_lse: bool = False,
+        window: int | None = None,
+        softcap: float | None = None,
+        sinks: torch.Tensor | None = None,
+        cu_seqlens_q: torch.Tensor | None = None,
+        cu_seqlens_k: torch.Tensor | None = None,
         **tunables: Any,
     ) -> Any:
+        """With `cu_seqlens`, q, k and v are a batch of one, in which sequences lie end to end."""
         if return_lse and self.workspace_rule:
             raise InputError(f"{self.name} has no return_lse: only the flash stages do")
         overrides = self.check_tunables(tunables)
-        options = AttentionOptions(kv_starts, kv_lens, scale, is_causal, causal_offset)
+        mask = (kv_starts, kv_lens, scale, is_causal, causal_offset, window)
+        options = AttentionOptions(*mask, softcap, sinks, cu_seqlens_q, cu_seqlens_k)
         return run_attention((self,), q, k, v, options, out, return_lse, overrides)
 
     def problem_defines(self, problem: AttentionProblem) -> Defines:
         defines: dict[str, int | str] = {"ELEMENT": DTYPE_NAMES[problem.dtype]}
         if self.head_dims:
             defines["HEAD_DIM"] = min(dim for dim in self.head_dims if dim >= problem.head_dim)
-        return defines
+        return defines | problem.variant
 
     def sample_problems(
         self, dtype: torch.dtype, *, every_layout: bool
@@ -73,6 +83,8 @@ class AttentionStage(CudaStage[AttentionProblem]):
         head_dims = (128, 64, *self.head_dims) if every_layout else (128, 64)
         for head_dim, length in itertools.product(head_dims, (16384, 4096, 1024, 64)):
             yield AttentionProblem(2, 8, 8, length, length, head_dim, dtype)
+        if every_layout and not self.workspace_rule:
+            yield from with_each_variant(self.head_dims, dtype)
 
     def workspace_bytes(
         self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
@@ -101,11 +113,9 @@ def run_attention(
         None if out is None else layout_key("out", out),
         overrides,
     )
-    plan.check_work()
-    p = plan.problem
-    ready = options.for_kernel(p)
+    p, ready = plan.problem, plan.ready(options)
     if out is None:
-        out = q.new_empty(p.batch, p.heads, p.q_len, p.head_dim)  # a tuple takes longer to parse
+        out = new_result(q, p.is_packed)
     else:
         claim_out(out, q=q, k=k, v=v, **options.tensors())
     lse = q.new_empty(p.batch, p.heads, p.q_len, dtype=torch.float32) if return_lse else None
@@ -113,7 +123,7 @@ def run_attention(
     if p.batch and p.heads and p.q_len:
         if any(plan.copies):
             q, k, v = plan.readable(q, k, v)
-        workspace = plan.new_workspace(q)
+        workspace, tile_list = plan.new_workspace(q), plan.new_tile_list(q)
         params = ATTENTION_PARAMS.pack(
             q.data_ptr(),
             *q.stride(),
@@ -123,11 +133,11 @@ def run_attention(
             *v.stride(),
             out.data_ptr(),
             *out.stride(),
-            *fields_after_out(p, ready, lse, workspace),
+            *fields_after_out(p, ready, lse, workspace, tile_list),
         )
         if observers.get():
             announce(AttentionLaunch.of(plan, ready, lse is not None))
-        plan.kernel.launch(params, (q, k, v, out, lse, workspace, *ready))
+        plan.kernel.launch(params, (q, k, v, out, lse, workspace, tile_list, *ready))
     return (out, lse) if return_lse else out
 
 
@@ -143,9 +153,14 @@ def plan_attention(
 ) -> AttentionPlan:
     q, k, v = Layout(*q_key), Layout(*k_key), Layout(*v_key)
     p = check_attention(q, k, v, out_key and Layout(*out_key), options)
+    check_window_is_causal(p.window, p.causal)
     target = target_for(q.device)
     stage = _first_that_suits(stages, target, q.dtype)
     stage.check_runs_on(target, "q", q.dtype)
+    if p.variant and stage.workspace_rule:
+        raise InputError(
+            f"{stage.name} has no window, softcap, sinks or packing: only the flash stages do"
+        )
 
     kernel = stage.kernel(p, target, overrides)
     return AttentionPlan(
@@ -155,6 +170,7 @@ def plan_attention(
         copies=tuple(stage.needs_vector_rows and not each.has_vector_rows() for each in (q, k, v)),
         workspace_bytes=stage.workspace_bytes(p, target, overrides),
         tensor_cores=stage.oldest_arch != ON_CUDA_CORES,
+        tile_list_bytes=tile_list_bytes(p, p.q_len, int(kernel.defines.get("BLOCK_Q", 1))),
     )
 
 
@@ -167,6 +183,7 @@ def _first_that_suits(
 
 def _work(problem: AttentionProblem, defines: Defines) -> int:
     queries = round_up(problem.q_len, int(defines.get("BLOCK_Q", 1)))
-    keys = round_up(problem.kv_len or 1, int(defines.get("BLOCK_KV", 32)))
+    band = problem.most_keys_for(int(defines.get("BLOCK_Q", 1)))
+    keys = round_up(band or 1, int(defines.get("BLOCK_KV", 32)))
     width = int(defines.get("HEAD_DIM", round_up(problem.head_dim, 16)))
     return 2 * problem.batch * problem.heads * queries * keys * width

@@ -1,106 +1,26 @@
-"""Attention's reference, tolerance, FLOPs and bytes."""
+"""Attention as benchmarks and panels pose it: inputs, FLOPs, bytes and peers."""
 
 import functools
-import math
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from llmspeed_lab.core.case import Case, Expected, Inputs, random_normal, summation_error
-from llmspeed_lab.core.peers import Peer
+from llmspeed_lab.core.case import Case, Expected, Inputs, random_normal
+from llmspeed_lab.core.peers import EAGER, Peer, those_that_run
 from llmspeed_lab.dtypes import DTYPES
+from llmspeed_lab.families.attention.flex import FLEX, flex_peer
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
+from llmspeed_lab.families.attention.forward.reference import (
+    capped,
+    expected_attention,
+    masked_softmax,
+    padding_of,
+)
 from llmspeed_lab.families.attention.peers import sdpa_peers
-
-_SCORES_AT_ONCE = 2**26  # half a gigabyte in float64
-
-
-def padding_of(
-    k: torch.Tensor, kv_starts: torch.Tensor | None, kv_lens: torch.Tensor | None
-) -> torch.Tensor:
-    """Booleans [B, 1, 1, Nkv]."""
-    batch, _, kv_len, _ = k.shape
-    keys = torch.arange(kv_len, device=k.device)
-    padding = torch.zeros(batch, 1, 1, kv_len, dtype=torch.bool, device=k.device)
-    if kv_starts is not None:
-        padding |= keys < kv_starts.view(-1, 1, 1, 1)
-    if kv_lens is not None:
-        padding |= keys >= kv_lens.view(-1, 1, 1, 1)
-    return padding
-
-
-def capped(scores: torch.Tensor, softcap: float | None) -> torch.Tensor:
-    return scores if softcap is None else softcap * torch.tanh(scores / softcap)
-
-
-def masked_softmax(
-    scores: torch.Tensor,
-    padding: torch.Tensor,
-    is_causal: bool,
-    causal_offset: int,
-    window: int | None = None,
-    sinks: torch.Tensor | None = None,
-) -> torch.Tensor:
-    """Overwrites `scores`. A row that sees no key gets zeros, and not NaN."""
-    hidden = padding
-    if is_causal:
-        queries, keys = (torch.arange(size, device=scores.device) for size in scores.shape[-2:])
-        hidden = hidden | (keys > queries[:, None] + causal_offset)
-        if window is not None:
-            hidden = hidden | (keys <= queries[:, None] + (causal_offset - window))
-    scores.masked_fill_(hidden, -math.inf)
-    if sinks is None:
-        return scores.softmax(-1).masked_fill_(hidden, 0)
-    column = sinks.to(scores.dtype).view(-1, 1, 1).expand(*scores.shape[:-1], 1)
-    return torch.cat([scores, column], -1).softmax(-1)[..., :-1].masked_fill(hidden, 0)
-
-
-def expected_attention(
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    scale: float | None = None,
-    is_causal: bool = False,
-    *,
-    causal_offset: int = 0,
-    kv_starts: torch.Tensor | None = None,
-    kv_lens: torch.Tensor | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    sinks: torch.Tensor | None = None,
-) -> Expected:
-    """The formula in float64, with a mask of its own, a slice of the queries at a time."""
-    batch, heads, q_len, head_dim = q.shape
-    kv_len, group = k.shape[2], heads // max(k.shape[1], 1)
-    scale = head_dim**-0.5 if scale is None else scale
-    weight_epsilon = torch.finfo(q.dtype).eps
-
-    padding = padding_of(k, kv_starts, kv_lens)
-    k, v = (x.double().masked_fill(padding.mT, 0).repeat_interleave(group, 1) for x in (k, v))
-
-    exact = torch.zeros(q.shape, dtype=torch.float64, device=q.device)
-    slack = torch.zeros_like(exact)
-    if k.numel() == 0:
-        return Expected(exact, slack)
-    longest_key = k.norm(dim=-1, keepdim=True).amax(dim=2, keepdim=True)
-    step = max(1, _SCORES_AT_ONCE // (batch * heads * kv_len))
-    for first in range(0, q_len, step):
-        rows = slice(first, first + step)
-        scaled_q = q[:, :, rows].double() * scale
-        scores = capped(scaled_q @ k.mT, softcap)
-        weights = masked_softmax(scores, padding, is_causal, first + causal_offset, window, sinks)
-        exact[:, :, rows] = out = weights @ v
-
-        # An absolute error in a score is a relative error in its weight.
-        score_error = summation_error(head_dim) * scaled_q.norm(dim=-1, keepdim=True) * longest_key
-        in_fp32 = (score_error + summation_error(kv_len)) * (weights @ v.abs())
-        # Weights may be rounded to the inputs' dtype: independently, or all in the same way.
-        rounding = weight_epsilon * (2 * (weights.square_() @ v.square()).sqrt() + out.abs())
-        slack[:, :, rows] = in_fp32 + rounding
-    return Expected(exact, slack)
 
 
 def describe_attention_slack(dtype: str) -> str:
@@ -108,6 +28,12 @@ def describe_attention_slack(dtype: str) -> str:
         f"the effect of rounding its weights to {dtype}, plus that of FP32's error in the "
         "scores, which grows with their size."
     )
+
+
+def joined(parts: Sequence[Expected], dim: int) -> Expected:
+    if len(parts) == 1:
+        return parts[0]
+    return Expected(*(torch.cat(each, dim) for each in zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -122,11 +48,47 @@ class AttentionCase(Case):
     causal: bool = False
     group: int = 1  # query heads per key head
     token_major: bool = False  # the inputs are views of [B, N, H, D] tensors, as in a model
+    window: int = 0  # 0 for none
+    softcap: float = 0  # 0 for none
+    documents: tuple[int, ...] = ()  # lengths, which repeat until they fill a batch of one
 
     def __str__(self) -> str:
         heads = f"{self.heads}/{self.kv_heads}" if self.group > 1 else self.heads
         shape = f"B={self.batch} H={heads} N={self.length} D={self.head_dim}"
-        return f"{shape} {self.dtype}" + (" causal" if self.causal else "")
+        notes = {
+            " causal": self.causal,
+            f", window {self.window}": self.window,
+            f", soft cap {self.softcap:g}": self.softcap,
+            f", documents of {'/'.join(map(str, self.documents))}": self.documents,
+        }
+        return f"{shape} {self.dtype}" + "".join(note for note, holds in notes.items() if holds)
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.window or self.softcap or self.documents)
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        """Where each document begins, and the last one ends."""
+        ends = itertools.accumulate(itertools.cycle(self.documents or [max(self.length, 1)]))
+        return 0, *itertools.takewhile(lambda end: end < self.length, ends), self.length
+
+    @property
+    def mask(self) -> dict[str, Any]:
+        """The keywords that hold within a document."""
+        given = dict(is_causal=self.causal, window=self.window, softcap=self.softcap)
+        return {name: value for name, value in given.items() if value}
+
+    def keywords(self, device: torch.device) -> dict[str, Any]:
+        """For a stage."""
+        if not self.documents:
+            return self.mask
+        offsets = _offsets_on(device, self.offsets)
+        return self.mask | dict(cu_seqlens_q=offsets, cu_seqlens_k=offsets)
+
+    def each_document(self, *tensors: torch.Tensor) -> Iterator[list[torch.Tensor]]:
+        for start, end in itertools.pairwise(self.offsets):
+            yield [each[:, :, start:end] for each in tensors]
 
     @property
     def kv_heads(self) -> int:
@@ -135,7 +97,9 @@ class AttentionCase(Case):
     @property
     def problem(self) -> AttentionProblem:
         sizes = (self.batch, self.heads, self.kv_heads, self.length, self.length, self.head_dim)
-        return AttentionProblem(*sizes, DTYPES[self.dtype], self.causal)
+        sequences = len(self.offsets) - 1 if self.documents else None
+        variant = (self.window, bool(self.softcap), False, sequences)
+        return AttentionProblem(*sizes, DTYPES[self.dtype], self.causal, *variant)
 
     def resized(self, size: int) -> "AttentionCase":
         return replace(self, length=size)
@@ -145,7 +109,11 @@ class AttentionCase(Case):
 
     @property
     def flops(self) -> int:
-        pairs = self.length * (self.length + 1) // 2 if self.causal else self.length**2
+        pairs = 0
+        for start, end in itertools.pairwise(self.offsets):
+            length = end - start
+            width = min(self.window or length, length)
+            pairs += length * width - (width * (width - 1) // 2 if self.causal else 0)
         return 4 * self.batch * self.heads * pairs * self.head_dim
 
     @property
@@ -172,23 +140,56 @@ class AttentionCase(Case):
         return tuple(x.transpose(1, 2) for x in inputs) if self.token_major else inputs
 
     def bind(self, fn: Callable[..., Any]) -> Callable[..., torch.Tensor]:
-        return functools.partial(fn, is_causal=True) if self.causal else fn
+        if self.documents:
+            return lambda q, *rest, **more: fn(q, *rest, **self.keywords(q.device), **more)
+        return functools.partial(fn, **self.mask) if self.mask else fn
 
     def pytorch(self, *inputs: torch.Tensor) -> torch.Tensor:
+        if not self.is_plain:
+            return torch.cat([self._op_by_op(*each) for each in self.each_document(*inputs)], 2)
         q, k, v = inputs
         return scaled_dot_product_attention(
             q, k, v, is_causal=self.causal, enable_gqa=self.group > 1
         )
 
     def expected(self, *inputs: torch.Tensor) -> Expected:
-        q, k, v = inputs
-        return expected_attention(q, k, v, is_causal=self.causal)
+        parts = [
+            expected_attention(q, k, v, **self.mask) for q, k, v in self.each_document(*inputs)
+        ]
+        return joined(parts, 2)
 
     def describe_slack(self) -> str:
         return describe_attention_slack(self.dtype)
 
     def peers(self, inputs: Inputs, *, with_unfused: bool = False) -> dict[str, Peer]:
-        return sdpa_peers(self.pytorch, inputs, with_unfused)
+        if self.is_plain:
+            return sdpa_peers(self.pytorch, inputs, with_unfused)
+        peers = those_that_run({FLEX: self._flex(inputs[0].device)}, inputs)
+        if with_unfused or not peers:
+            peers |= those_that_run({EAGER: self.pytorch}, inputs)
+        return peers
+
+    def _flex(self, device: torch.device) -> Peer:
+        mask: dict[str, Any] = dict(causal=self.causal, window=self.window, softcap=self.softcap)
+        return flex_peer(
+            self.length, device, offsets=self.offsets if self.documents else None, **mask
+        )
+
+    def _op_by_op(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        """As a model's eager attention is written, with the softmax in FP32 or better."""
+        k, v = (x.repeat_interleave(self.group, 1) for x in (k, v))
+        scores = capped(q @ k.mT * self.head_dim**-0.5, self.softcap or None)
+        scores = scores.to(torch.promote_types(q.dtype, torch.float32))
+        weights = masked_softmax(
+            scores, padding_of(k, None, None), self.causal, 0, self.window or None
+        )
+        return weights.to(q.dtype) @ v
 
     def _bytes_of(self, heads: int) -> int:
         return self.batch * heads * self.length * self.head_dim * DTYPES[self.dtype].itemsize
+
+
+@functools.lru_cache(maxsize=64)
+def _offsets_on(device: torch.device, offsets: tuple[int, ...]) -> torch.Tensor:
+    """Made once, as a training step makes them for all its layers."""
+    return torch.tensor(offsets, dtype=torch.int32, device=device)

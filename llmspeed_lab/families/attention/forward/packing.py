@@ -6,10 +6,26 @@ from typing import Any
 
 import torch
 
+from llmspeed_lab.core.layout import check_is_tensor
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
 
 _LIST_HEAD_BYTES, _TILE_BYTES = 8, 20  # TileList and PackedTile in cuda/attention/packing.cuh
+
+
+def check_packed_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    """In the caller's terms: later checks see [1, heads, tokens, head_dim]."""
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        check_is_tensor(name, tensor)
+        if tensor.ndim != 3:
+            raise InputError(
+                f"{name} has shape {list(tensor.shape)}, but must have 3 dimensions: "
+                "[tokens, heads, head_dim]"
+            )
+    if k.shape[2] != q.shape[2]:
+        raise InputError(f"k has shape {list(k.shape)}, but must have q's head_dim, {q.shape[2]}")
+    if v.shape != k.shape:
+        raise InputError(f"v has shape {list(v.shape)}, but must have k's shape, {list(k.shape)}")
 
 
 def as_offsets(name: str, given: Any) -> torch.Tensor:
@@ -35,13 +51,25 @@ def offsets_for_kernel(
     return for_queries, _on_device("cu_seqlens_k", k_offsets, p.kv_len, dtype, device)
 
 
-def clamped_spans(offsets: torch.Tensor, total: int) -> list[tuple[int, int]]:
-    """Each sequence's first row and end, as a kernel takes them. This waits for the GPU."""
-    return list(itertools.pairwise(offsets.clamp(0, total).cummax(0).values.tolist()))
+def packed_lengths(p: AttentionProblem, q_offsets: Any, k_offsets: Any) -> list[tuple[int, int]]:
+    """Each sequence's queries and keys, as a kernel counts them. This waits for the GPU."""
+    queries, keys = (
+        offsets.clamp(0, total).cummax(0).values.diff().tolist()
+        for offsets, total in ((q_offsets, p.q_len), (k_offsets, p.kv_len))
+    )
+    return list(zip(queries, keys, strict=True))
+
+
+def new_result(q: torch.Tensor, is_packed: bool) -> torch.Tensor:
+    """[B, H, N, D]. A packed one is a view of [N, H, D], which is what `packed_attention` gives."""
+    batch, heads, length, head_dim = q.shape
+    if is_packed:
+        return q.new_empty(batch, length, heads, head_dim).transpose(1, 2)
+    return q.new_empty(batch, heads, length, head_dim)  # a tuple takes longer to parse
 
 
 def tile_list_bytes(p: AttentionProblem, rows: int, tile_rows: int) -> int:
-    """For `rows` queries or keys, by count_tiles() in cuda/attention/mask.cuh."""
+    """For `rows` queries or keys, by count_tiles() in cuda/attention/packing.cuh."""
     if p.sequences is None:
         return 0
     return _LIST_HEAD_BYTES + _TILE_BYTES * min(rows, rows // tile_rows + p.sequences + 2)

@@ -1,7 +1,8 @@
 """Validation: from the layouts of attention's arguments to the problem that they pose."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -56,9 +57,23 @@ class AttentionProblem:
         }
         return {name: 1 for name, is_on in switches.items() if is_on}
 
+    def most_keys_for(self, queries: int) -> int:
+        """That so many neighbouring queries can see between them."""
+        return min(self.kv_len, self.window + queries - 1) if self.window else self.kv_len
+
     @functools.cached_property
     def sizes(self) -> tuple[int, ...]:
         return self.batch, self.heads, self.kv_heads, self.q_len, self.kv_len, self.head_dim
+
+
+def with_each_variant(head_dims: Iterable[int], dtype: torch.dtype) -> Iterator[AttentionProblem]:
+    """For the compile checks: the switches that take the most registers, alone and together."""
+    for head_dim in head_dims:
+        plain = AttentionProblem(1, 32, 8, 16384, 16384, head_dim, dtype, causal=True)
+        yield replace(plain, window=4096)
+        yield replace(plain, capped=True)
+        yield replace(plain, sequences=8)
+        yield replace(plain, window=4096, capped=True, has_sinks=True, sequences=8)
 
 
 def check_attention(

@@ -1,5 +1,6 @@
 """The cases on which the attention stages are timed."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from llmspeed_lab.core.layout import MAX_SIZE
@@ -29,11 +30,20 @@ MODEL_ATTENTION = [
     for length in (777, 3000)
 ]
 
+_LONG = AttentionCase(1, 32, 16384, 128, "bf16", causal=True, group=4)
+MASKED_ATTENTION = [
+    *(replace(_LONG, window=window) for window in (128, 512, 1024, 4096)),
+    replace(_LONG, documents=(1300,)),
+    replace(_LONG, documents=(90, 700, 35, 260, 5200, 410)),
+    replace(_LONG, softcap=50),
+]
+
 _FASTEST = ("attention/flash_mma", "attention/flash_hopper")
 SUITES = {
     "small_attention": Suite(SMALL_ATTENTION, _FASTEST),
     "large_attention": Suite(LARGE_ATTENTION, _FASTEST),
     "model_attention": Suite(MODEL_ATTENTION, _FASTEST),
+    "masked_attention": Suite(MASKED_ATTENTION, ("attention/flash_hopper",)),
 }
 
 HEADLINE = small_attention(4096, "fp16")
