@@ -1,12 +1,13 @@
 """The function that a transformers model calls for attention, in each of its layers."""
 
+import functools
 from typing import Any
 
 import torch
 from torch.nn.functional import pad
 
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.families.attention import flash_attention
+from llmspeed_lab.families.attention import flash_attention, packed_attention
 from llmspeed_lab.models.bands import attend_in_bands
 from llmspeed_lab.models.masks import USE_EAGER, VisibleKeys, read_table
 
@@ -20,22 +21,23 @@ _BYSTANDERS = frozenset(
         "grid_thw",
         "labels",
         "logits_to_keep",
+        "max_length_k",
+        "max_length_q",
         "num_items_in_batch",
         "output_hidden_states",
         "output_router_logits",
         "position_ids",
         "return_dict",
+        "seq_idx",
         "shift_labels",
         "token_type_ids",
         "use_cache",
     }
 )
 _MEANINGS = {
-    "cu_seq_lens_q": "packed sequences",
     "indices": "a choice of keys for each query",
     "output_attentions": "the attention weights",
     "position_bias": "a bias on the scores",
-    "softcap": "a cap on the scores",
 }
 
 
@@ -50,7 +52,10 @@ def attend(
     scaling: float | None = None,
     is_causal: bool | None = None,
     sliding_window: int | None = None,
+    softcap: float | None = None,
     s_aux: torch.Tensor | None = None,
+    cu_seq_lens_q: torch.Tensor | None = None,
+    cu_seq_lens_k: torch.Tensor | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
     """Takes [B, H, N, D], and returns [B, Nq, Hq, D] and no weights, as transformers expects.
@@ -73,25 +78,20 @@ def attend(
         query, key = (pad(each, (0, value_width - key_width)) for each in (query, key))
         scaling = key_width**-0.5 if scaling is None else scaling
 
-    if visible.bands:
-        out, lse = attend_in_bands(query, key, value, scaling, visible.bands)
-    elif s_aux is None:
-        out = _attend_at_once(query, key, value, scaling, visible, out=_token_major_out(query))
+    scores = dict(scale=scaling, softcap=softcap, sinks=s_aux)
+    if cu_seq_lens_q is not None or cu_seq_lens_k is not None or visible.cu_seqlens is not None:
+        offsets = _packing(visible, cu_seq_lens_q, cu_seq_lens_k, query.device)
+        out = _attend_packed(query, key, value, offsets, visible, scores)
+    elif visible.bands:
+        attention = functools.partial(flash_attention, **scores)
+        out = attend_in_bands(attention, query, key, value, visible.bands).transpose(1, 2)
     else:
-        out, lse = _attend_at_once(query, key, value, scaling, visible, return_lse=True)
-    if s_aux is not None:
-        share_of_keys = torch.sigmoid(lse - s_aux.view(-1, 1))
-        out = (out * share_of_keys[..., None]).to(out.dtype)
-    return out[..., :value_width].transpose(1, 2).contiguous(), None
+        out = _attend_at_once(query, key, value, visible, scores).transpose(1, 2)
+    return out[..., :value_width].contiguous(), None
 
 
 def _attend_at_once(
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    scale: float | None,
-    visible: VisibleKeys,
-    **outputs: Any,
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, visible: VisibleKeys, scores: dict[str, Any]
 ) -> Any:
     starts, lens = (
         None if bounds is None else bounds.to(q.device)  # layers may be on several GPUs
@@ -101,13 +101,57 @@ def _attend_at_once(
         q,
         k,
         v,
-        scale,
-        visible.is_causal,
+        is_causal=visible.is_causal,
         causal_offset=visible.causal_offset,
         kv_starts=starts,
         kv_lens=lens,
-        **outputs,
+        window=visible.window,
+        out=_token_major_out(q),
+        **scores,
     )
+
+
+def _attend_packed(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    offsets: tuple[torch.Tensor, torch.Tensor],
+    visible: VisibleKeys,
+    scores: dict[str, Any],
+) -> torch.Tensor:
+    """Returns [B, Nq, Hq, D]."""
+    batch, _, q_len, _ = q.shape
+    q, k, v = (each.transpose(1, 2).flatten(0, 1) for each in (q, k, v))
+    mask: dict[str, Any] = dict(is_causal=visible.is_causal, window=visible.window)
+    return packed_attention(q, k, v, *offsets, **mask, **scores).unflatten(0, (batch, q_len))
+
+
+def _packing(
+    visible: VisibleKeys,
+    of_queries: torch.Tensor | None,
+    of_keys: torch.Tensor | None,
+    device: torch.device,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A sequence begins wherever the mask or the caller says that one does."""
+    of_mask = None if visible.cu_seqlens is None else visible.cu_seqlens.to(device)
+    if of_mask is not None and of_queries is None and of_keys is None:
+        return of_mask, of_mask
+    if of_queries is None or of_keys is None:
+        raise InputError("packed sequences need both cu_seq_lens_q and cu_seq_lens_k")
+    q_len, kv_len = visible.lengths
+    is_off_diagonal = visible.is_causal and visible.causal_offset != kv_len - q_len
+    if visible.bands or visible.kv_lens is not None or is_off_diagonal:
+        raise InputError(
+            "cu_seq_lens_q gives packed sequences, but the mask has padding or a shape of its own: "
+            "pass position_ids and use_cache=False instead, and no attention_mask"
+        )
+    if of_mask is None:
+        of_queries, of_keys = (x.to(device) if x.is_cuda else x for x in (of_queries, of_keys))
+        return of_queries, of_keys
+    of_queries, of_keys = (
+        torch.cat([of_mask, each.to(device)]).sort().values for each in (of_queries, of_keys)
+    )
+    return of_queries, of_keys
 
 
 def _check_options(dropout: float, options: dict[str, Any]) -> None:
@@ -138,18 +182,21 @@ def _implied_mask(
 ) -> VisibleKeys:
     """For a layer that builds no mask, such as an image encoder's."""
     q_len, kv_len = lengths
-    if window is not None and window < kv_len:
-        raise InputError(
-            f"sliding_window is {window}, but the lab's kernels see all {kv_len} keys: {USE_EAGER}"
-        )
     if is_causal is None:
         is_causal = getattr(module, "is_causal", True)
+    if window is not None and window >= kv_len:
+        window = None
+    if window is not None and not is_causal:
+        raise InputError(
+            f"sliding_window is {window}, but there is no mask to say how far it reaches on each "
+            f"side: {USE_EAGER}"
+        )
     if is_causal and q_len not in (1, kv_len):
         raise InputError(
             f"there is no mask to say where {q_len} causal queries stand among {kv_len} keys: "
             f"{USE_EAGER}"
         )
-    return VisibleKeys(lengths, bool(is_causal), kv_len - q_len)
+    return VisibleKeys(lengths, bool(is_causal), kv_len - q_len, window=window)
 
 
 def _checked_mask(mask: object, lengths: tuple[int, int]) -> VisibleKeys:

@@ -1,16 +1,13 @@
-"""Attention under a mask that one launch cannot express: a window, packed sequences, an image.
+"""For a mask that one launch cannot express, such as an image whose tokens all see each other.
 
 Each query sees one run of keys. Neighbouring queries form a band for as long as each end of that
-run either stands still or moves on by one key per query, and a band takes one launch or two.
+run either stands still or moves on by one key per query, and a band takes one launch.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-
-from llmspeed_lab.families.attention import flash_attention
-
-Attended = tuple[torch.Tensor, torch.Tensor]  # [B, H, Nq, D], and the log-sum-exp [B, H, Nq]
 
 
 class Band(NamedTuple):
@@ -38,56 +35,42 @@ def _extended(band: Band, start: int, end: int) -> Band | None:
     count = band.queries
     steps = (int(start > band.start), int(end > band.end)) if count == 1 else band[3:]
     continues = (start, end) == (band.start + count * steps[0], band.end + count * steps[1])
-    # A moving start has to stay among the first query's keys: see `_attend_band`.
-    if continues and (start == band.start or start < band.end):
-        return Band(count + 1, band.start, band.end, *steps)
-    return None
+    return Band(count + 1, band.start, band.end, *steps) if continues else None
 
 
 def attend_in_bands(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float | None, bands: list[list[Band]]
-) -> Attended:
+    attention: Callable[..., torch.Tensor],
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    bands: list[list[Band]],
+) -> torch.Tensor:
     """`bands` has a list for each sequence, or one for the whole batch."""
     sequences = []
     for own, queries, keys, values in zip(
         bands, *(each.chunk(len(bands)) for each in (q, k, v)), strict=True
     ):
         parts = zip(own, queries.split([band.queries for band in own], dim=2), strict=True)
-        results = [_attend_band(band, part, keys, values, scale) for band, part in parts]
-        sequences.append(_joined(results, dim=2))
-    return _joined(sequences, dim=0)
+        results = [_attend_band(attention, band, part, keys, values) for band, part in parts]
+        sequences.append(torch.cat(results, dim=2))
+    return torch.cat(sequences)
 
 
 def _attend_band(
-    band: Band, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float | None
-) -> Attended:
-    # From this key on, the band has a straight left edge, as the kernels need.
-    split = band.start + band.queries * band.start_step
-    right = slice(split, band.end + (band.queries - 1) * band.end_step)
-    out, lse = flash_attention(
+    attention: Callable[..., torch.Tensor],
+    band: Band,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+) -> torch.Tensor:
+    """An end that moves is an edge of the kernels' mask. One that stands still is the slice's."""
+    keys = slice(band.start, band.end + (band.queries - 1) * band.end_step)
+    width = band.end - band.start
+    return attention(
         q,
-        k[:, :, right],
-        v[:, :, right],
-        scale,
-        is_causal=bool(band.end_step),
-        causal_offset=band.end - 1 - split,
-        return_lse=True,
+        k[:, :, keys],
+        v[:, :, keys],
+        is_causal=bool(band.start_step or band.end_step),
+        causal_offset=width - 1,
+        window=width if band.start_step else None,
     )
-    if not band.start_step:
-        return out, lse
-
-    # The keys before it form an upper triangle, which read backwards is a causal mask.
-    left = slice(band.start, split)
-    q, k, v = (each.flip(2) for each in (q, k[:, :, left], v[:, :, left]))
-    left_out, left_lse = (
-        each.flip(2) for each in flash_attention(q, k, v, scale, is_causal=True, return_lse=True)
-    )
-    # Two softmaxes become one as the splits of attention/decode do.
-    left_share = torch.sigmoid(left_lse - lse)[..., None]
-    merged = torch.lerp(out.float(), left_out.float(), left_share)
-    return merged.to(out.dtype), torch.logaddexp(lse, left_lse)
-
-
-def _joined(results: list[Attended], dim: int) -> Attended:
-    outs, lses = zip(*results, strict=True)
-    return torch.cat(outs, dim), torch.cat(lses, dim)

@@ -1,4 +1,4 @@
-"""Turns a model's mask into the kernels' terms: a run of keys per sequence, and a diagonal.
+"""Turns a model's mask into the kernels' terms: padding, a diagonal, a window, or packing.
 
 transformers asks for the mask once per forward pass, and hands the answer to every layer. So
 whatever has to wait for the GPU happens here, and a refusal comes before the cache is touched.
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
+from torch.nn.functional import pad
 
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.models.bands import Band, cut_into_bands
@@ -36,6 +37,9 @@ class VisibleKeys:
     causal_offset: int = 0
     kv_starts: torch.Tensor | None = None
     kv_lens: torch.Tensor | None = None
+    window: int | None = None
+    # Where packed sequences begin, counting through the batch as if its rows lay end to end.
+    cu_seqlens: torch.Tensor | None = None
     # Where the fields above cannot say it: the bands of each sequence, or one list for them all.
     bands: list[list[Band]] | None = None
 
@@ -88,6 +92,8 @@ def find_visible_keys(
     seen = rows(q_length - 1, q_length)
     starts, ends = _runs(seen)
     if padding is not None:
+        if q_length > 1 and seen.all():  # a mask of ones, as tokenizers give
+            return VisibleKeys(lengths, is_causal, offset)
         _refuse_holes(seen, padding)
     return VisibleKeys(lengths, is_causal and q_length > 1, offset, starts[:, 0], ends[:, 0])
 
@@ -121,23 +127,57 @@ def _read_every_row(
         _refuse_holes(seen, padding)
         runs.append(torch.stack(_runs(seen)))
     starts, ends = torch.cat(runs, -1)
-    last_start, last_end = starts[:, -1:], ends[:, -1:]
-
-    def is_cut_off_at(limits: torch.Tensor) -> bool:
-        """Whether each query sees the last one's keys up to its own limit, and no others."""
-        counts = (torch.minimum(limits, last_end) - last_start).clamp(min=0)
-        return bool(((ends - starts == counts) & ((starts == last_start) | (counts == 0))).all())
-
-    bounds = last_start[:, 0], last_end[:, 0]
-    if q_len == 1 or is_cut_off_at(last_end):
-        return VisibleKeys(lengths, False, 0, *bounds)
-    diagonal = torch.arange(1, q_len + 1, device=ends.device)
-    offset = int((ends - diagonal).masked_fill(ends == 0, -q_len).max())
-    if is_cut_off_at(diagonal + offset):
-        return VisibleKeys(lengths, True, offset, *bounds)
-
+    if q_len == 1:
+        return VisibleKeys(lengths, kv_starts=starts[:, 0], kv_lens=ends[:, 0])
+    if visible := _as_one_band(starts, ends, lengths) or _as_packed(starts, ends, lengths):
+        return visible
     bands = [cut_into_bands(*run) for run in zip(starts.tolist(), ends.tolist(), strict=True)]
     return VisibleKeys(lengths, bands=bands[:1] if bands.count(bands[0]) == len(bands) else bands)
+
+
+def _as_one_band(
+    starts: torch.Tensor, ends: torch.Tensor, lengths: tuple[int, int]
+) -> VisibleKeys | None:
+    """The tightest padding, diagonal and window around these runs, if they let no more through."""
+    (q_len, kv_len), is_empty = lengths, starts == ends
+    first = starts.masked_fill(is_empty, kv_len).amin(1, keepdim=True)
+    last = ends.amax(1, keepdim=True)
+    diagonal = torch.arange(1, q_len + 1, device=ends.device)
+    right = (ends - diagonal).masked_fill(is_empty, -q_len).max()
+    left = (starts - diagonal).masked_fill(is_empty, kv_len).min()
+
+    def fits(lower: torch.Tensor, upper: torch.Tensor) -> torch.Tensor:
+        return torch.where(is_empty, upper <= lower, (lower == starts) & (upper == ends)).all()
+
+    causal_ends = torch.minimum(diagonal + right, last)
+    window_starts = torch.maximum(diagonal + left, first)
+    choices = [fits(first, last), fits(first, causal_ends), fits(window_starts, causal_ends)]
+    has_padding = (first > 0).any() | (last < kv_len).any()
+    facts = torch.stack([*choices, has_padding, right, right - left]).tolist()
+    is_full, is_causal, is_windowed, is_padded, offset, window = facts
+    bounds = (first[:, 0], last[:, 0]) if is_padded else (None, None)
+    if is_full:
+        return VisibleKeys(lengths, False, 0, *bounds)
+    if is_causal or is_windowed:
+        return VisibleKeys(lengths, True, offset, *bounds, None if is_causal else window)
+    return None
+
+
+def _as_packed(
+    starts: torch.Tensor, ends: torch.Tensor, lengths: tuple[int, int]
+) -> VisibleKeys | None:
+    """Causal sequences, with or without a window. One begins where a token sees only itself."""
+    tokens = torch.arange(lengths[0], device=ends.device)
+    if lengths[0] != lengths[1] or not (ends == tokens + 1).all():
+        return None
+    begins = starts == tokens
+    own_first = (tokens * begins).cummax(1).values
+    window = int((ends - starts).max())
+    if not torch.equal(starts, torch.maximum(own_first, ends - window)):
+        return None
+    offsets = pad(begins.flatten(), (0, 1), value=True).nonzero()[:, 0]
+    has_window = not torch.equal(starts, own_first)
+    return VisibleKeys(lengths, True, window=window if has_window else None, cu_seqlens=offsets)
 
 
 def _runs(seen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -45,7 +45,9 @@ class Pair(Rig):
         out, lse = checked(forward, q, k, v, launches=q.numel() > 0)
         units = {} if q.shape[3] > 128 else self.tunables
         backward = functools.partial(BACKWARD, grad_lse=grad_lse, **options, **units)
-        return out, *checked(backward, grad_out, q, k, v, out, lse, launches=q.numel() * k.numel() > 0)
+        return out, *checked(
+            backward, grad_out, q, k, v, out, lse, launches=q.numel() * k.numel() > 0
+        )
 
     def check(self, grad_out, q, k, v, grad_lse=None, **options):
         results = self.run(grad_out, q, k, v, grad_lse, **options)

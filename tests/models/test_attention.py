@@ -31,6 +31,7 @@ ARCHITECTURES = {
     "mistral": {},  # a window that is never reached
     "qwen2": {},  # biases
     "qwen3": {},
+    "gemma2": dict(attn_logit_softcapping=1.0),
     "gemma3_text": {},  # a scale of its own, and layers with and without a window
     "phi3": {},
     "gpt2": dict(num_key_value_heads=2),
@@ -40,6 +41,8 @@ ARCHITECTURES = {
     "deepseek_v3": LATENT | dict(v_head_dim=32),
     "deepseek_v2": LATENT | dict(v_head_dim=80, first_k_dense_replace=2),
 }
+OFFSETS = torch.tensor([0, 3, 6])
+PACKED = dict(cu_seq_lens_q=OFFSETS, cu_seq_lens_k=OFFSETS)
 each_cache = pytest.mark.parametrize("cache", ["dynamic", "static"])
 
 
@@ -157,7 +160,8 @@ def test_no_layer_waits_for_the_device():
     ("message", "kind", "settings", "arguments"),
     [
         ("has a hole", "llama", {}, dict(attention_mask=padding("110111"))),
-        ("packed", "llama", {}, dict(cu_seq_lens_q=torch.tensor([0, 3, 6]))),
+        ("need both", "llama", {}, dict(cu_seq_lens_q=OFFSETS)),
+        ("has padding", "llama", {}, PACKED | dict(attention_mask=padding("011111"))),
         ("attention weights", "llama", {}, dict(output_attentions=True)),
         ("attention weights", "gpt2", {}, dict(output_attentions=True)),
         ("adds a bias", "llama", {}, dict(attention_mask=torch.ones(1, 1, 6, 6))),
@@ -167,7 +171,6 @@ def test_no_layer_waits_for_the_device():
         ("head_mask", "gpt2", {}, dict(head_mask=torch.ones(2, 2))),
         ("position_bias", "llama", {}, dict(position_bias=torch.ones(1, 2, 6, 6))),
         ("next_year asks .* unknown", "llama", {}, dict(next_year=0.5)),
-        ("softcap", "gemma2", {}, {}),
     ],
 )
 def test_what_the_kernels_lack_raises(message, kind, settings, arguments):

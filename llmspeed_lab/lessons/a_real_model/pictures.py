@@ -1,6 +1,5 @@
 """Pictures for lesson 60: the masks that fit the kernels, a layer's time, and Amdahl's law."""
 
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,6 @@ from llmspeed_lab.families.gemm import CUBLAS, square
 from llmspeed_lab.lessons.a_real_model import layer_time
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.models.bands import Band
 from llmspeed_lab.models.masks import read_table
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
@@ -54,13 +52,15 @@ def example_masks(window: int) -> dict[str, tuple[torch.Tensor, Bounds]]:
     }
 
 
-def bands_of(mask: torch.Tensor) -> list[Band]:
-    """Those that the lab cuts this mask into. A mask that it refuses has none."""
+def what_more_it_takes(mask: torch.Tensor) -> str:
+    """What the lab makes of a mask that no bounds fit."""
     try:
-        bands = read_table(mask[None, None], 1, (len(mask), KEYS)).bands
+        visible = read_table(mask[None, None], 1, (len(mask), KEYS))
     except InputError:
-        return []
-    return bands[0] if bands else []
+        return "InputError"
+    if visible.cu_seqlens is not None:
+        return f"cu_seqlens {visible.cu_seqlens.tolist()}"
+    return f"window {visible.window}"
 
 
 def masks_as_numbers() -> Panel:
@@ -83,12 +83,7 @@ def _draw_masks(figure: Figure, window: int) -> None:
         label(axes, (left + KEYS / 2, top - 0.7), title, weight="bold")
         label(axes, (left - 0.6, top + len(mask) / 2), "queries", rotation=90, color=style.MUTED)
         if extra.any():
-            bands = bands_of(mask)
-            for row in accumulate(band.queries for band in bands[:-1]):
-                axes.plot((left - 0.2, left + KEYS + 0.2), (top + row,) * 2, color=style.INK, lw=2)
-            launches = sum(1 + band.start_step for band in bands)
-            outcome = f"{launches} launches" if bands else "InputError"
-            verdict = f"no three numbers fit:\n{outcome}"
+            verdict = f"no three numbers fit:\n{what_more_it_takes(mask)}"
         else:
             verdict = "kv_starts {}, kv_lens {}\ncausal_offset {}".format(*bounds)
         label(axes, (left + KEYS / 2, top + len(mask) + 1.2), verdict)
@@ -96,8 +91,7 @@ def _draw_masks(figure: Figure, window: int) -> None:
     style.footnote(
         figure,
         "A row is a query, and a column a key. Blue: the query sees the key. Crossed: it must not, "
-        "but any edges and diagonal that let the blue through let this through too. Heavy lines "
-        "cut the queries into bands, which are launched apart.",
+        "but any edges and diagonal that let the blue through let this through too.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Masks that take several launches: windows, packed sequences, images, and any others of runs."""
+"""Masks beyond padding and a diagonal: windows, packed sequences, images, and any other runs."""
 
 import pytest
 import torch
@@ -23,6 +23,7 @@ from tests.support import normal
 KEYS = 12
 WINDOWED = {
     "mistral": dict(sliding_window=4),
+    "gemma2": dict(sliding_window=4, attn_logit_softcapping=1.0),
     "gemma3_text": dict(sliding_window=4),
     "gpt_oss": dict(sliding_window=4, num_local_experts=4),
     "llama4_text": dict(attention_chunk_size=4, intermediate_size_mlp=64, num_local_experts=2),
@@ -39,6 +40,58 @@ def test_a_prompt_longer_than_the_window(kind, cache, device, monkeypatch):
     ids, mask = tokens(2, 11, device), padding("11111111111", "00011111111", device=device)
     ours = generated_logits(model, ids, mask, cache_implementation=cache)
     assert_same(ours, generated_logits(stock, ids, mask))
+
+
+def logits_and_gradients(model, real=slice(None), **inputs):
+    with torch.enable_grad():
+        result = model.train()(**inputs)
+        gradients = torch.autograd.grad(result.loss, list(model.parameters()))
+    names = (name for name, _ in model.named_parameters())
+    return dict(zip(names, gradients, strict=True), logits=result.logits[real].detach())
+
+
+def assert_same_in_training(ours, theirs):
+    assert_same(ours, theirs)
+    for name in (name for name in theirs if "self_attn" in name):  # the sinks' are small
+        assert (ours[name] - theirs[name]).norm() <= 1e-4 * theirs[name].norm() + 1e-9, name
+
+
+@pytest.mark.parametrize("kind", ["mistral", "gemma2", "gemma3_text", "gpt_oss"])
+def test_training_past_the_window_takes_one_launch_a_layer(kind, device):
+    stock, model = pair(kind, device, **WINDOWED[kind])
+    ids, mask = tokens(2, 11, device), padding("11111111111", "11111000000", device=device)
+    inputs = dict(input_ids=ids, attention_mask=mask, labels=ids.masked_fill(mask == 0, -100))
+    with launches() as seen, torch.no_grad():
+        model(**inputs)
+    assert [launch.problem.q_len for launch in seen] == [11, 11]
+    assert seen[0].problem.window == 4
+    theirs, ours = (logits_and_gradients(each, mask.bool(), **inputs) for each in (stock, model))
+    assert_same_in_training(ours, theirs)
+
+
+def flattened(device, **options):
+    examples = [{"input_ids": tokens(1, length)[0].tolist()} for length in (7, 1, 3, 10)]
+    batch = transformers.DataCollatorWithFlattening(**options)(examples)
+    return {name: x.to(device) if torch.is_tensor(x) else x for name, x in batch.items()}
+
+
+@pytest.mark.parametrize("with_offsets", [False, True])
+@pytest.mark.parametrize("kind", ["llama", *WINDOWED])
+def test_a_packed_training_batch(kind, with_offsets, device):
+    stock, model = pair(kind, device, **WINDOWED.get(kind, {}))
+    extras = dict(return_flash_attn_kwargs=with_offsets, return_seq_idx=with_offsets)
+    ours = logits_and_gradients(model, **flattened(device, **extras), use_cache=False)
+    theirs = logits_and_gradients(stock, **flattened(device), use_cache=False)
+    assert_same_in_training(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt_oss"])
+def test_given_offsets_hold_where_transformers_would_miss_the_packing(kind, device):
+    stock, model = pair(kind, device, **WINDOWED.get(kind, {}))
+    batch = flattened(device, return_flash_attn_kwargs=True)
+    apart = [stock(ids).logits for ids in batch["input_ids"].split([7, 1, 3, 10], dim=1)]
+    ones = torch.ones_like(batch["input_ids"])
+    assert_same(model(**batch, attention_mask=ones, use_cache=True).logits, torch.cat(apart, 1))
 
 
 def test_prompt_lookup_past_a_window(device):
@@ -68,12 +121,12 @@ def test_gemma_3_with_an_image(window, device):
     assert_same(ours, theirs)
 
 
-def test_packed_sequences_take_a_launch_each(device):
+def test_packed_sequences_take_one_launch(device):
     stock, model = pair(device=device, num_hidden_layers=1)
-    inputs = dict(position_ids=padding("012012301", device=device), use_cache=False)
+    inputs = dict(position_ids=padding("012012301", "010123456", device=device), use_cache=False)
     with launches() as seen:
         ours = model(tokens(2, 9, device), **inputs).logits
-    assert [launch.problem.q_len for launch in seen] == [3, 4, 2]
+    assert [launch.problem.sequences for launch in seen] == [5]
     assert_same(ours, stock(tokens(2, 9, device), **inputs).logits)
 
 
@@ -81,7 +134,9 @@ def test_a_window_that_looks_both_ways(device):
     settings = dict(local_attention=4, cls_token_id=1, sep_token_id=2)
     models = pair("modernbert", device, transformers.AutoModel, **settings)
     ids, mask = tokens(2, 12, device), padding("1" * 12, "1" * 7 + "0" * 5, device=device)
-    theirs, ours = (model(ids, mask).last_hidden_state[mask.bool()] for model in models)
+    with launches() as seen:
+        theirs, ours = (model(ids, mask).last_hidden_state[mask.bool()] for model in models)
+    assert len(seen) == 2
     assert_same(ours, theirs)
 
 
