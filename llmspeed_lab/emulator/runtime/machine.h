@@ -274,7 +274,8 @@ struct Call {
   std::string error, printed;
   Launcher launcher = nullptr;
   bool running = false, has_timed = false;
-  bool is_program = false;  // a whole one, in a process of its own
+  bool overlooks_races = false;  // within a kernel; to see whether its values are right anyway
+  bool is_program = false;       // a whole one, in a process of its own
   int64_t cycles = 0;
   uint64_t steps = 0;  // in the running cluster: one per basic block of code, more for slow things
 

@@ -12,6 +12,7 @@ std::vector<std::pair<int, std::string>> doubts;  // the site of a read, and its
 }  // namespace
 
 void report_unless_peek(const Race& race) {
+  if (call.overlooks_races) return;
   const bool read_first = race.earlier_use == Use::read && is_atomic(race.use);
   if (!read_first && !(is_atomic(race.earlier_use) && race.use == Use::read)) report(race);
   const int site = read_first ? race.earlier_site : race.site;

@@ -53,6 +53,8 @@ EMU_API void emu_add_tensor(uintptr_t start, size_t bytes) {
   emu::call.tensors.push_back({start, bytes});
 }
 
+EMU_API void emu_overlook_races() { emu::call.overlooks_races = true; }
+
 // The call is in the same stream as the one before, whose kernels a dependent launch may overlap.
 EMU_API void emu_follow_last_call() { emu::take_up_running_kernels(); }
 

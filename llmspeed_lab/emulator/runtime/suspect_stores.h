@@ -44,7 +44,8 @@ inline std::string describe(const Race& race) {
          to_text(self->index) + " of block " + to_text(block->index);
 }
 
-[[noreturn]] inline void report(const Race& race) {
+inline void report(const Race& race) {
+  if (call.overlooks_races) return;
   call.error = describe(race);
   abandon_block();
 }
@@ -69,6 +70,7 @@ inline void judge_suspect_stores() {
 // Whatever their values.
 inline void report_suspect_stores() {
   if (!suspect_stores.empty()) report(suspect_stores.front().race);
+  suspect_stores.clear();
 }
 
 }  // namespace emu
