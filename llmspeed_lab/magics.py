@@ -11,7 +11,8 @@ from IPython.core.magic_arguments import argument, magic_arguments
 
 from llmspeed_lab.core.registry import cuda_stage
 from llmspeed_lab.errors import InputError, KernelError
-from llmspeed_lab.exercises.catalogue import exercise_for
+from llmspeed_lab.exercises.catalogue import find_exercise
+from llmspeed_lab.exercises.kept import KeptAnswer
 from llmspeed_lab.own.compiling import compile_kernel
 from llmspeed_lab.own.contents import Contents
 from llmspeed_lab.own.files import save_source
@@ -41,8 +42,7 @@ class CudaMagics(Magics):
         own, _, rest = f" {' '.join(line.split())} ".partition(" -- ")
         given, text = _parse(self.cuda, own), _numbered(cell)
         name = given.name or ("mine" if given.like else None)
-        if name and (not name.isidentifier() or keyword.iskeyword(name)):
-            raise InputError(f"%%cuda was given {name!r}, but needs the name of a variable")
+        _check_variable("cuda", name)
         defines = parse_defines(given.D)
         options = Options.checked(defines, given.I)
         contents = Contents(save_source(text, *options.include), options)
@@ -77,16 +77,31 @@ class CudaMagics(Magics):
         self.shell.set_next_input(f"%%cuda mine --like {original.name}\n{source}")
 
     @magic_arguments()
-    @argument("stage", help="such as gemm/tiled")
+    @argument("name", help="a lesson's, such as gemm/tiled, or a folder, such as ./softmax")
+    @argument("--as", dest="variable", help="a variable for the answer, in place of `answer`")
     @no_var_expand
     @cell_magic
     def exercise(self, line: str, cell: str) -> Any:
-        """Check the cell as an answer to the exercise in that stage's lesson."""
+        """Check the cell as an answer to that exercise, and keep it as a function."""
         from llmspeed_lab.widgets.verdicts import verdict_page  # brings matplotlib
 
-        chosen = exercise_for(_parse(self.exercise, line).stage)
+        given, cuda = _parse(self.exercise, line), _numbered(cell)
+        _check_variable("exercise", given.variable)
+        chosen = find_exercise(given.name)
         with progress("Checking your answer ..."):
-            return verdict_page(chosen, chosen.grade(_numbered(cell)))
+            verdict = chosen.grade(cuda)
+        # Whatever the verdict, so that no earlier version is timed in its place.
+        kept, variable = KeptAnswer(chosen, cuda, verdict), given.variable
+        if not variable and isinstance(self.shell.user_ns.get("answer", kept), KeptAnswer):
+            variable = "answer"
+        if variable:
+            self.shell.push({variable: kept})
+        return verdict_page(chosen, verdict, variable)
+
+
+def _check_variable(magic: str, name: str | None) -> None:
+    if name and (not name.isidentifier() or keyword.iskeyword(name)):
+        raise InputError(f"%%{magic} was given {name!r}, but needs the name of a variable")
 
 
 def _run_main(contents: Contents, arguments: list[str], given: Any) -> Any:

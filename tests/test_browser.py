@@ -88,3 +88,21 @@ def test_a_student_runs_an_exercise_and_nothing_before_it(server):
         verdict = exercise.locator(".jp-OutputArea-output", has_text="Hint")
         expect(verdict).to_contain_text("Not yet")
         assert "solution" not in verdict.text_content()
+
+
+@pytest.mark.skipif(not browser.find_chromium(), reason="needs Chromium on PATH or in CHROMIUM")
+def test_a_cell_of_cuda_is_edited_as_cpp(server):
+    with browser.browsing(server) as page:
+        notebook = browser.open_lesson(page, server, "11_gemm_coalesced.ipynb")
+        editors = notebook.locator(".jp-CodeCell .cm-content")
+        exercise = editors.filter(has_text="%%exercise")
+        expect(exercise).to_have_attribute("data-language", "cpp")
+        line = exercise.locator(".cm-line", has_text="constexpr int THREADS")
+        line.click()
+        page.keyboard.press("ControlOrMeta+/")
+        expect(line).to_contain_text("// constexpr int THREADS")
+
+        expect(editors.first).to_have_attribute("data-language", "python")
+        for text, language in [("%%cuda\nint x;", "cpp"), ("x = 1", "python")]:
+            editors.first.fill(text)
+            expect(editors.first).to_have_attribute("data-language", language)

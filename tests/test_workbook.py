@@ -60,13 +60,41 @@ def test_a_copy_has_every_lesson_as_run_and_links_that_work(folder):
     assert sorted(path.name for path in folder.glob("*.ipynb")) == LESSONS
     for name in LESSONS:
         assert code_cells(folder / name) == code_cells(ROOT / "notebooks" / name)
-    links = [
-        page.parent / target
-        for page in [*folder.glob("*.ipynb"), *folder.glob("docs/*.md")]
-        for target in re.findall(r"\]\(([\w./-]+\.\w+)[)#]", page.read_text())
-    ]
-    assert folder / "docs/profiling.md" in links
+    assert folder / "docs/profiling.md" in working_links(folder)
+
+
+def working_links(folder):
+    link = r"""(?:\]\(|href=\\?")([\w./-]+\.\w+)[)#\\" ]"""
+    pages = [*folder.glob("*.ipynb"), *folder.glob("docs/*.md")]
+    links = {page.parent / to for page in pages for to in re.findall(link, page.read_text())}
     assert [link for link in links if not link.exists()] == []
+    return links
+
+
+@pytest.mark.parametrize("numbers", ["00,02-05,20-22", " 20 – 22, 0 2-5,4,"])
+def test_a_part_has_only_its_lessons_and_no_dead_links(folder, numbers):
+    copy(folder, "--lessons", numbers, "--student")
+    handed_out = sorted(path.name[:2] for path in folder.glob("*.ipynb"))
+    assert handed_out == ["00", "02", "03", "04", "05", "20", "21", "22"]
+    assert {folder / "docs/glossary.md", folder / "21_attention_tiled.ipynb"} < working_links(
+        folder
+    )
+    assert "\n| 10 · " in "".join(c.source for c in nbformat.read(folder / LESSONS[0], 4).cells)
+
+
+def test_a_later_part_links_back_to_an_earlier_one(folder, capsys):
+    copy(folder, "--lessons", "10")
+    (folder / "10_gemm_naive.ipynb").write_text("my answer")
+    assert copy(folder, "--lessons", "00")["10_gemm_naive.ipynb"] == b"my answer"
+    assert folder / "10_gemm_naive.ipynb" in working_links(folder)
+    assert "10_gemm_naive" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("numbers", ["", "13-02", "09", "02,gemm", "2-", "1-2-3"])
+def test_lessons_that_are_none_are_refused(folder, numbers, capsys):
+    assert main(["notebooks", str(folder), "--lessons", numbers]) == 1
+    assert "--lessons has" in capsys.readouterr().err
+    assert not folder.exists()
 
 
 @pytest.mark.parametrize("options", [[], ["--student"]])

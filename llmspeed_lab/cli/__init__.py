@@ -7,7 +7,7 @@ import torch
 import typer
 from typer._click.exceptions import UsageError
 
-from llmspeed_lab.cli import bench, check, generate, plan, profile, run, setup, workbook
+from llmspeed_lab.cli import bench, check, exercise, generate, plan, profile, run, setup, workbook
 from llmspeed_lab.cli.console import printable
 from llmspeed_lab.errors import LabError
 
@@ -21,6 +21,7 @@ app.command()(check.check)
 app.command()(profile.profile)
 app.command()(plan.plan)
 app.command()(generate.generate)
+app.add_typer(exercise.app, name="exercise")
 app.add_typer(setup.cache, name="cache")
 app.add_typer(bench.app, name="bench")
 

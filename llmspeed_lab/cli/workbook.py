@@ -20,10 +20,13 @@ def notebooks(
     student: Annotated[
         bool, typer.Option("--student", help="Clear the outputs, and offer no solutions.")
     ] = False,
+    lessons: Annotated[
+        str | None, typer.Option(metavar="02-13,20-22", help="Copy only these lessons.")
+    ] = None,
 ) -> None:
     """Copy the workbook into a folder. No file that is already there is changed."""
     address = find_address()
-    outcome = copy_workbook(folder, address, student=student)
+    outcome = copy_workbook(folder, address, student=student, lessons=lessons)
     lines = [f"Files written to {folder}: {len(outcome.written)}"]
     if address:
         lines.append(
@@ -33,9 +36,7 @@ def notebooks(
         lines.append(
             f"For lessons that install the package on Colab, name its git URL in {SETTING}"
         )
-    if outcome.kept:
-        lines.append("These differ from a new copy's, and were kept. Move one away to get it anew:")
-        lines += [f"  {name}" for name in outcome.kept]
+    lines += outcome.remarks
     lines.append(f"Open the workbook with: llmspeed-lab start {shlex.quote(str(folder))}")
     print(printable("\n".join(lines)))
 

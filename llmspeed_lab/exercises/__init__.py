@@ -3,6 +3,7 @@
 from llmspeed_lab.core.case import FP32_EPSILON, Expected, summation_error
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.exercises.attempt import Attempt
+from llmspeed_lab.exercises.exercise import Level
 from llmspeed_lab.exercises.folder import load_exercise
 from llmspeed_lab.exercises.runs import Run
 from llmspeed_lab.exercises.verdict import NotYet
@@ -15,6 +16,7 @@ __all__ = [
     "Attempt",
     "Event",
     "Expected",
+    "Level",
     "NotYet",
     "Run",
     "ceil_div",

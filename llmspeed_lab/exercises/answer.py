@@ -2,10 +2,11 @@
 
 import marshal
 import os
+import re
 import signal
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,18 @@ import numpy as np
 import torch
 
 from llmspeed_lab.emulator.events import KINDS, Event
-from llmspeed_lab.emulator.runtime import LOGGED_EVENT, LOGGED_REQUEST, site_counts, with_places
-from llmspeed_lab.emulator.symbols import Symbols
-from llmspeed_lab.emulator.tracing import Counts
+from llmspeed_lab.emulator.runtime import (
+    LOGGED_EVENT,
+    LOGGED_REQUEST,
+    counts_by_site,
+    site_counts,
+    with_places,
+)
+from llmspeed_lab.emulator.symbols import Place, Symbols
+from llmspeed_lab.emulator.tracing import Counts, trace_of
 from llmspeed_lab.errors import InputError, SetupError
 from llmspeed_lab.exercises.runs import USAGE, Run, Usage
-from llmspeed_lab.exercises.verdict import NotYet
+from llmspeed_lab.exercises.verdict import NotYet, Race
 from llmspeed_lab.exercises.workspace import BARE_PYTHON, Workspace
 from llmspeed_lab.jit.target import STANDARD_EMULATOR
 from llmspeed_lab.own.arguments import CType, pack_argument
@@ -28,22 +35,26 @@ _CHILD = Path(__file__).with_name("child.py")
 _LOGS = {"emu_usage": USAGE, "emu_request_log": LOGGED_REQUEST, "emu_event_log": LOGGED_EVENT}
 _MOST_ERROR_BYTES = 4000
 _GARBLED = (ValueError, TypeError, IndexError, struct.error)
+_DAMAGED = "it damaged the emulator's record of the call"
+_RACE = re.compile(rb"\brace\b")
 
 
 class Answer:
     def __init__(self, library: Path, runtime: Path, space: Workspace) -> None:
         self.printed = ""  # in the latest call
         self._library, self._runtime, self._space = library, runtime, space
+        self._symbols = Symbols(lambda: library)
         (types,) = self._ask_child(None, parts=1)
         lines = types.decode(errors="replace").split("\n")
         self._result, *self._parameters = (CType(*line.partition(" ")[::2]) for line in lines)
 
-    def __call__(self, *args: Any) -> Run:
+    def __call__(self, *args: Any, overlook_races: bool = False) -> Run:
         """The tensors among `args` get what the call has left in them."""
         slots, tensors = self._pack(args)
         call = {
             "slots": slots,
             "tensors": {place: bytes_of(x).numpy().tobytes() for place, x in tensors.items()},
+            "overlook_races": overlook_races,
             "max_shared_bytes": STANDARD_EMULATOR.max_shared_bytes,
             "returns_error": self._result.kind == "error",
             "entry_bytes": {name: entry.size for name, entry in _LOGS.items()},
@@ -51,12 +62,13 @@ class Answer:
         _, printed, error, *parts = self._ask_child(call, parts=4 + len(_LOGS) + len(tensors))
         self.printed = printed.decode(errors="replace") + self.printed
         if error:
-            symbols = Symbols(lambda: self._library)
-            raise NotYet(with_places(error[:_MOST_ERROR_BYTES].decode(errors="replace"), symbols))
+            fault = Race if _RACE.search(error) else NotYet
+            text = error[:_MOST_ERROR_BYTES].decode(errors="replace")
+            raise fault(with_places(text, self._symbols))
         try:
-            return _read_run(parts, list(tensors.values()))
+            return _read_run(parts, list(tensors.values()), self._symbols)
         except _GARBLED:
-            raise NotYet("it damaged the emulator's record of the call") from None
+            raise NotYet(_DAMAGED) from None
 
     def _pack(self, args: Sequence[Any]) -> tuple[list[bytes], dict[int, torch.Tensor]]:
         """A slot for each parameter, and the tensors by the place of theirs."""
@@ -115,7 +127,7 @@ def _parts_of(report: bytes) -> Iterator[bytes]:
         yield report[start:position]
 
 
-def _read_run(parts: Sequence[bytes], tensors: Sequence[torch.Tensor]) -> Run:
+def _read_run(parts: Sequence[bytes], tensors: Sequence[torch.Tensor], symbols: Symbols) -> Run:
     counts, usage, request_log, event_log, *contents = parts
     addresses = {}
     for tensor, content in zip(tensors, contents, strict=True):
@@ -131,4 +143,12 @@ def _read_run(parts: Sequence[bytes], tensors: Sequence[torch.Tensor]) -> Run:
         events=[Event(KINDS[kind], *rest) for kind, *rest in LOGGED_EVENT.iter_unpack(event_log)],
         requests=requests,
         addresses=addresses,
+        find_lines=lambda: _counts_by_line(counts, symbols),
     )
+
+
+def _counts_by_line(counts: bytes, symbols: Symbols) -> Mapping[Place, Counts]:
+    try:
+        return trace_of([counts_by_site(counts.decode().splitlines(), symbols)]).lines
+    except _GARBLED:
+        raise NotYet(_DAMAGED) from None

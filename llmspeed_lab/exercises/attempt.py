@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from llmspeed_lab.core.case import Expected
 from llmspeed_lab.exercises.answer import Answer, bytes_of
 from llmspeed_lab.exercises.runs import Run
-from llmspeed_lab.exercises.verdict import NotYet
+from llmspeed_lab.exercises.verdict import NotYet, Race
 from llmspeed_lab.measure.accuracy import Comparison, compare, judge
 from llmspeed_lab.measure.calls import Arguments
 from llmspeed_lab.measure.reference import Reference
@@ -25,6 +26,7 @@ class Attempt:
         self._answer = answer
         self._generator = torch.Generator().manual_seed(seed)
         self._outputs: dict[torch.Tensor, Run | None] = {}  # each with the run that it was given to
+        self._races: dict[str, Race] = {}  # those that were overlooked, by their trials
 
     def normal(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.randn(shape, generator=self._generator).to(dtype)
@@ -36,14 +38,23 @@ class Attempt:
         self._outputs[output] = None
         return output
 
-    def run(self, trial: str, *args: Any) -> Run:
-        """Call the launcher. `trial` describes the input, as in "a 33x70 matrix"."""
+    def run(self, trial: str, *args: Any, overlook_races: bool = False) -> Run:
+        """Call the launcher. `trial` describes the input, as in "a 33x70 matrix".
+
+        A race that is overlooked is kept for `require_no_race`.
+        """
         self.trial = trial
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         outputs = [x for x in tensors if x in self._outputs]
         inputs = [(x, x.clone()) for x in tensors if x not in self._outputs]
         blanks = [x.clone() for x in outputs]  # a trial may have filled some in
-        run = self._answer(*args)
+        try:
+            run = self._answer(*args)
+        except Race as race:
+            if not overlook_races:
+                raise
+            self._races[trial] = race
+            run = self._run_despite(race, args)
         self._outputs = dict.fromkeys(outputs, run)
 
         intact = all(torch.equal(bytes_of(now), bytes_of(before)) for now, before in inputs)
@@ -57,7 +68,7 @@ class Attempt:
             run.usage.copied_bytes == 0,
             "a kernel has to read the inputs: cudaMemcpy may not take them elsewhere",
         )
-        return run
+        return replace(run, trial=trial)
 
     def expect(self, result: torch.Tensor, expected: Expected, name: str = "out") -> None:
         """Each element has to be within its slack of the exact value, and one rounding."""
@@ -75,6 +86,31 @@ class Attempt:
         if not condition:
             raise NotYet(complaint)
 
+    def require_no_race(self) -> None:
+        """Fails with the first race that was overlooked."""
+        for trial, race in self._races.items():
+            self.trial = trial
+            raise NotYet(f"the values came out right, but only by luck: {race}")
+
+    def require_no_conflicts(self, run: Run) -> None:
+        self.require_at_most(run, "bank_conflicts", 0)
+
+    def require_at_most(self, run: Run, count: str, budget: float) -> None:
+        """`count` names one of a trace's. The complaint quotes the lines that add most to it."""
+        if (found := getattr(run, count)) > budget:
+            self.trial = run.trial
+            limit = f", and the budget is {int(budget):,}" if budget else ""
+            what = f"{found:,} {count.replace('_', ' ')}{limit}"
+            raise NotYet(
+                f"the values are right, but there are {what}:{run.blame(count)}".rstrip(":")
+            )
+
+    def _run_despite(self, race: Race, args: tuple[Any, ...]) -> Run:
+        try:
+            return self._answer(*args, overlook_races=True)
+        except NotYet:  # which the race may have caused
+            raise race from None
+
     def _accept(
         self, comparison: Comparison, result: torch.Tensor, right: torch.Tensor, name: str
     ) -> None:
@@ -90,6 +126,8 @@ class Attempt:
             complaint = _describe_error(
                 found, exact, float(comparison.tolerances.flatten()[offset])
             )
+        if race := self._races.get(self.trial):
+            complaint += f". The cause may be a {race}"
         raise NotYet(
             f"{len(wrong):,} of {result.numel():,} values are wrong. The first is {name}{index}, "
             f"which {complaint}"

@@ -20,6 +20,17 @@ def exercise_for(name: str) -> Exercise:
     return load_exercise(known[name][1], name)
 
 
+def find_exercise(name: str) -> Exercise:
+    """One of the workbook's, or else the one in that folder, whose trials.py it runs."""
+    if name not in lessons_by_exercise() and (is_path(name) or os.path.isdir(name)):
+        return load_exercise(name, name)
+    return exercise_for(name)
+
+
+def is_path(name: str) -> bool:
+    return name.startswith((".", "/", "~"))
+
+
 def lessons_by_exercise() -> dict[str, Lesson]:
     return {name: lesson for name, (lesson, _) in _folders().items()}
 

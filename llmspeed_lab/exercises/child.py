@@ -57,11 +57,14 @@ def _run(
     report: BufferedWriter,
     slots: list[bytes],
     tensors: dict[int, bytes],
+    overlook_races: bool,
     max_shared_bytes: int,
     returns_error: bool,
     entry_bytes: dict[str, int],
 ) -> None:
     runtime.emu_begin_call(_LOGGED_MODE, ctypes.c_size_t(max_shared_bytes))
+    if overlook_races:
+        runtime.emu_overlook_races()
     memory = {}
     for place, content in tensors.items():
         # With a gap, so that an overrun does not land in the next tensor.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,17 @@ from typing import Any
 from llmspeed_lab.errors import InputError
 
 MAX_NOTEBOOK_BYTES = 100 * 2**20
-_ANSWER = re.compile(r"\s*%%exercise\b[ \t]*(?P<stage>\S*)[^\n]*(?P<cuda>\n.*|$)", re.DOTALL)
+_ANSWER = re.compile(r"\s*%%exercise\b(?P<line>[^\n]*)(?P<cuda>\n.*|$)", re.DOTALL)
+_OPTION = re.compile(r"(?<!\S)--as(?: |=)\S*")
+_MOST_LINE_CHARACTERS = 500
 
 
 @dataclass(frozen=True)
 class Notebook:
     title: str  # the first line of its text
-    # The CUDA of the `%%exercise` cells for each stage, in order. An answer starts with the magic's
-    # line break, so that its lines count as the cell's do.
-    answers: dict[str, list[str]]
+    # For each `%%exercise` cell in order, the name that it gives and its CUDA. That starts with the
+    # magic's line break, so that its lines count as the cell's do.
+    answers: list[tuple[str, str]]
 
 
 def read_notebook(path: Path) -> Notebook:
@@ -36,12 +39,20 @@ def parse_notebook(content: bytes) -> Notebook:
         cells = _cells(json.loads(content))  # bytes, so that it detects the encoding
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise InputError("it is not a Jupyter notebook") from None
-    answers: dict[str, list[str]] = {}
-    for kind, source in cells:
-        if kind == "code" and (answer := _ANSWER.match(source)):
-            answers.setdefault(answer["stage"], []).append(answer["cuda"])
+    matches = (_ANSWER.match(source) for kind, source in cells if kind == "code")
+    answers = [(_name_in(each["line"]), each["cuda"]) for each in matches if each]
     text = next((source for kind, source in cells if kind != "code"), "")
     return Notebook(text.partition("\n")[0].strip("# \r"), answers)
+
+
+def _name_in(line: str) -> str:
+    """As the magic reads it, or else the first word: a slip there should not cost the answer."""
+    line = _OPTION.sub("", " ".join(line[:_MOST_LINE_CHARACTERS].split()))
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        words = line.split()
+    return words[0] if words else ""
 
 
 def _cells(notebook: Any) -> list[tuple[str, str]]:

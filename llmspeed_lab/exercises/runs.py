@@ -1,7 +1,9 @@
 """What one call of an answer did."""
 
 import struct
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +12,11 @@ from numpy.typing import NDArray
 
 from llmspeed_lab.emulator.events import Event
 from llmspeed_lab.emulator.requests import ACCESSES
+from llmspeed_lab.emulator.symbols import UNKNOWN_PLACE, Place
 from llmspeed_lab.emulator.tracing import Counts
 
 USAGE = struct.Struct("10q")
+_MOST_BLAMED_LINES = 3
 
 
 class Usage(NamedTuple):
@@ -41,11 +45,25 @@ class Access(NamedTuple):
 
 @dataclass(frozen=True)
 class Run(Counts):
+    trial: str = field(kw_only=True, default="")  # its description
     usage: Usage = field(kw_only=True)
     events: list[Event] = field(kw_only=True, repr=False)
     # Rows of LoggedRequest in emulator/runtime/sites.h, with each site replaced by its access.
     requests: NDArray[np.int64] = field(kw_only=True, repr=False)
     addresses: dict[int, int] = field(kw_only=True, repr=False)  # in the answer's process, by ours
+    find_lines: Callable[[], Mapping[Place, Counts]] = field(kw_only=True, repr=False)
+
+    @cached_property
+    def lines(self) -> Mapping[Place, Counts]:
+        """As a trace has them. Finding them takes a process, and few trials ask."""
+        return self.find_lines()
+
+    def blame(self, count: str) -> str:
+        """The lines that add most to that count, quoted, to end a complaint with."""
+        shares = {place: getattr(counts, count) for place, counts in self.lines.items()}
+        places = [place for place in shares if shares[place] and place != UNKNOWN_PLACE]
+        worst = sorted(places, key=lambda place: -shares[place])[:_MOST_BLAMED_LINES]
+        return "".join(f"\n  {shares[place]:,} at {place}: {place.code}" for place in worst)
 
     def loads_of(self, tensor: torch.Tensor) -> list[Access]:
         return self._accesses("global load", tensor)

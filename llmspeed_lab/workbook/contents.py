@@ -1,11 +1,13 @@
 """What a reader's copy holds: the notebooks at the top, and the manual under docs/."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from llmspeed_lab.exercises.catalogue import SOLUTIONS_SETTING
 from llmspeed_lab.workbook import colab
 from llmspeed_lab.workbook.address import Address
+from llmspeed_lab.workbook.selection import without_dead_links
 
 # pyproject.toml puts notebooks/ and docs/ here in a wheel. An editable install has the checkout's.
 _IN_A_WHEEL = Path(__file__).with_name("shipped")
@@ -13,18 +15,26 @@ _ORIGINALS = _IN_A_WHEEL if _IN_A_WHEEL.is_dir() else Path(__file__).resolve().p
 NO_SOLUTIONS = f"%env {SOLUTIONS_SETTING}=0"  # a student's lesson starts with this line
 
 
-def contents(address: Address | None, *, student: bool) -> dict[str, bytes]:
-    """Each file by its path in the copy. Links are rewritten to suit that layout."""
-    files = {}
-    for path in sorted(_ORIGINALS.glob("notebooks/*.ipynb")):
-        notebook = json.loads(_read(path).replace("](../docs/", "](docs/"))
+def lesson_files() -> dict[str, Path]:
+    """The originals by their names, in order."""
+    return {path.name: path for path in sorted(_ORIGINALS.glob("notebooks/*.ipynb"))}
+
+
+def contents(address: Address | None, *, student: bool, lessons: Sequence[str]) -> dict[str, bytes]:
+    """Each file by its path in a copy with these lessons. Links are rewritten to suit that."""
+    files, originals = {}, lesson_files()
+    for name in lessons:
+        notebook = json.loads(_read(originals[name]).replace("](../docs/", "](docs/"))
+        for cell in (cell for cell in notebook["cells"] if cell["cell_type"] == "markdown"):
+            cell["source"] = without_dead_links("".join(cell["source"]), lessons).splitlines(True)
         if address:
-            _prepare_for_colab(notebook, path.name, address)
+            _prepare_for_colab(notebook, name, address)
         if student:
-            _prepare_for_a_student(notebook)
-        files[path.name] = json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
+            prepare_for_a_student(notebook)
+        files[name] = as_file(notebook)
     for path in sorted(_ORIGINALS.glob("docs/*.md")):
-        files[f"docs/{path.name}"] = _read(path).replace("](../notebooks/", "](../")
+        page = _read(path).replace("](../notebooks/", "](../")
+        files[f"docs/{path.name}"] = without_dead_links(page, lessons)
     files["conftest.py"] = _read(_ORIGINALS / "notebooks" / "conftest.py")
     return {name: text.encode() for name, text in files.items()}
 
@@ -38,13 +48,17 @@ def _prepare_for_colab(notebook: colab.Notebook, name: str, address: Address) ->
     colab.link_glossary_online(address, notebook)
 
 
-def _prepare_for_a_student(notebook: colab.Notebook) -> None:
+def prepare_for_a_student(notebook: colab.Notebook) -> None:
     colab.set_link(notebook, None)  # the original has its outputs, and offers solutions
     cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
     for cell in cells:
         cell.update(outputs=[], execution_count=None)
     # In the notebook itself, so that it still holds when a lesson is handed out alone.
     cells[0]["source"] = [f"{NO_SOLUTIONS}\n", *cells[0]["source"]]
+
+
+def as_file(notebook: colab.Notebook) -> str:
+    return json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
 
 
 def _read(path: Path) -> str:

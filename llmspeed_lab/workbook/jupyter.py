@@ -1,5 +1,6 @@
 """The command line that opens a workbook in JupyterLab."""
 
+import hashlib
 import importlib.util
 import os
 import shlex
@@ -9,6 +10,7 @@ from urllib.parse import quote
 
 from llmspeed_lab.errors import InputError, LabError
 from llmspeed_lab.jit.toolchain import check_platform
+from llmspeed_lab.workbook.copying import write_new_files
 
 
 def jupyter_command(folder: Path, *, port: int | None, browser: bool) -> list[str]:
@@ -27,6 +29,8 @@ def jupyter_command(folder: Path, *, port: int | None, browser: bool) -> list[st
         f"--LabApp.default_url=/lab/tree/{quote(first.as_posix())}",
         "--ContentsManager.pre_save_hook=llmspeed_lab.saving.pre_save_hook",
         "--MappingKernelManager.kernel_manager_class=llmspeed_lab.workbook.kernels.LessonKernelManager",
+        "--LabApp.expose_app_in_browser=True",  # to cuda_cells.js
+        f"--LabApp.templates_dir={_page_with_cuda_cells()}",
     ]
     if port is not None:
         command.append(f"--ServerApp.port={port}")
@@ -37,9 +41,24 @@ def jupyter_command(folder: Path, *, port: int | None, browser: bool) -> list[st
     return command
 
 
+def _page_with_cuda_cells() -> Path:
+    """A folder with JupyterLab's own page and one more script, which needs nothing installed."""
+    from jupyter_core.paths import jupyter_runtime_dir
+    from jupyterlab.commands import get_app_dir
+
+    script = Path(__file__).with_name("cuda_cells.js").read_text(encoding="utf-8")
+    page = Path(get_app_dir(), "static", "index.html").read_text(encoding="utf-8")
+    page = page.replace("</body>", f"<script>{{% raw %}}{script}{{% endraw %}}</script></body>")
+    digest = hashlib.sha256(page.encode()).hexdigest()[:16]  # each installation has its own
+    Path(jupyter_runtime_dir()).mkdir(mode=0o700, parents=True, exist_ok=True)  # as Jupyter would
+    folder = Path(jupyter_runtime_dir(), f"llmspeed_lab-{digest}")
+    write_new_files(folder, {"index.html": page.encode()})
+    return folder
+
+
 def _first_notebook(folder: Path) -> Path:
     """A copy has its lessons at the top, and a checkout under notebooks/."""
-    for pattern in ("[0-9][0-9]_*.ipynb", "notebooks/[0-9][0-9]_*.ipynb"):
+    for pattern in ("[0-9][0-9]_*.ipynb", "notebooks/[0-9][0-9]_*.ipynb", "*.ipynb"):
         if os.path.isdir(folder) and (lessons := sorted(folder.glob(pattern))):
             return lessons[0].relative_to(folder)
     raise InputError(

@@ -6,12 +6,13 @@ import pytest
 
 import llmspeed_lab as lab
 from llmspeed_lab import exercises
+from llmspeed_lab.course.authoring import TEMPLATE
 from llmspeed_lab.exercises import load_exercise
 from llmspeed_lab.exercises.regions import split_versions
 from tests.support import ROOT
 
 MANUAL = (ROOT / "docs/exercises.md").read_text()
-SOFTMAX, TRIALS, TRYING = re.findall(r"```(?:cuda|py)\n(.*?)```", MANUAL, re.DOTALL)
+SOFTMAX, TRIALS, TRYING, LEVELS = re.findall(r"```(?:cuda|py)\n(.*?)```", MANUAL, re.DOTALL)
 
 
 @pytest.fixture
@@ -34,6 +35,40 @@ def test_the_manuals_example_works(write, monkeypatch):
     exercise = names["exercise"]
     nearly = exercise.grade(exercise.solution.replace("/ sum", "/ sum * 1.0001f"))
     assert re.search("should be 1 to within", nearly.message)
+
+
+def test_the_manuals_example_is_what_a_new_exercise_starts_as():
+    assert (TEMPLATE / "solution.cu").read_text() == SOFTMAX
+    assert (TEMPLATE / "trials.py").read_text() == TRIALS
+
+
+@pytest.mark.slow
+def test_the_manuals_levels_work(write):
+    exercise = load_exercise(write(trials=TRIALS + LEVELS))
+    verdict = exercise.grade(exercise.solution)
+    assert (verdict.passed, len(verdict.praise)) == (False, 1)
+    assert "budget is 128:\n  1,024 at your_kernel.cu:9: for" in verdict.message
+
+
+@pytest.mark.slow
+def test_a_race_that_the_trials_overlook_and_forget_does_not_pass(write):
+    lenient = TRIALS.replace("out, 3, cols)", "out, 3, cols, overlook_races=True)")
+    exercise = load_exercise(write(trials=lenient.replace("out.nbytes", "9 * out.nbytes")))
+    racy = exercise.solution.replace("rows, 1>>>", "rows, 2>>>").replace(
+        "/ sum;", "/ sum + out[col];"
+    )
+    racy = racy.replace(
+        "float sum = 0;", "float sum = 0; for (int i = 0; i < cols; ++i) out[i] = 0;"
+    )
+    assert "only by luck: global-memory race" in exercise.grade(racy).message
+
+
+@pytest.mark.parametrize(
+    "levels", ["[]", "[trials]", "{'right': trials}", "[Level('a', trials, 3)]"]
+)
+def test_levels_of_another_form_are_refused(write, levels):
+    with pytest.raises(lab.InputError, match="has to define LEVELS as a list of Level"):
+        load_exercise(write(trials=f"{TRIALS}{LEVELS}LEVELS = {levels}"))
 
 
 def test_the_manual_has_every_public_name():
@@ -76,11 +111,11 @@ def test_files_saved_on_windows_give_the_same_exercise(write, encoding):
     clean = load_exercise(write())
     saved = load_exercise(write(encoding=encoding, newline="\r\n"))
     assert (saved.starter, saved.solution) == (clean.starter, clean.solution)
-    assert (saved.name, saved.hints) == ("softmax", clean.hints)
+    assert (saved.name, saved.levels[0].hints) == ("softmax", clean.levels[0].hints)
 
 
 def test_an_edit_of_the_trials_counts_at_once(write):
-    hints = [load_exercise(write(trials=f"{TRIALS}HINT = '{n}'")).hints for n in range(2)]
+    hints = [load_exercise(write(trials=f"{TRIALS}HINT = '{n}'")).levels[0].hints for n in range(2)]
     assert hints == [("0",), ("1",)]
 
 

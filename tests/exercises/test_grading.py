@@ -6,25 +6,18 @@ from dataclasses import replace
 
 import pytest
 
-from llmspeed_lab.cli import check, main
+from llmspeed_lab.cli import main
+from llmspeed_lab.course import syllabus
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.exercises import building, workspace
+from llmspeed_lab.exercises import Level, building, workspace
 from llmspeed_lab.exercises.catalogue import exercise_for
 from llmspeed_lab.jit.toolchain import find_host_compiler
+from tests.exercises.notebooks import save
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 EXERCISE = exercise_for("gemm/naive")
 LAUNCH = "const dim3 block(16, 16);"
-
-
-def save(path, *sources, encoding="utf-8"):
-    claim = {"output_type": "execute_result", "data": {"text/plain": "gemm/naive: passed"}}
-    cells = [
-        {"cell_type": "code", "source": s.splitlines(True), "outputs": [claim]} for s in sources
-    ]
-    path.write_text(json.dumps({"cells": cells}, indent=1), encoding, newline="\r\n")
-    return path
 
 
 def answer(cuda):
@@ -80,9 +73,9 @@ def test_an_error_counts_lines_as_the_cell_does(tmp_path, grade):
 def test_an_unreadable_notebook_does_not_stop_the_rest(tmp_path, grade):
     (tmp_path / "broken.ipynb").write_text("{")
     rest = save(tmp_path / "fine.ipynb", answer(EXERCISE.starter), "%%exercise gemm/fast\n")
-    status, grades = grade(tmp_path / "broken.ipynb", tmp_path / "missing.ipynb", tmp_path, rest)
+    status, grades = grade(tmp_path / "broken.ipynb", tmp_path / "missing.ipynb", rest)
     assert status == 1
-    assert [each for each, _ in grades] == ["unreadable"] * 3 + ["not attempted", "error"]
+    assert [each for each, _ in grades] == ["unreadable"] * 2 + ["not attempted", "error"]
 
 
 def test_the_table_shows_names_as_text(tmp_path, capsys):
@@ -110,7 +103,8 @@ def test_an_exception_in_a_checker_is_the_graders_error(fault, tmp_path, grade, 
     def trials(attempt):
         raise fault
 
-    monkeypatch.setattr(check, "exercise_for", lambda _: replace(EXERCISE, trials=trials))
+    faulty = replace(EXERCISE, levels=(Level("right", trials),))
+    monkeypatch.setattr(syllabus, "exercise_for", lambda _: faulty)
     status, [(result, cause)] = grade(save(tmp_path / "fine.ipynb", answer(EXERCISE.solution)))
     assert (status, result) == (1, "error")
     assert "tile" in cause

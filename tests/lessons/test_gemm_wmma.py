@@ -46,7 +46,9 @@ STORE = "wmma::store_matrix_sync(&patch[0][0], sums, PATCH_STRIDE, wmma::mem_row
 
 WRONG = {
     "values are wrong": [("wmma::col_major", "wmma::row_major")],
-    "224 bank conflicts": [("DEPTH + 8", "DEPTH")],
+    r"224 bank conflicts:\n  112 at your_kernel.cu:\d+: wmma::load_matrix_sync": [
+        ("DEPTH + 8", "DEPTH")
+    ],
     "32 bank conflicts": [("DEPTH + 8", "DEPTH + 16")],
     "multiple of 16 bytes": [("DEPTH + 8", "DEPTH + 1")],
     "leave the multiplying to the tensor cores": [
@@ -57,7 +59,7 @@ WRONG = {
         ("k < DEPTH; k += 16", "k < 0; k += 16"),
         (STORE, BY_SHUFFLES),
     ],
-    "an earlier one had": [
+    r"On m=\d+, n=33: .* conflicts:\n  18 at your_kernel.cu:19: if": [
         (
             "__syncthreads();\n\n  wmma",
             "if (n > 16) patch[lane / 2][lane % 2] = 0; __syncthreads(); wmma",

@@ -27,14 +27,14 @@ def trials(attempt: Attempt) -> str:
 
 def project(attempt: Attempt) -> Run:
     """All the trials of out = a @ w.t(). Returns the last."""
-    conflicts = 0
+    runs = []
     ragged = [tuple(attempt.random.randrange(17, 48, 2) for _ in range(2)) for _ in range(2)]
     for m, n in [(2 * FRAGMENT, 3 * FRAGMENT), (1, 1), *ragged, (FRAGMENT, FRAGMENT)]:
         a, w = (attempt.normal(rows, DEPTH, dtype=torch.float16) for rows in (m, n))
         out = attempt.output(m, n)
         traced = attempt.run(f"m={m}, n={n}", a, w, out, m, n)
         attempt.expect(out, expected_gemm(a, w.t()))
-        conflicts = max(conflicts, traced.bank_conflicts)
+        runs.append(traced)
     # The last trial is one warp's work. Tensor cores share their operands among the lanes, so they
     # alone can do it while reading each element just once.
     fragments = 2 * DEPTH // FRAGMENT
@@ -51,9 +51,6 @@ def project(attempt: Attempt) -> Run:
         traced.usage.mma_multiply_adds >= m * n * DEPTH,
         "the values are right, but the tensor cores did not compute them",
     )
-    attempt.require(
-        traced.bank_conflicts == 0,
-        f"the values are right, but there are {traced.bank_conflicts:,} bank conflicts",
-    )
-    attempt.require(conflicts == 0, "this shape has no bank conflicts, but an earlier one had")
+    for run in reversed(runs):  # the simplest shape first
+        attempt.require_no_conflicts(run)
     return traced

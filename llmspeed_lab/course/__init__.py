@@ -1,0 +1,1 @@
+"""What an instructor does: writing and handing out exercises, and grading a class."""
