@@ -38,6 +38,19 @@ def accepting(name, answers):
     return test
 
 
+def reaching(name, answers):
+    """`refusing`, for an assignment: each key has the levels passed too, before the pattern."""
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize(("levels", "complaint"), answers)
+    def test(levels, complaint):
+        verdict = graded(name, answers[levels, complaint], seed=0)
+        assert (verdict.passed, len(verdict.praise)) == (False, levels), verdict.message
+        assert re.search(complaint, verdict.message, re.DOTALL), verdict.message
+
+    return test
+
+
 def graded(name, answer, seed):
     exercise = exercise_for(name)
     cuda = answer if isinstance(answer, str) else edited(exercise.solution, answer)
