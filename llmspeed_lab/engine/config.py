@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import torch
 
 from llmspeed_lab.checks import amount, brief, whole
+from llmspeed_lab.core.layout import MAX_SIZE
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.planning.engine.matrices import KERNEL_HEAD_DIMS, Sizes
 
@@ -58,7 +59,9 @@ class ModelConfig(Sizes):
     tied: bool = False  # the embedding serves as the head too
     biased: frozenset[str] = frozenset()  # of "qkv", "out" and "mlp"
     head_norms: bool = False  # on q and k
-    window: int | None = None  # how far back attention looks, if not all the way
+    window: int | None = None  # the keys that a token sees, its own included, if not all
+    unwindowed_layers: frozenset[int] = frozenset()  # which see all keys none the less
+    window_is_unclear: bool = False  # the model names one, but not the layers that have it
     rope_divisors: tuple[float, ...] = ()  # of the frequencies: how GGUF stores Llama 3's scaling
 
     @property
@@ -75,6 +78,9 @@ class ModelConfig(Sizes):
     @property
     def weights_bytes(self) -> int:
         return self.bytes_per_token + 2 * self.vocabulary * self.hidden * (not self.tied)
+
+    def window_of(self, layer: int) -> int | None:
+        return None if layer in self.unwindowed_layers else self.window
 
     def frequencies(self) -> torch.Tensor:
         """The angle by which each pair of a head turns from one position to the next."""
@@ -131,7 +137,7 @@ def from_transformers(config: Any) -> ModelConfig:
         biased |= {"qkv", "out"}
     if kind == "llama" and config.mlp_bias:
         biased.add("mlp")
-    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    window, unwindowed_layers = _windows_of(config)
     theta, scaling = _rope_of(dict(config.rope_parameters))
     return ModelConfig(
         **vars(sizes),
@@ -141,8 +147,25 @@ def from_transformers(config: Any) -> ModelConfig:
         tied=bool(config.tie_word_embeddings),
         biased=frozenset(biased),
         head_norms=kind == "qwen3",
-        window=getattr(config, "sliding_window", None) if slides else None,
+        window=window,
+        unwindowed_layers=unwindowed_layers,
+        # In transformers a Llama's attention ignores a window, but its cache keeps to it.
+        window_is_unclear=kind == "llama",
     )
+
+
+def _windows_of(config: Any) -> tuple[int | None, frozenset[int]]:
+    """Mistral slides in every layer, and Qwen in those that `layer_types` names."""
+    window = getattr(config, "sliding_window", None)
+    types = getattr(config, "layer_types", None) or ()
+    if unknown := set(types) - {"full_attention", "sliding_attention"}:
+        refuse("layer_types", min(unknown))
+    full = frozenset(layer for layer, name in enumerate(types) if name == "full_attention")
+    if config.model_type == "mistral":
+        full = frozenset()
+    if window is None or len(full) == config.num_hidden_layers:
+        return None, frozenset()
+    return whole("sliding_window", window, 1, MAX_SIZE), full
 
 
 def _rope_of(fields: dict[str, Any]) -> tuple[float, RopeScaling]:

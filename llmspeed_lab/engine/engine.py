@@ -61,10 +61,11 @@ class Engine:
         self.stage = choose_rung(stage, self.dtype, target)
         overrides = self.stage.check_tunables(tunables)
         self.name, self.config = checkpoint.name, checkpoint.config
-        if (window := self.config.window) is not None and window < self.n_ctx:
+        window = self.config.window
+        if self.config.window_is_unclear and window is not None and window < self.n_ctx:
             raise InputError(
-                f"the model's sliding_window is {window}, which the engine does not implement: "
-                f"pass n_ctx={window} or less"
+                f"the model's sliding_window is {window}, but it does not say which layers have "
+                f"that window: pass n_ctx={window} or less"
             )
         needs = None if is_loaded else fitted(self.name, checkpoint.matrices, setup, self.device)
         if needs and target.emulated:

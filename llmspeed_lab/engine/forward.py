@@ -57,4 +57,5 @@ def attend_to_cache(
     for stored, heads in zip(cache, new, strict=True):
         if isinstance(stored, Fp8Cache):
             stored.write(heads[:, :, None], batch.tokens.positions)
-    return decode_attention(q[:, :, None], *cache, batch.lengths, config.head_dim**-0.5).flatten(1)
+    scale, window = config.head_dim**-0.5, layer.window_within(batch.reach)
+    return decode_attention(q[:, :, None], *cache, batch.lengths, scale, window=window).flatten(1)

@@ -85,6 +85,7 @@ def _attend(
             config.head_dim**-0.5,
             is_causal=True,
             causal_offset=span.start,
+            window=layer.window_within(span.stop),
             out=_by_head(out, span),
         )
     return out.flatten(1)

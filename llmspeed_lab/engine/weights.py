@@ -57,6 +57,11 @@ class Layer(NamedTuple):
     mlp_norm: torch.Tensor
     gate_up: Linear  # two, likewise
     down: Linear
+    window: int | None
+
+    def window_within(self, keys: int) -> int | None:
+        """Its window, if that hides any of so many keys. Otherwise the plain kernels will do."""
+        return self.window if self.window is not None and self.window < keys else None
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ def load_weights(
     layers = []
     for index in range(config.layers):
         with progress(f"Loading layer {index + 1} of {config.layers} ..."):
-            layers.append(_in_one_segment(loader.layer(f"model.layers.{index}"), device))
+            layers.append(_in_one_segment(loader.layer(index), device))
     norm = loader.copy("model.norm.weight", (config.hidden,))
     if device.type == "cuda":  # the kernels load weights before they wait for earlier work
         torch.cuda.current_stream(device).synchronize()
@@ -137,7 +142,8 @@ class _Loader:
         kind = type_for_rows(self.quantized_to, matrix.shape[1])
         return quantize_weight(matrix, kind) if kind else matrix
 
-    def layer(self, prefix: str) -> Layer:
+    def layer(self, index: int) -> Layer:
+        prefix = f"model.layers.{index}"
         c, attention, mlp = self.config, f"{prefix}.self_attn", f"{prefix}.mlp"
         queries, keys = c.heads * c.head_dim, c.kv_heads * c.head_dim
         qkv = {f"{attention}.{x}_proj": n for x, n in (("q", queries), ("k", keys), ("v", keys))}
@@ -157,6 +163,7 @@ class _Loader:
             self.copy(f"{prefix}.post_attention_layernorm.weight", (c.hidden,)),
             self._from_hidden(gate_up, self._pad_mlp, "mlp" in c.biased),
             self._to_hidden(f"{mlp}.down_proj", c.intermediate, self._pad_mlp, "mlp" in c.biased),
+            c.window_of(index),
         )
 
     def _stacked(self, pieces: Sequence[torch.Tensor], kind: str | None, inputs: int) -> Matrix:

@@ -55,7 +55,8 @@ def converted(model, type_of):
             blocks, exact = random_blocks(kind, *tensor.shape, 1 / float(spread), seed)
             rows = blocks.numpy()
             tensor.copy_(exact)
-        if config.model_type == "llama" and name.split(".")[-2] in ("attn_q", "attn_k"):
+        is_llama = config.model_type in ("llama", "mistral")
+        if is_llama and name.split(".")[-2] in ("attn_q", "attn_k"):
             halves = rows.reshape(-1, 2, config.head_dim // 2, *rows.shape[1:])
             rows = halves.swapaxes(1, 2).reshape(rows.shape)
         tensors[name] = rows, kind

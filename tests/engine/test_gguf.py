@@ -53,6 +53,21 @@ def test_each_architecture(kind, fields, stored, keys, tmp_path, device):
     assert_runs_as(model, file_of(tmp_path / "m.gguf", model, lambda _: stored, keys), device)
 
 
+def test_a_mistrals_window(tmp_path, device):
+    model = random_model("mistral", **SMALL, sliding_window=4)
+    metadata = metadata_of(from_transformers(model.config)) | {"attention.sliding_window": 4}
+    path = write(tmp_path / "m.gguf", "llama", metadata, converted(model, lambda _: "F16"))
+    assert_runs_as(model, path, device)
+
+
+def test_a_qwens_window_is_refused_for_want_of_its_layers(tmp_path):
+    keys = {"attention.sliding_window": 16}
+    path = file_of(tmp_path / "m.gguf", random_model("qwen2", **SMALL), keys=keys)
+    assert lab.Engine(path, 16, device="cpu").n_ctx == 16
+    with pytest.raises(lab.InputError, match=r"sliding_window is 16.*which layers.*n_ctx=16"):
+        lab.Engine(path, 17, device="cpu")
+
+
 @pytest.mark.full
 def test_every_type_in_one_file(tmp_path, device):
     sizes = {"hidden_size": 256, "intermediate_size": 288, "num_attention_heads": 4}
@@ -116,7 +131,7 @@ ONES = (np.ones(128, np.float32), "F32")
         ({"keys": {"rope.dimension_count": 32}}, "dimension_count"),
         ({"keys": {"attention.value_length": 32}}, "value_length"),
         ({"keys": {"attention.causal": False}}, "causal"),
-        ({"keys": {"attention.sliding_window": 8}}, "sliding_window is 8"),
+        ({"keys": {"attention.sliding_window_pattern": 2}}, "sliding_window_pattern"),
         ({"keys": {"attention.head_count_kv": [1, 2]}}, "head_count_kv"),
         ({"keys": {"attention.layer_norm_rms_epsilon": None}}, "rms_epsilon"),
         ({"keys": {"expert_count": 8}}, "expert_count"),

@@ -61,6 +61,32 @@ def test_chunks_and_a_cache_that_outgrows_its_recordings(device, monkeypatch):
     assert_close(engine_for(model, device, n_ctx=258), model, random_ids(258), prefill=254)
 
 
+WINDOWED = {
+    "mistral": {"sliding_window": 6},
+    "qwen2": {"sliding_window": 6, "use_sliding_window": True, "max_window_layers": 1},
+}
+
+
+@RUNGS
+@pytest.mark.parametrize("kind", WINDOWED)
+def test_a_window_in_chunks_and_in_steps(kind, rung, device, monkeypatch):
+    """The second chunk is of one token, and the shorter prompt meets the window as it decodes."""
+    monkeypatch.setattr(footprint, "CHUNKS", (11,))
+    model, ids = random_model(kind, **SIZES, **WINDOWED[kind]), random_ids(14)
+    engine = engine_for(model, device, rung)
+    assert_close(engine, model, ids, prefill=12)
+    assert_close(engine, model, ids[:8], prefill=4)
+
+
+def test_each_sequence_of_a_batch_has_its_own_window(device):
+    model = random_model("mistral", **SIZES, **WINDOWED["mistral"])
+    prompts = [random_ids(13), random_ids(4, seed=1)]
+    answers = engine_for(model, device, batch=2).generate(prompts, 5)
+    for prompt, answer in zip(prompts, answers, strict=True):
+        exact = logits_in(torch.float64, model, prompt + answer)[len(prompt) - 1 : -1]
+        assert (exact.amax(1) - exact[range(5), answer]).max() < 0.01  # the best, but for a tie
+
+
 def test_a_t4(device, imitate):
     imitate(75)
     model = small_model()

@@ -56,4 +56,6 @@ def from_gguf(metadata: Fields, tensors: Collection[str]) -> ModelConfig:
         biased=frozenset(kind for kind, name in _BIASES.items() if f"blk.0.{name}.bias" in tensors),
         head_norms=metadata.prefix == "qwen3.",
         window=metadata.optional(WINDOW) or None,
+        # Mistral's files say "llama". Qwen's do not keep `max_window_layers`.
+        window_is_unclear=metadata.prefix != "llama.",
     )

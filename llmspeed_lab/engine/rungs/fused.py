@@ -15,8 +15,8 @@ from llmspeed_lab.engine.kernels.attend import ATTEND, attend
 from llmspeed_lab.engine.kernels.embed import embed
 from llmspeed_lab.engine.kernels.project import PROJECT, Epilogue, project, project_onto
 from llmspeed_lab.engine.rungs.graph import GRAPH, Graph
-from llmspeed_lab.engine.state import Batch
-from llmspeed_lab.engine.weights import Weights
+from llmspeed_lab.engine.state import Batch, LayerCache
+from llmspeed_lab.engine.weights import Layer, Weights
 
 # Beyond this many keys, attention is a stream too, and attention/decode spreads it over the GPU.
 SHORT_CACHE = 1024
@@ -34,7 +34,7 @@ class Fused(Graph):
         x = embed(weights, batch.tokens.ids)
         for layer, cache in zip(weights.layers, batch.cache, strict=True):
             qkv = project(x, layer.attention_norm, eps, layer.qkv, Epilogue.STORE, tuning)
-            if batch.reach <= SHORT_CACHE and isinstance(cache.keys, torch.Tensor):
+            if _is_short_and_plain(layer, cache, batch.reach):
                 heads = attend(qkv, config, layer, cache, batch, tuning)
             else:
                 heads = attend_to_cache(config, batch, qkv, layer, cache)
@@ -42,6 +42,12 @@ class Fused(Graph):
             hidden = project(x, layer.mlp_norm, eps, layer.gate_up, Epilogue.SWIGLU, tuning)
             project_onto(x, hidden, layer.down, tuning)
         return project(x, weights.norm, eps, weights.head, Epilogue.LOGITS, tuning)
+
+
+def _is_short_and_plain(layer: Layer, cache: LayerCache, reach: int) -> bool:
+    """`attend` reads neither FP8 nor only a window."""
+    is_plain = isinstance(cache.keys, torch.Tensor) and layer.window_within(reach) is None
+    return reach <= SHORT_CACHE and is_plain
 
 
 FUSED = Fused(

@@ -16,7 +16,8 @@ class Overlapped(Fused):
 
     def runs_on(self, target: Target, dtype: torch.dtype) -> bool:
         """The emulator runs it whatever it imitates, as token/fused before sm_90."""
-        return (FUSED if target.emulated else super()).runs_on(target, dtype)  # type: ignore[union-attr]
+        is_emulated = target.emulated and FUSED.runs_on(target, dtype)
+        return is_emulated or super().runs_on(target, dtype)
 
 
 OVERLAPPED = Overlapped(
