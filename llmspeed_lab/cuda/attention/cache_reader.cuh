@@ -30,12 +30,12 @@ struct RowPart {
     return (i / VECTOR_VALUES * LANES + lane) * VECTOR_VALUES + i % VECTOR_VALUES;
   }
 
-  __device__ __forceinline__ void load(const void* row, int lane) {
+  // In shared memory, chunk c of a row's 16-byte chunks lies at c XOR swizzle.
+  __device__ __forceinline__ void load(const void* row, int lane, int swizzle = 0) {
 #pragma unroll
     for (int i = 0; i < VALUES; i += VECTOR_VALUES) {
-      const uint32_t* words =
-          static_cast<const uint32_t*>(row) + column_of(lane, i) * VALUE_BYTES / 4;
-      vectors[i / VECTOR_VALUES] = vector_at<VECTOR_WORDS>(words);
+      const int word = (column_of(lane, i) * VALUE_BYTES / 4) ^ (4 * swizzle);
+      vectors[i / VECTOR_VALUES] = vector_at<VECTOR_WORDS>(static_cast<const uint32_t*>(row) + word);
     }
   }
 

@@ -30,6 +30,16 @@ struct Merged {
     max = new_max;
   }
 
+  // A sink is a part with one score and no value.
+  __device__ __forceinline__ void add_sink(float score) {
+    const float new_max = fmaxf(max, score), shift = shift_for(new_max);
+    const float correction = ptx::exp2(max - shift);
+#pragma unroll
+    for (float& output : outputs.at) output *= correction;
+    sum = correction * sum + ptx::exp2(score - shift);
+    max = new_max;
+  }
+
   template <int DIM>
   __device__ __forceinline__ void store(Partial<DIM>& part, int quad) const {
     vector_at<4>(&part.outputs[4 * quad]) = outputs;

@@ -13,6 +13,7 @@
 */
 #include <float.h>
 
+#include "../attention/block_table.cuh"
 #include "../attention/params.cuh"
 #include "../attention/softmax.cuh"
 #include "../common/e4m3.cuh"
@@ -21,6 +22,14 @@ constexpr int THREADS = 256;
 constexpr int LANE_VALUES = 8, ROW_LANES = HEAD_DIM / LANE_VALUES;
 constexpr int PASS_TOKENS = THREADS / ROW_LANES, BLOCK_TOKENS = ROWS * PASS_TOKENS;
 constexpr int FACTORS = SYMMETRIC ? 1 : 2;  // the scale, and then the shift
+
+#ifdef PAGE_ID  // new tokens go into pages, by a block table of this type: see attention/paged
+constexpr bool IS_PAGED = true;
+using PageId = PAGE_ID;
+#else
+constexpr bool IS_PAGED = false;
+using PageId = int;
+#endif
 
 using Bytes = Vector<uint16_t, LANE_VALUES / 2>;
 
@@ -33,6 +42,7 @@ struct CacheParams {
   const int64_t* positions;  // where each sequence's tokens go; null for the cache's start
   int batch, heads, tokens, capacity;
   int quantizes, dequantizes;
+  BlockTable<PageId> table;
 };
 
 // The tokens of one head that this lane has a part of, PASS_TOKENS apart.
@@ -109,9 +119,16 @@ __global__ void __launch_bounds__(THREADS) kv_quantize(const CacheParams p) {
 
     const int token = share.token(row);
     if (token >= p.tokens || start < -token || start >= p.capacity - token) continue;
-    vector_at<LANE_VALUES / 2>(share.in(p.pairs, start + token, share.col / 2)) = bytes;
+    Share to = share;
+    int place = start + token;
+    if constexpr (IS_PAGED) {
+      const PageId page = p.table.id_of(share.sequence, place);
+      if (page < 0 || page >= p.table.pages) continue;
+      to.sequence = page, place = p.table.slot_of(place);
+    }
+    vector_at<LANE_VALUES / 2>(to.in(p.pairs, place, share.col / 2)) = bytes;
     const int factor = share.col / LANE_VALUES;
-    if (factor < FACTORS) *share.in(p.factors, start + token, factor) = factor ? shift : scale;
+    if (factor < FACTORS) *to.in(p.factors, place, factor) = factor ? shift : scale;
   }
 }
 

@@ -10,7 +10,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from llmspeed_lab.core.case import Case, Expected, Inputs, random_normal
 from llmspeed_lab.core.peers import Peer
 from llmspeed_lab.dtypes import DTYPES
-from llmspeed_lab.families.attention.decode.call import Cache, DecodeProblem
+from llmspeed_lab.families.attention.decode.call import Cache
+from llmspeed_lab.families.attention.decode.tuning import DecodeProblem
 from llmspeed_lab.families.attention.forward.case import (
     describe_attention_slack,
     expected_attention,
@@ -32,14 +33,26 @@ def expected_decode(
     scale: float | None = None,
     *,
     kv_starts: torch.Tensor | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: torch.Tensor | None = None,
 ) -> Expected:
     """Attention over what the caches hold: the error of having quantised them is not counted."""
     k, v = (exact_contents(x) if isinstance(x, Fp8Cache) else x for x in (k_cache, v_cache))
-    as_queries = q.reshape(q.shape[0], k.shape[1], -1, q.shape[3])  # saves repeating the keys
-    exact, slack = expected_attention(as_queries, k, v, scale, kv_starts=kv_starts, kv_lens=kv_lens)
+    batch, kv_heads, length, head_dim = k.shape
+    if window is not None:
+        ends = torch.full((batch,), length, device=k.device) if kv_lens is None else kv_lens.long()
+        edges = ends.clamp(max=length) - min(window, length)
+        kv_starts = edges if kv_starts is None else edges.maximum(kv_starts)
+    # As queries of one head, a group needs no copies of its keys. But a sink belongs to a head.
+    as_queries = q.reshape(batch, kv_heads, -1, head_dim) if sinks is None else q
+    exact, slack = expected_attention(
+        as_queries, k, v, scale, kv_starts=kv_starts, kv_lens=kv_lens, softcap=softcap, sinks=sinks
+    )
     if isinstance(v_cache, Fp8Cache) and not v_cache.symmetric and k.shape[2]:
         # A weight is rounded to FP16 where it meets a value less its shift.
         shifts = v_cache.factors[..., 1:].abs().nan_to_num(0).amax(2, keepdim=True)
+        slack = slack.reshape(batch, kv_heads, -1, head_dim)
         slack = slack + torch.finfo(torch.float16).eps * shifts
     return Expected(exact.reshape(q.shape), slack.reshape(q.shape))
 

@@ -69,13 +69,16 @@ class Fp8Cache(CacheStorage):
             torch.zeros(*tokens, factor_count(symmetric), dtype=torch.float32, device=device),
         )
 
-    def write(self, x: torch.Tensor, positions: torch.Tensor) -> None:
+    def write(
+        self, x: torch.Tensor, positions: torch.Tensor, *, block_table: torch.Tensor | None = None
+    ) -> None:
         """Quantise new tokens x [B, H, T, D] into places positions[b] to positions[b] + T - 1.
 
+        With `block_table`, the cache is a pool of pages, and the places are those of its sequences.
         On the CPU a place outside the cache is an error. On a GPU, where looking would mean waiting
         for it, such a token is dropped.
         """
-        write(FP8, self, x, positions)
+        write(FP8, self, x, positions, block_table)
 
     def __repr__(self) -> str:
         kind = "symmetric" if self.symmetric else "with shifts"

@@ -23,6 +23,7 @@ from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.params import HEADS, tensor_fields
 from llmspeed_lab.families.attention.forward.problem import MAX_QUERIES, check_per_sequence
+from llmspeed_lab.families.attention.kv_cache.pages import BLOCK_TABLE, ID_TYPES, NO_TABLE, as_sequences, check_ids, table_fields
 from llmspeed_lab.families.attention.kv_cache.storage import (
     HEAD_DIMS,
     CacheStorage,
@@ -48,6 +49,7 @@ _PARAMS = Struct(
     capacity=INT,
     quantizes=INT,
     dequantizes=INT,
+    table=BLOCK_TABLE,
 )
 _NO_TENSOR = (0,) * 5
 _EMULATED_WORK_PER_VALUE = 16  # it takes about as long as so many multiply-adds
@@ -59,6 +61,7 @@ class CacheProblem:
     dtype: torch.dtype
     symmetric: bool = False
     rows: int = 0  # which no build depends on
+    page_ids: torch.dtype | None = None  # of the block table, if there is one
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,12 +79,15 @@ class CacheStage(CudaStage[CacheProblem]):
             "ELEMENT": DTYPE_NAMES[problem.dtype],
             "HEAD_DIM": problem.head_dim,
             "SYMMETRIC": int(problem.symmetric),
+            **({"PAGE_ID": ID_TYPES[problem.page_ids]} if problem.page_ids else {}),
         }
 
     def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[CacheProblem]:
         head_dims = (128, *HEAD_DIMS) if every_layout else (128,)
         for head_dim, symmetric in itertools.product(head_dims, (False, True)):
             yield CacheProblem(head_dim, dtype, symmetric)
+        if every_layout:
+            yield from (CacheProblem(128, dtype, page_ids=page_ids) for page_ids in ID_TYPES)
 
     def workspace_bytes(
         self, problem: CacheProblem, target: Target, overrides: Overrides = ()
@@ -110,9 +116,19 @@ def quantize(
     return cache
 
 
-def write(stage: CacheStage, cache: CacheStorage, x: torch.Tensor, positions: torch.Tensor) -> None:
+def write(
+    stage: CacheStage,
+    cache: CacheStorage,
+    x: torch.Tensor,
+    positions: torch.Tensor,
+    table: torch.Tensor | None,
+) -> None:
     new, places = _checked_tokens(stage, x), Layout(*layout_key("positions", positions))
-    batch, heads, capacity, head_dim = cache.shape
+    values = Layout(*layout_key("the cache", cache.values))
+    if table is not None:
+        ids = Layout(*layout_key("block_table", table))
+        values = as_sequences("the cache", values, ids, new.shape[0])
+    batch, heads, capacity, head_dim = values.shape
     tokens = new.shape[2]
     if new.shape != (batch, heads, tokens, head_dim):
         raise InputError(
@@ -120,7 +136,6 @@ def write(stage: CacheStage, cache: CacheStorage, x: torch.Tensor, positions: to
             "like the cache"
         )
     check_per_sequence("positions", places, batch)
-    values = Layout(*layout_key("the cache", cache.values))
     check_one_device(**{"the cache": values}, x=new, positions=places)
     starts = positions.long().contiguous()
     if not starts.is_cuda and not all(0 <= at <= capacity - tokens for at in starts.tolist()):
@@ -128,9 +143,11 @@ def write(stage: CacheStage, cache: CacheStorage, x: torch.Tensor, positions: to
             f"positions is {starts.tolist()}, but {tokens} tokens from each of them must fit in "
             f"the cache's {capacity}"
         )
+    if table is not None and not starts.is_cuda:
+        check_ids(table, cache.shape, starts, starts + tokens)
     claim_out(cache.factors, x=x)
     claim_out(cache.values, x=x)
-    _launch(stage, cache, x, quantizes=True, positions=starts, overrides=())
+    _launch(stage, cache, x, quantizes=True, positions=starts, overrides=(), table=table)
 
 
 def dequantize(
@@ -167,11 +184,14 @@ def _launch(
     quantizes: bool,
     positions: torch.Tensor | None,
     overrides: Overrides,
+    table: torch.Tensor | None = None,
 ) -> None:
     if wide.numel() == 0:
         return
     batch, heads, tokens, head_dim = wide.shape
-    problem = CacheProblem(head_dim, wide.dtype, cache.symmetric)
+    page_ids = None if table is None else table.dtype
+    capacity = cache.shape[2] * (1 if table is None else table.shape[1])
+    problem = CacheProblem(head_dim, wide.dtype, cache.symmetric, page_ids=page_ids)
     kernel = plan_cache(stage, problem, cache.device, overrides)
     if kernel.target.emulated:
         check_work(_EMULATED_WORK_PER_VALUE * wide.numel(), checked=kernel.origin.checked)
@@ -184,12 +204,13 @@ def _launch(
         *as_pairs(cache.values),
         *tensor_fields(cache.factors),
         0 if positions is None else positions.data_ptr(),
-        *(batch, heads, tokens, cache.shape[2], quantizes, not quantizes),
+        *(batch, heads, tokens, capacity, quantizes, not quantizes),
+        *(NO_TABLE if table is None else table_fields(table, cache.shape)),
     )
     if observers.get():
         narrow = batch * heads * tokens * row_bytes(head_dim, cache.factors.shape[3])
         announce(_CacheLaunch(cache.device, False, wide.numel(), wide.nbytes + narrow))
-    kernel.launch(params, (wide, cache.values, cache.factors, positions))
+    kernel.launch(params, (wide, cache.values, cache.factors, positions, table))
 
 
 @cached_plan

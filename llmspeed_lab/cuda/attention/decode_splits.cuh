@@ -1,0 +1,177 @@
+// How decoding shares out the keys among blocks, and how it puts their results together again.
+#pragma once
+#include "../common/dependent_launch.cuh"
+#include "decode_warp.cuh"
+#if ARCH >= 90
+#include "../hopper/cluster_launch.cuh"
+#endif
+
+// families/attention/decode/call.py packs the same fields. FP8 rows are described as half as many
+// Elements.
+struct DecodeParams {
+  AttentionParams attention;  // its workspace is a Partial for each query and split
+  Heads<const float> k_factors, v_factors;
+  int splits;
+  int is_causal;  // the query stands at causal_offset, and not at its sequence's last key
+};
+
+// There is a block for each split of the keys, and each Shape::QUERIES heads that share them.
+struct Work {
+  int sequence, kv_head, split;
+  int first_query, queries;  // numbered through the whole batch, as for find_head()
+};
+
+template <class Shape>
+__device__ __forceinline__ Work find_work(const DecodeParams& decode) {
+  const AttentionParams& p = decode.attention;
+  const unsigned group = p.heads / p.kv_heads, tiles = ceil_div(group, Shape::QUERIES);
+  const unsigned tile = blockIdx.x % tiles, kv_index = blockIdx.x / tiles / decode.splits;
+  return {int(kv_index / p.kv_heads), int(kv_index % p.kv_heads),
+          int(blockIdx.x / tiles % decode.splits), int(kv_index * group + tile * Shape::QUERIES),
+          min(Shape::QUERIES, int(group - tile * Shape::QUERIES))};
+}
+
+// A block's keys. Its steps begin at `start`, which only a paged cache puts before `first`.
+template <bool MAY_START_EARLY>
+struct Keys {
+  int start, first, end;
+
+  __device__ __forceinline__ bool has(int key) const {
+    return key < end && (!MAY_START_EARLY || key >= first);
+  }
+
+  // What a lane loads in place of a key that is not the block's: padding may hold NaN.
+  __device__ __forceinline__ int nearest(int key) const {
+    return min(MAY_START_EARLY ? max(key, first) : key, end - 1);
+  }
+};
+
+// Each sequence splits the keys that its query really sees, in whole steps.
+template <class Shape, int ALIGNMENT = 1>
+__device__ __forceinline__ Keys<(ALIGNMENT > 1)> split_keys(const DecodeParams& decode,
+                                                            const Work& work) {
+  const Head head = find_head(decode.attention, work.first_query);
+  const int end = head.end_key_of(0), own = decode.is_causal ? head.causal_offset : end - 1;
+  const int first = max(head.first_key, HAS_WINDOW ? own + 1 - decode.attention.window : 0);
+
+  const int origin = first / ALIGNMENT * ALIGNMENT;
+  const int steps = first < end ? ceil_div(end - origin, Shape::KEYS) : 0;
+  const int keys_per_split = ceil_div(steps, decode.splits) * Shape::KEYS;
+  const int start = origin + work.split * keys_per_split;
+  return {start, first, min(start + keys_per_split, end)};
+}
+
+// Such short kernels gain much by starting while the one before them ends, as they can from sm_90.
+__device__ __forceinline__ void follow_previous_kernel() {
+  wait_for_inputs();
+  let_dependents_start();
+}
+
+// This runs once for each query, however many splits it has. So it is where a sink joins in.
+template <class Shape>
+__device__ __forceinline__ void write_result(const AttentionParams& p, int query, Merged merged,
+                                             int quad) {
+  if constexpr (HAS_SINKS) merged.add_sink(p.sinks[query % p.heads] * LOG2_E);
+  const int col = Shape::ValuePart::column_of(quad % 8, quad / 8 * 4);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) merged.outputs.at[i] *= normalizer_for(merged.sum);
+  const Matrix<Element> out = p.out.matrix(query / p.heads, query % p.heads);
+  store_vector(out, 0, col, 1, Shape::DIM, from_float<Element>(merged.outputs));
+  if (p.lse && quad == 0) p.lse[query] = merged.max * LN_2 + logf(merged.sum);
+}
+
+template <class Shape>
+using TeamResults = Partial<Shape::DIM>[Shape::TEAMS][Shape::TEAM_WARPS * Shape::TILES * 8];
+
+// The block's teams merge in shared memory. What comes of it is a result, or one split's part.
+template <class Shape>
+__device__ __forceinline__ void merge_teams(const DecodeParams& decode, const Work& work,
+                                            const WarpAttention<Shape>& warp,
+                                            TeamResults<Shape>& results) {
+  constexpr int QUADS = Shape::DIM / 4;  // threads that merge one query, four outputs each
+#pragma unroll
+  for (int t = 0; t < Shape::TILES; ++t) {
+    warp.running[t].store(&results[Shape::team()][Shape::first_head() + 8 * t]);
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < work.queries * QUADS; i += Shape::BLOCK_THREADS) {
+    const int query = work.first_query + i / QUADS, quad = i % QUADS;
+    Merged merged;
+#pragma unroll
+    for (int team = 0; team < Shape::TEAMS; ++team) merged.add(results[team][i / QUADS], quad);
+    if (decode.splits == 1) {
+      write_result<Shape>(decode.attention, query, merged, quad);
+    } else {
+      auto* parts = static_cast<Partial<Shape::DIM>*>(decode.attention.workspace);
+      merged.store(parts[int64_t(query) * decode.splits + work.split], quad);
+    }
+  }
+}
+
+// The second kernel's threads merge in rows of DIM / 4. The more splits, the more rows share a query.
+constexpr int MERGING_THREADS = 256;
+
+template <int DIM>
+struct Merging {
+  static constexpr int QUADS = DIM / 4, MERGERS = MERGING_THREADS / QUADS;
+  using Results = Partial<DIM>[MERGERS];
+  int per_query = 1;
+
+  __host__ __device__ __forceinline__ explicit Merging(int splits) {
+    while (per_query < MERGERS && 2 * per_query < splits) per_query *= 2;
+  }
+  __host__ __device__ __forceinline__ int block_queries() const { return MERGERS / per_query; }
+};
+
+// A query's rows take its splits in turn, and the first of them then merges the others.
+template <class Shape>
+__global__ void __launch_bounds__(MERGING_THREADS) merge_splits(const DecodeParams decode) {
+  const AttentionParams& p = decode.attention;
+  const Merging<Shape::DIM> merging(decode.splits);
+  const int row = threadIdx.x / merging.QUADS, quad = threadIdx.x % merging.QUADS;
+  const int turn = row % merging.per_query;
+  const int64_t query = int64_t(blockIdx.x) * merging.block_queries() + row / merging.per_query;
+  const bool exists = query < p.batch * p.heads;
+  const auto* parts = static_cast<Partial<Shape::DIM>*>(p.workspace) + query * decode.splits;
+  follow_previous_kernel();
+
+  auto& results = shared_memory<typename Merging<Shape::DIM>::Results>();
+  Merged merged;
+#pragma unroll 4
+  for (int split = turn; exists && split < decode.splits; split += merging.per_query) {
+    merged.add(parts[split], quad);
+  }
+  if (turn > 0) merged.store(results[row], quad);
+  __syncthreads();
+  if (turn > 0 || !exists) return;
+#pragma unroll
+  for (int other = 1; other < merging.MERGERS; ++other) {
+    if (other < merging.per_query) merged.add(results[row + other], quad);
+  }
+  write_result<Shape>(p, query, merged, quad);
+}
+
+template <class Shared, class Params>
+cudaError_t launch_early(void (*kernel)(Params), int blocks, int threads, cudaStream_t stream,
+                         const Params& params) {
+#if ARCH >= 90
+  return launch_clusters<Shared>(kernel, blocks, 1, threads, true, stream, params);
+#else
+  return launch_with_shared<Shared>(kernel, blocks, threads, stream, params);
+#endif
+}
+
+// A stage's kernel, and then merge_splits if there is anything to merge.
+template <class Shape, class Shared, class Params>
+cudaError_t launch_splits(void (*kernel)(Params), const Params& params, const DecodeParams& decode,
+                          cudaStream_t stream) {
+  const AttentionParams& p = decode.attention;
+  const int tiles = p.batch * p.kv_heads * ceil_div(p.heads / p.kv_heads, Shape::QUERIES);
+  const cudaError_t error =
+      launch_early<Shared>(kernel, tiles * decode.splits, Shape::BLOCK_THREADS, stream, params);
+  if (error || decode.splits == 1) return error;
+  const int each = Merging<Shape::DIM>(decode.splits).block_queries();
+  return launch_early<typename Merging<Shape::DIM>::Results>(
+      merge_splits<Shape>, (p.batch * p.heads - 1) / each + 1, MERGING_THREADS, stream,
+      decode);
+}
