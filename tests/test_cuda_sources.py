@@ -83,7 +83,7 @@ def test_no_header_reads_a_stages_settings():
 @pytest.mark.slow
 def test_one_source_holds_several_kernels_in_two_configurations_each(nvcc, tmp_path):
     gemm = {"BLOCK_M": 64, "STAGES": 4, "MULTICAST": 1, "BAND": 8, "B_BLOCK": 128, "TRICKLE": 0}
-    decode = {"HEAD_DIM": 64, "WARPS": 4, "STEP": 16, "RESIDENT": 1}
+    decode = {"HEAD_DIM": 64, "QUERY_HEADS": 8, "WARPS": 4, "STEP": 16, "BUFFERS": 0, "RESIDENT": 1}
     kernels = [
         *(("gemm/fp8", gemm | {"BLOCK_N": n}) for n in (64, 128)),
         *(("attention/decode", decode | {"CACHE": cache}) for cache in (0, 1)),

@@ -1,5 +1,6 @@
 """compute-sanitizer finds a planted bug, and nothing in any stage."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from llmspeed_lab.engine.rungs.graph import Graph
 from llmspeed_lab.engine.shapes import SHAPES, random_weights
 from llmspeed_lab.families.attention.backward.case import BackwardCase
 from llmspeed_lab.families.attention.decode.case import DecodeCase
+from llmspeed_lab.families.attention.decode.paged_case import PagedCase
 from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.attention.kv_cache.case import CacheCase
 from llmspeed_lab.families.gemm.case import GemmCase
@@ -46,10 +48,12 @@ CASES = {
     ],
     "kv_cache": [CacheCase(2, 3, 77, 64), CacheCase(1, 2, 5, 256, symmetric=True)],
     "decode": [DecodeCase(2, 333, d, fp8=d < 256, heads=20, kv_heads=2) for d in (64, 128, 256)],
+    "paged": [PagedCase(2, 333, d, fp8=d < 256, heads=20, kv_heads=2) for d in (64, 128, 256)],
 }
 KEY_BOUNDS = {
     "attention": {"kv_starts": [0, 5], "kv_lens": [200, 101]},
     "decode": {"kv_starts": [0, 5], "kv_lens": [400, 101]},
+    "paged": {"kv_starts": [0, 5], "kv_lens": [400, 101]},
 }
 
 
@@ -81,6 +85,25 @@ def launch_every_stage_on_ragged_shapes():
         tall = Fp8Case(128 * gpu.multiprocessors + 133, 64, 256).make_inputs("cuda")
         lab.stage("gemm/fp8")(*tall, block_m=128, block_n=256, stages=3, multicast=2, trickle=1)
     torch.cuda.synchronize()
+
+
+def decode_with_every_option(device):
+    """From pages too, which are filled and read through a table with ids outside the pool."""
+    lens, sinks = torch.tensor([400, 101], device=device), torch.ones(128, device=device)
+    options = {"window": 150, "softcap": 30.0, "sinks": sinks}
+    for fp8, group in itertools.product((False, True), (4, 16, 64)):
+        case = PagedCase(2, 333, fp8=fp8, dtype="fp16", heads=128, kv_heads=128 // group)
+        *inputs, table = case.make_inputs(device)
+        table[0, -1], table[1, 0] = 2**30, -1
+        tuning = lab.stage("attention/paged").tuning(
+            case.resized(65536).problem, target_for(table.device)
+        )
+        case.bind(lab.stage("attention/paged"))(*inputs, table, kv_lens=lens, **options, **tuning)
+        lab.stage("attention/decode")(*inputs[:3], lens, **options, **tuning)
+    pool = lab.Fp8Cache.empty(len(table.flatten()), 2, 16, 128, device=device)
+    pool.write(inputs[1], torch.tensor([20, -5], device=device), block_table=table)
+    torch.cuda.synchronize()
+    print("decoded")
 
 
 def generate_on_every_rung(device):
@@ -131,5 +154,14 @@ def test_the_engine_is_clean(tool):
     run = sanitize(tool, "from tests.test_sanitizer import *; generate_on_every_rung('cuda')")
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
     assert "generated" in run.stdout
+    assert "0 errors" in run.stdout
+    assert "Warning" not in run.stdout
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_decoding_is_clean(tool):
+    run = sanitize(tool, "from tests.test_sanitizer import *; decode_with_every_option('cuda')")
+    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
+    assert "decoded" in run.stdout
     assert "0 errors" in run.stdout
     assert "Warning" not in run.stdout

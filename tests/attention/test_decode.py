@@ -1,6 +1,9 @@
 """attention/decode against float64, over each kind of cache."""
 
+import collections
+import itertools
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import llmspeed_lab as lab
+from llmspeed_lab.emulator.requests import rows_touched
+from llmspeed_lab.emulator.tracing import log_requests
 from llmspeed_lab.families.attention.decode.case import DecodeCase, expected_decode
 from llmspeed_lab.families.attention.decode.ladder import DECODE
 from llmspeed_lab.families.attention.forward.case import expected_attention
-from llmspeed_lab.jit.target import target_for
+from llmspeed_lab.jit.target import Target, target_for
 from tests.support import LAYOUTS, assert_right, assert_wrote_only, blank, checked, laid_out, normal
 
 KINDS = {
@@ -54,6 +59,126 @@ def test_any_shape_layout_and_split(
     starts = None if starts is None else starts // 4
     result = checked(DECODE, q, k, v, lens, scale, kv_starts=starts, splits=splits)
     assert_right(result, expected_decode(q, k, v, lens, scale, kv_starts=starts))
+
+
+BLOCKS = {
+    "16 heads in a warp": dict(query_heads=16, warps=4, step=16, resident=2),
+    "a pipeline for four warps": dict(query_heads=64, warps=8, step=32, buffers=2),
+    "a pipeline for two": dict(query_heads=32, warps=4, step=16, buffers=3),
+}
+
+
+@pytest.mark.parametrize(
+    ("block", "kind", "head_dim"),
+    [
+        ("16 heads in a warp", "fp8", 128),
+        ("a pipeline for four warps", "symmetric", 64),
+        ("a pipeline for four warps", "16-bit", 64),
+        ("a pipeline for two", "16-bit", 128),
+        ("a pipeline for two", "fp8", 128),
+    ],
+)
+def test_wide_groups(block, kind, head_dim, device):
+    lens, starts = torch.tensor([[230, 37], [0, 5]], device=device)
+    for heads, splits in [((70, 1), 1), ((34, 2), 3), ((3, 1), 19)]:
+        q, k, v = qkv(230, head_dim, device=device, heads=heads)
+        k[1, :, 37:] = v[1, :, :5] = math.nan
+        k, v = KINDS[kind](k + 1), KINDS[kind](v - 2)
+        result = checked(DECODE, q, k, v, lens, kv_starts=starts, splits=splits, **BLOCKS[block])
+        assert_right(result, expected_decode(q, k, v, lens, kv_starts=starts))
+
+
+@pytest.mark.parametrize("head_dim", [64, 128])
+def test_a_pipeline_reads_the_cache_once_and_without_bank_conflicts(head_dim):
+    block = BLOCKS["a pipeline for two" if head_dim == 128 else "a pipeline for four warps"]
+    short, long = (
+        lab.trace(DECODE, *qkv(n, head_dim, batch=1, heads=(32, 1)), splits=1, **block)
+        for n in (64, 192)
+    )
+    assert 32 * (long.global_load_sectors - short.global_load_sectors) == 128 * 2 * 2 * head_dim
+    assert long.bank_conflicts == short.bank_conflicts
+
+
+def window_mask(lens, length, window):
+    keys = torch.arange(length, device=lens.device)
+    return ((keys < lens[:, None] - window) | (keys >= lens[:, None]))[:, None, :, None]
+
+
+@EACH_KIND
+def test_a_windows_edge_is_exact_and_nothing_beyond_it_is_read(keep, device):
+    """With equal scores, each key that is seen has the same share of the result."""
+    q, k, _ = qkv(130, device=device)
+    v = torch.eye(64, dtype=q.dtype, device=device).repeat(2, 2, 3, 1)[:, :, :130]
+    lens, starts = torch.tensor([[130, 70], [0, 45]], device=device)
+    for window, splits in itertools.product([1, 15, 16, 17, 31, 32, 33, 129, 131, 2**40], [1, 3]):
+        hidden = window_mask(lens, 130, window)
+        caches = [keep(x.masked_fill(hidden, math.nan)) for x in (k, v)]
+        result = checked(
+            DECODE, q * 0, *caches, lens, kv_starts=starts, window=window, splits=splits
+        )
+        firsts = starts.maximum(lens - window)
+        assert_right(result, expected_decode(q * 0, *caches, lens, kv_starts=firsts))
+
+
+def test_the_splits_divide_only_the_window():
+    q, k, v = qkv(2000, batch=1, heads=(1, 1))
+    read = collections.defaultdict(set)
+    for request in log_requests(DECODE, q, k, v, window=128, splits=4):
+        if request.access == "global load":
+            read[request.block] |= set(rows_touched([request], k))
+    assert [sorted(read[n]) for n in range(4)] == torch.arange(1872, 2000).view(4, -1).tolist()
+    gpu = Target(torch.device("cuda", 0), 90, 132)
+    long, short = (DecodeCase(1, length).problem for length in (100_000, 1024))
+    windowed = replace(long, sizes=replace(long.sizes, window=1024))
+    assert DECODE.tuning(windowed, gpu) == DECODE.tuning(short, gpu) != DECODE.tuning(long, gpu)
+
+
+def each_combination():
+    """Each option by itself and all at once. The pairs can show no other kind of fault."""
+    names = ("window", "softcap", "sinks")
+    for count in (1, 2, 3):
+        for chosen in itertools.combinations(names, count):
+            for kind, dtype in [("16-bit", torch.float16), ("fp8", torch.bfloat16)]:
+                is_repeat = count == 2 or (count == 1 and kind == "fp8")
+                marks = [pytest.mark.full] * is_repeat
+                yield pytest.param(chosen, kind, dtype, marks=marks, id="-".join([*chosen, kind]))
+
+
+@pytest.mark.parametrize(("chosen", "kind", "dtype"), list(each_combination()))
+def test_windows_caps_and_sinks(chosen, kind, dtype, device):
+    if not DECODE.runs_on(target_for(torch.device(device)), dtype):
+        dtype = torch.float16
+    q, k, v = qkv(150, 64, dtype, device, batch=3)
+    k, v = KINDS[kind](k + 1), KINDS[kind](v - 2)
+    lens = torch.tensor([150, 0, 41], device=device)
+    sinks = torch.tensor([3, -math.inf, 200, -1], device=device)
+    for softcap, scale, splits in [(50.0, None, 1), (50.0, 4.0, 2), (0.5, -0.2, 5), (1e6, 1.0, 19)]:
+        every = {"window": 70, "softcap": softcap, "sinks": sinks}
+        options = {name: every[name] for name in chosen}
+        result = checked(DECODE, q, k, v, lens, scale, splits=splits, **options)
+        assert_right(result, expected_decode(q, k, v, lens, scale, **options))
+
+
+def test_a_sink_counts_once_however_many_splits_there_are(device):
+    q, k, v = qkv(96, device=device)
+    sinks = torch.full((4,), math.log(96), device=device)  # as much as all the keys together
+    for splits in (1, 2, 3, 40):
+        result = DECODE(q * 0, k, torch.ones_like(v), sinks=sinks, splits=splits)
+        assert torch.equal(result, torch.full_like(q, 0.5))
+
+
+@pytest.mark.parametrize("offset", [-1, 0, 40, 89, 90, 95, 109, 2**40])
+def test_flash_attentions_window_ends_at_its_causal_offset(offset, device):
+    q, k, v = qkv(90, device=device)
+    lens, sinks = torch.tensor([90, 35], device=device), normal(4, device=device)
+    options = dict(causal_offset=offset, kv_lens=lens, window=20, softcap=3.0, sinks=sinks)
+    out, lse = lab.flash_attention(q, k, v, 0.2, True, return_lse=True, **options)
+    assert_right(out, expected_attention(q, k, v, 0.2, True, **options))
+    scores = 3 * (0.2 * q.double() @ k.double().repeat_interleave(2, 1).mT / 3).tanh()
+    keys = torch.arange(90, device=device)
+    hidden = (keys > offset) | (keys <= offset - 20) | (keys >= lens.view(2, 1, 1, 1))
+    of_keys = scores.masked_fill(hidden, -math.inf).logsumexp(-1)
+    torch.testing.assert_close(lse, of_keys.logaddexp(sinks.double()[:, None]).float())
 
 
 @EACH_KIND
@@ -180,3 +305,12 @@ def test_bad_input_is_named():
     for message, arguments in refusals.items():
         with pytest.raises(lab.InputError, match=message):
             lab.decode_attention(*arguments)
+    options = {
+        "window is 0": {"window": 0},
+        "softcap is -1": {"softcap": -1},
+        "one float per query head": {"sinks": torch.ones(2)},
+        "sinks requires a gradient": {"sinks": torch.ones(4, requires_grad=True)},
+    }
+    for message, option in options.items():
+        with pytest.raises(lab.InputError, match=message):
+            lab.decode_attention(q, k, v, **option)

@@ -7,20 +7,20 @@
 // straight into registers. More take several warps, which share them through a pipeline in shared
 // memory (decode_steps.cuh).
 //
-// Tunables: HEADS, the query heads of a block; WARPS; STEP, the keys that a warp takes at once;
+// Tunables: QUERY_HEADS, those of a block; WARPS; STEP, the keys that a warp takes at once;
 // BUFFERS, the depth of that pipeline, or 0 for none; and RESIDENT, the blocks that have to fit on
 // a multiprocessor. The number of splits is an argument.
 // CACHE is 0 for 16 bits, and otherwise the floats that each token of an FP8 cache has.
-// Shared memory: each warp's result, 4 KB for 8 heads with HEAD_DIM 128; or else the pipeline.
+// Shared memory: the pipeline, and then each warp's result: 4 KB for 8 heads with HEAD_DIM 128.
 // Registers: at that size, 64 for 16 keys and values of 16 bits, and 32 outputs per thread.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      42_decode.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DHEAD_DIM=128 -DCACHE=0 \
-     -DHEADS=8 -DWARPS=8 -DSTEP=32 -DBUFFERS=0 -DRESIDENT=1
+     -DQUERY_HEADS=8 -DWARPS=8 -DSTEP=32 -DBUFFERS=0 -DRESIDENT=1
 */
 #include "decode_steps.cuh"
 
-using Shape = DecodeShape<HEAD_DIM, CACHE, HEADS, WARPS, STEP, BUFFERS>;
+using Shape = DecodeShape<HEAD_DIM, CACHE, QUERY_HEADS, WARPS, STEP, BUFFERS>;
 using Shared = DecodeShared<Shape>;
 
 // Each sequence has a matrix of its own, with a row for each token: there is nothing to look up.
@@ -32,7 +32,7 @@ struct ContiguousCache {
   __device__ __forceinline__ Place place(Entry, int key) const { return {sequence, key}; }
 };
 
-// One block for each split of the keys, and each HEADS queries that share them.
+// One block for each split of the keys, and each QUERY_HEADS queries that share them.
 __global__ void __launch_bounds__(Shape::BLOCK_THREADS, RESIDENT)
     attention_decode(const DecodeParams decode) {
   const Work work = find_work<Shape>(decode);

@@ -12,13 +12,13 @@
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      43_paged.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DHEAD_DIM=128 -DCACHE=0 \
-     -DPAGE_ID=int32_t -DHEADS=8 -DWARPS=8 -DSTEP=32 -DBUFFERS=0 -DRESIDENT=1
+     -DPAGE_ID=int32_t -DQUERY_HEADS=8 -DWARPS=8 -DSTEP=32 -DBUFFERS=0 -DRESIDENT=1
 */
 #include "../token/stream.cuh"
 #include "block_table.cuh"
 #include "decode_steps.cuh"
 
-using Shape = DecodeShape<HEAD_DIM, CACHE, HEADS, WARPS, STEP, BUFFERS>;
+using Shape = DecodeShape<HEAD_DIM, CACHE, QUERY_HEADS, WARPS, STEP, BUFFERS>;
 using Shared = DecodeShared<Shape>;
 
 // families/attention/decode/call.py packs the same fields.

@@ -35,7 +35,8 @@ struct RowPart {
 #pragma unroll
     for (int i = 0; i < VALUES; i += VECTOR_VALUES) {
       const int word = (column_of(lane, i) * VALUE_BYTES / 4) ^ (4 * swizzle);
-      vectors[i / VECTOR_VALUES] = vector_at<VECTOR_WORDS>(static_cast<const uint32_t*>(row) + word);
+      vectors[i / VECTOR_VALUES] =
+          vector_at<VECTOR_WORDS>(static_cast<const uint32_t*>(row) + word);
     }
   }
 

@@ -108,7 +108,8 @@ __device__ __forceinline__ void merge_teams(const DecodeParams& decode, const Wo
   }
 }
 
-// The second kernel's threads merge in rows of DIM / 4. The more splits, the more rows share a query.
+// The second kernel's threads merge in rows of DIM / 4. The more splits, the more rows share a
+// query.
 constexpr int MERGING_THREADS = 256;
 
 template <int DIM>
@@ -172,6 +173,5 @@ cudaError_t launch_splits(void (*kernel)(Params), const Params& params, const De
   if (error || decode.splits == 1) return error;
   const int each = Merging<Shape::DIM>(decode.splits).block_queries();
   return launch_early<typename Merging<Shape::DIM>::Results>(
-      merge_splits<Shape>, (p.batch * p.heads - 1) / each + 1, MERGING_THREADS, stream,
-      decode);
+      merge_splits<Shape>, (p.batch * p.heads - 1) / each + 1, MERGING_THREADS, stream, decode);
 }

@@ -71,7 +71,9 @@ __device__ __forceinline__ void stream_steps(Loader& loader, Take take) {
     }
 #pragma unroll
     for (int i = 0; i < step.OWN; ++i) {
-      const auto row = [&](auto& tensor) { return loader.row(tensor, places, i / 4, step.own_key(i)); };
+      const auto row = [&](auto& tensor) {
+        return loader.row(tensor, places, i / 4, step.own_key(i));
+      };
       step.values[i].load(row(decode.attention.v), lane_row());
       if constexpr (Shape::IS_FP8) {
         step.k_factors[i] = *reinterpret_cast<const Factors*>(row(decode.k_factors));
@@ -142,7 +144,8 @@ struct alignas(128) SharedStep {
     for (int i = 0; i < step.OWN; ++i) {
       const int key = step.own_key(i);
       step.values[i].load(values[key], lane_row(), swizzle(step.own_key(i % 2)));
-      if constexpr (Shape::IS_FP8) step.k_factors[i] = k_factors[key], step.v_factors[i] = v_factors[key];
+      if constexpr (Shape::IS_FP8)
+        step.k_factors[i] = k_factors[key], step.v_factors[i] = v_factors[key];
     }
     return step;
   }

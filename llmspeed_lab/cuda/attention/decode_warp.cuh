@@ -19,7 +19,7 @@ struct DecodeShape {
   static constexpr int FACTORS = FACTORS_;
   static constexpr bool IS_FP8 = FACTORS > 0;
 
-  static constexpr int TILES = QUERIES > 8 && (DIM < 256 || SLOTS > 0) ? 2 : 1;  // of 8 heads
+  static constexpr int TILES = QUERIES > 8 && DIM < 256 ? 2 : 1;  // of 8 heads, in a warp
   static constexpr int TEAM_WARPS = ceil_div(QUERIES, 8 * TILES), TEAMS = WARPS_ / TEAM_WARPS;
   static constexpr int BLOCK_THREADS = WARPS_ * WARP_SIZE;
   static_assert(TEAMS > 0, "so many heads need more warps");
@@ -223,7 +223,8 @@ struct WarpAttention {
 #pragma unroll
       for (int i = 0; i < Shape::KeyPart::VALUES / 2; i += 2) {
         const FragmentA queries = {{q[0].pairs[i], lower(i), q[0].pairs[i + 1], lower(i + 1)}};
-        multiply_add<Operand>(dots, queries, step.keys[j].pair(2 * i), step.keys[j].pair(2 * i + 2));
+        multiply_add<Operand>(dots, queries, step.keys[j].pair(2 * i),
+                              step.keys[j].pair(2 * i + 2));
       }
 #pragma unroll
       for (int e = 0; e < 2 * TILES; ++e) scores[e / 2][2 * j + e % 2] = dots.at[e];

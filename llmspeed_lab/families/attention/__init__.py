@@ -2,10 +2,10 @@
 
 from llmspeed_lab.families.attention.backward.case import expected_gradients
 from llmspeed_lab.families.attention.backward.ladder import BACKWARD
-from llmspeed_lab.families.attention.cache_families import DECODING, KV_CACHE
+from llmspeed_lab.families.attention.cache_families import DECODING, KV_CACHE, PAGING
 from llmspeed_lab.families.attention.decode.call import run_decode
 from llmspeed_lab.families.attention.decode.case import DecodeCase
-from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
 from llmspeed_lab.families.attention.families import ATTENTION, GRADIENTS
 from llmspeed_lab.families.attention.footprint import estimate_attention_memory, max_batch_size
 from llmspeed_lab.families.attention.forward.case import AttentionCase
@@ -28,7 +28,7 @@ from llmspeed_lab.families.attention.ops import (
 )
 from llmspeed_lab.families.attention.peers import SDPA_CUDNN, SDPA_LINES
 
-FAMILIES = (ATTENTION, GRADIENTS, KV_CACHE, DECODING)
+FAMILIES = (ATTENTION, GRADIENTS, KV_CACHE, DECODING, PAGING)
 
 __all__ = [
     "FAMILIES",
@@ -47,6 +47,7 @@ __all__ = [
 __all__ += [
     "BACKWARD",
     "DECODE",
+    "PAGED",
     "SDPA_CUDNN",
     "SDPA_LINES",
     "SMALL_ATTENTION",

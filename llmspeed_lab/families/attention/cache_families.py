@@ -7,9 +7,10 @@ from llmspeed_lab.core.family import Family, Unit
 from llmspeed_lab.core.suites import Samples, Suite, Variants
 from llmspeed_lab.core.tracer_notes import BROADCAST
 from llmspeed_lab.core.views import Breakdown, Checks, Climb, Sizes, Speed, Spotlight
-from llmspeed_lab.families.attention.cache_memory import cache_bars, decode_bars
+from llmspeed_lab.families.attention.cache_memory import cache_bars, decode_bars, paged_bars
 from llmspeed_lab.families.attention.decode.case import DecodeCase
-from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
+from llmspeed_lab.families.attention.decode.paged_case import CONTIGUOUS, PagedCase
 from llmspeed_lab.families.attention.experiments import fp8_cache_tb_per_s
 from llmspeed_lab.families.attention.kv_cache.case import CacheCase
 from llmspeed_lab.families.attention.kv_cache.ladder import FP8
@@ -21,6 +22,16 @@ _SIZES = Sizes("tokens in each sequence", "length")
 _LONG_CACHES = (1024, 4096, 32768, 131072)
 _STEPS = [DecodeCase(*sizes) for sizes in ((1, 4096), (1, 32768), (16, 4096), (64, 4096))]
 _FP8_STEPS = [DecodeCase(batch, 4096, fp8=True) for batch in (16, 64)]
+_GROUPS = [
+    DecodeCase(batch, length, heads=heads, kv_heads=kv_heads)
+    for heads, kv_heads in ((32, 32), (28, 4), (64, 4), (64, 2), (64, 1))
+    for batch, length in ((1, 32768), (48, 3000))
+]
+_PAGED_STEPS = [
+    PagedCase(step.batch, step.length, fp8=step.fp8, page_size=page_size)
+    for step in (*_STEPS, _FP8_STEPS[0])
+    for page_size in (16, 256)
+]
 
 
 def _samples(case: Case) -> Samples:
@@ -67,7 +78,11 @@ DECODING = Family(
     sizes=_SIZES,
     colors={"attention/decode": "#4B6A88"},
     peers=(SDPA_CUDNN,),
-    suites={"decode": Suite(_STEPS), "fp8_decode": Suite(_FP8_STEPS)},
+    suites={
+        "decode": Suite(_STEPS),
+        "fp8_decode": Suite(_FP8_STEPS),
+        "decode_groups": Suite(_GROUPS),
+    },
     # Splits matter where there is one sequence.
     variants={"attention/decode": Variants(_STEPS[1], [{"splits": 2**n} for n in range(7)])},
     checks=Checks(
@@ -91,4 +106,47 @@ DECODING = Family(
     climb=Climb(_PLOT, "One query, "),
     samples=_samples(DecodeCase(2, 301, 64, "fp16", heads=6, kv_heads=2)),
     tracer_notes={"attention/decode": f"nvcc merges the accesses to `max` and `sum`. {BROADCAST}"},
+)
+
+PAGING = Family(
+    "paged",
+    "one step of decoding, from pages",
+    PagedCase(16, 4096, dtype="fp16"),
+    (PAGED,),
+    unit=Unit.TB_PER_S,
+    sizes=_SIZES,
+    colors={"attention/paged": "#7A5C99"},
+    peers=(CONTIGUOUS,),
+    suites={"paged_decode": Suite(_PAGED_STEPS)},
+    variants={
+        "attention/paged": Variants(
+            PagedCase(16, 4096),
+            [{"warps": warps, "step": step} for warps in (2, 4, 8) for step in (16, 32)],
+        )
+    },
+    checks=Checks(
+        "length×head_dim",
+        [(333, 128), (1024, 128), (1, 128), (150, 64)],
+        functools.partial(PagedCase, 2, heads=8, kv_heads=2),
+        switches={"fp8": "FP8 cache"},
+        inputs="random normal inputs in shuffled pages",
+        rows_and_columns=("query head", "dimension"),
+        row_axis=1,
+    ),
+    memory=Breakdown(PagedCase(16, 4096), _LONG_CACHES, {"page_size": (16, 64, 256)}, paged_bars),
+    speed=Speed(
+        peer_lines={CONTIGUOUS: ("#4B6A88", "-"), **SDPA_LINES},
+        spotlight=Spotlight(
+            "Batch × length, bf16",
+            "in shuffled pages of 16",
+            cases={
+                f"{step.batch}×{step.length:,}" + ", FP8" * step.fp8: step
+                for step in _PAGED_STEPS[::2]
+            },
+            for_stages_only={},
+        ),
+    ),
+    climb=Climb(_PLOT, "In pages, "),
+    samples=_samples(PagedCase(2, 301, 64, "fp16", heads=6, kv_heads=2)),
+    tracer_notes={"attention/paged": f"nvcc merges the accesses to `max` and `sum`. {BROADCAST}"},
 )

@@ -3,8 +3,11 @@
 from dataclasses import replace
 
 from llmspeed_lab.core.views import TRACING, Measured, MemoryBars
+from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.families.attention.decode.case import DecodeCase
+from llmspeed_lab.families.attention.decode.paged_case import PagedCase
 from llmspeed_lab.families.attention.kv_cache.case import CacheCase
+from llmspeed_lab.multiples import ceil_div, round_up
 from llmspeed_lab.units import format_bytes
 
 _TRACED_LENGTH = 512
@@ -58,4 +61,34 @@ def decode_bars(wide: DecodeCase, measured: Measured) -> MemoryBars:
         sizes=caches | {"workspace": workspace},
         traffic_title="Traffic of a step",
         traced=small,
+    )
+
+
+def paged_bars(case: PagedCase, measured: Measured) -> MemoryBars:
+    """The sequences' lengths rise in even steps towards the case's, which is their limit."""
+    lengths = [ceil_div(case.length * (n + 1), case.batch + 1) for n in range(case.batch)]
+    token = 2 * case.kv_heads * case.head_dim * DTYPES[case.dtype].itemsize
+    reserved = case.batch * case.length * token
+    in_pages = sum(round_up(length, case.page_size) for length in lengths) * token
+    small = replace(case, batch=1, heads=4, kv_heads=1, length=_TRACED_LENGTH)
+    return MemoryBars(
+        headline=(
+            f"In pages of {case.page_size}, these sequences take {in_pages / reserved:.0%} of the "
+            f"room that reserving would.\nA small step of {measured.label} requests "
+            f"{measured.traffic(small) / small.least_bytes:.2f}× the least possible."
+        ),
+        footnote=(
+            f"Left: {case.batch} sequences, with lengths spread evenly up to the limit, and "
+            f"{case.kv_heads} key heads in {case.dtype}. All layers share the table. {TRACING}, on "
+            f"{_TRACED_LENGTH} keys that four query heads share."
+        ),
+        sizes_title=f"One layer, with a limit of {case.length:,} tokens",
+        sizes={
+            "reserved": reserved,
+            "in pages": in_pages,
+            "filled": sum(lengths) * token,
+            "block table": case.table_bytes,
+        },
+        traffic_title="Traffic of a step",
+        traced={f"{case.dtype} pages": small, "FP8 pages": replace(small, fp8=True)},
     )

@@ -10,11 +10,16 @@ from llmspeed_lab.core.dispatch import call, check_tensors, define, lowered
 from llmspeed_lab.families.attention.backward.call import empty_gradients, run_backward
 from llmspeed_lab.families.attention.backward.ladder import BACKWARD
 from llmspeed_lab.families.attention.decode.call import Cache, run_decode, unpack_caches
-from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
 from llmspeed_lab.families.attention.flash import run_flash
 from llmspeed_lab.families.attention.forward.call import AttentionStage, run_attention
 from llmspeed_lab.families.attention.forward.ladder import NAIVE, TILED
-from llmspeed_lab.families.attention.forward.options import DECODE_SCHEMA, SCHEMA, AttentionOptions
+from llmspeed_lab.families.attention.forward.options import (
+    DECODE_SCHEMA,
+    SCHEMA,
+    VARIANTS_SCHEMA,
+    AttentionOptions,
+)
 from llmspeed_lab.families.attention.forward.packing import new_result
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 
@@ -35,13 +40,19 @@ def dispatch_attention(
     return tuple(results) if return_lse else results[0]
 
 
-def dispatch_decode(q: Tensor, k_cache: Cache, v_cache: Cache, options: AttentionOptions) -> Tensor:
+def dispatch_decode(
+    q: Tensor, k_cache: Cache, v_cache: Cache, options: AttentionOptions, block_table: Tensor | None
+) -> Tensor:
     k, v, factors = unpack_caches(k_cache, v_cache)
     k_factors, v_factors = factors or (None, None)
     optional = {**options.tensors(), "k_factors": k_factors, "v_factors": v_factors}
-    check_tensors({"q": q, "k": k, "v": v}, optional, gradients=False)
-    declared = options.for_dispatcher()[:3]
-    return call(DECODE_ATTENTION, None, q, k, v, *declared, k_factors, v_factors)[0]
+    check_tensors(
+        {"q": q, "k": k, "v": v}, optional | {"block_table": block_table}, gradients=False
+    )
+    given = options.for_dispatcher()
+    bounds = given.kv_starts, given.kv_lens, given.scale
+    rest = k_factors, v_factors, given.window, given.softcap, given.sinks, block_table
+    return call(DECODE_ATTENTION, None, q, k, v, *bounds, *rest)[0]
 
 
 def _flash(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Any:
@@ -52,11 +63,25 @@ def _with_scores(stage: AttentionStage, q: Tensor, k: Tensor, v: Tensor, *option
     return run_attention((stage,), q, k, v, AttentionOptions(*options))
 
 
-def _decode(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Any:
-    *options, k_factors, v_factors = rest
+def _decode(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    kv_starts: Tensor | None,
+    kv_lens: Tensor | None,
+    scale: float | None,
+    k_factors: Tensor | None,
+    v_factors: Tensor | None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
+    block_table: Tensor | None = None,
+) -> Any:
+    options = AttentionOptions(kv_starts, kv_lens, scale, False, 0, window, softcap, sinks)
     k_cache = k if k_factors is None else Fp8Cache(k, k_factors)
     v_cache = v if v_factors is None else Fp8Cache(v, v_factors)
-    return run_decode(DECODE, q, k_cache, v_cache, AttentionOptions(*options))
+    stage = DECODE if block_table is None else PAGED
+    return run_decode(stage, q, k_cache, v_cache, options, block_table=block_table)
 
 
 def _gradients(
@@ -136,7 +161,8 @@ TILED_ATTENTION = define(
     cast=_cast,
 )
 DECODE_ATTENTION = define(
-    f"decode_attention({_QKV}, {DECODE_SCHEMA}, Tensor? k_factors, Tensor? v_factors) -> Tensor",
+    f"decode_attention({_QKV}, {DECODE_SCHEMA}, Tensor? k_factors, Tensor? v_factors, "
+    f"{VARIANTS_SCHEMA}, Tensor? block_table=None) -> Tensor",
     _decode,
     _fake_out,
     cast=_cast,

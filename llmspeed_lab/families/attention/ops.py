@@ -7,7 +7,7 @@ import torch
 
 from llmspeed_lab.core.dispatch import needs_dispatcher
 from llmspeed_lab.families.attention.decode.call import run_decode
-from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
 from llmspeed_lab.families.attention.flash import run_flash
 from llmspeed_lab.families.attention.forward.call import run_attention
 from llmspeed_lab.families.attention.forward.ladder import NAIVE, TILED
@@ -124,8 +124,12 @@ def decode_attention(
     scale: float | None = None,
     *,
     kv_starts: torch.Tensor | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: torch.Tensor | None = None,
+    block_table: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """`flash_attention` for one query per head, over a cache that may be in FP8.
+    """`flash_attention` for one query per head, over a cache that may be in FP8, and in pages.
 
     The lengths are read on the GPU, so one CUDA graph serves every step of a growing cache.
 
@@ -134,11 +138,18 @@ def decode_attention(
         k_cache: [B, Hkv, N, D] in q's dtype, or an `Fp8Cache` of that shape, which is not copied.
         v_cache: Of the same shape and kind.
         kv_lens: Integers [B]: how many of the N places each sequence has filled.
+        window: The query sees only the last so many of those keys, its own included.
+        block_table: int32 or int64 [B, pages per sequence]. The caches are then pools of
+            [pages, Hkv, page_size, D], with page_size a power of two from 16, and token t of
+            sequence b is in slot t % page_size of page `block_table[b, t // page_size]`. Entries
+            and slots that hold no visible key may hold anything. Any other id outside the pool is
+            an error on the CPU. On a GPU, where looking would mean waiting, it is clamped.
     """
-    options = AttentionOptions(kv_starts, kv_lens, scale)
+    options = AttentionOptions(kv_starts, kv_lens, scale, False, 0, window, softcap, sinks)
     if needs_dispatcher(None, q, k_cache, v_cache):
-        return dispatch_decode(q, k_cache, v_cache, options)
-    result: torch.Tensor = run_decode(DECODE, q, k_cache, v_cache, options)
+        return dispatch_decode(q, k_cache, v_cache, options, block_table)
+    stage = DECODE if block_table is None else PAGED
+    result: torch.Tensor = run_decode(stage, q, k_cache, v_cache, options, block_table=block_table)
     return result
 
 

@@ -30,7 +30,13 @@ from llmspeed_lab.families.attention.forward.problem import (
 )
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import as_pairs
-from llmspeed_lab.families.attention.kv_cache.pages import BLOCK_TABLE, ID_TYPES, as_sequences, check_ids, table_fields
+from llmspeed_lab.families.attention.kv_cache.pages import (
+    BLOCK_TABLE,
+    ID_TYPES,
+    as_sequences,
+    check_ids,
+    table_fields,
+)
 from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS, check_head_dim, row_bytes
 from llmspeed_lab.jit.recipes import Defines
 from llmspeed_lab.jit.structs import INT, Struct
@@ -198,7 +204,7 @@ def seen_keys(p: AttentionProblem, ready: AttentionOptions) -> tuple[torch.Tenso
     """Each sequence's first key and end, without a causal mask: split_keys(), on the host."""
     given = ready.kv_lens if ready.kv_starts is None else ready.kv_starts
     zeros = torch.zeros(p.batch, dtype=torch.int64, device="cpu" if given is None else given.device)
-    first = zeros if ready.kv_starts is None else ready.kv_starts
+    first = zeros if ready.kv_starts is None else ready.kv_starts.clamp(0, p.kv_len)
     end = zeros + p.kv_len if ready.kv_lens is None else ready.kv_lens.clamp(0, p.kv_len)
     return first.maximum(end - ready.window) if ready.window else first, end
 

@@ -13,7 +13,7 @@ _MOST_SPLITS = 256
 _MOST_KEYS_PER_BLOCK = 4096  # or one long sequence among short ones would keep the GPU waiting
 
 TUNABLES = {
-    "heads": (1, 2, 4, 8, 16, 32, 64),
+    "query_heads": (1, 2, 4, 8, 16, 32, 64),
     "warps": (1, 2, 4, 8),
     "step": (16, 32, 64),
     "buffers": (0, 2, 3, 4, 5, 6),
@@ -52,12 +52,12 @@ def tune(problem: DecodeProblem, target: Target) -> Tuning:
 def plain_block(problem: DecodeProblem) -> Tuning:
     # The widest rows take all of a thread's registers, and their results a T4's shared memory.
     warps, step, resident = (4, 16, 2) if problem.head_dim == 256 else (8, 32, 1)
-    return dict(heads=8, warps=warps, step=step, buffers=0, resident=resident)
+    return dict(query_heads=8, warps=warps, step=step, buffers=0, resident=resident)
 
 
 def with_splits(block: Tuning, problem: DecodeProblem, target: Target) -> Tuning:
     """Splits the keys until every multiprocessor is full, if each warp then gets a step."""
-    blocks = max(problem.blocks_per_split(block["heads"]), 1)
+    blocks = max(problem.blocks_per_split(block["query_heads"]), 1)
     filling = block["resident"] * target.multiprocessors // blocks
     worthwhile = problem.keys // (block["warps"] * block["step"])
     splits = max(min(filling, worthwhile), ceil_div(problem.keys, _MOST_KEYS_PER_BLOCK), 1)

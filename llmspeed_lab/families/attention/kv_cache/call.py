@@ -23,7 +23,14 @@ from llmspeed_lab.emulator.limits import check_work
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.attention.forward.params import HEADS, tensor_fields
 from llmspeed_lab.families.attention.forward.problem import MAX_QUERIES, check_per_sequence
-from llmspeed_lab.families.attention.kv_cache.pages import BLOCK_TABLE, ID_TYPES, NO_TABLE, as_sequences, check_ids, table_fields
+from llmspeed_lab.families.attention.kv_cache.pages import (
+    BLOCK_TABLE,
+    ID_TYPES,
+    NO_TABLE,
+    as_sequences,
+    check_ids,
+    table_fields,
+)
 from llmspeed_lab.families.attention.kv_cache.storage import (
     HEAD_DIMS,
     CacheStorage,

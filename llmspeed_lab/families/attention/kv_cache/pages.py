@@ -1,10 +1,11 @@
-"""A cache in pages: the checks on a pool and its block table, and the table as a kernel takes it."""
+"""A cache in pages: the checks on a pool and its block table, and how a kernel takes the table."""
 
 import torch
 
 from llmspeed_lab.core.layout import MAX_SIZE, Layout, check_one_device, check_rank
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.structs import INT, INT64, POINTER, Struct
+from llmspeed_lab.multiples import ceil_div
 
 SMALLEST_PAGE = 16
 ID_TYPES = {torch.int32: "int32_t", torch.int64: "int64_t"}
@@ -49,15 +50,14 @@ def check_ids(
 ) -> None:
     """Of the pages that hold each sequence's tokens from `first` to `end`. Only for the CPU."""
     pages, _, page_size, _ = pool
-    page_starts = torch.arange(table.shape[1], device=table.device) * page_size
-    lows, highs = page_starts.maximum(first[:, None]), (page_starts + page_size).minimum(end[:, None])
-    strays = ((lows < highs) & ((table < 0) | (table >= pages))).nonzero()
-    if len(strays):
-        sequence, entry = strays[0].tolist()
-        raise InputError(
-            f"block_table[{sequence}, {entry}] is {int(table[sequence, entry])}, but that page is "
-            f"in use, and the cache has only pages 0 to {pages - 1}"
-        )
+    for sequence, (low, high) in enumerate(zip(first.tolist(), end.tolist(), strict=True)):
+        entries = range(low // page_size, ceil_div(high, page_size) if low < high else 0)
+        for entry, page in zip(entries, table[sequence, entries.start :].tolist(), strict=False):
+            if not 0 <= page < pages:
+                raise InputError(
+                    f"block_table[{sequence}, {entry}] is {page}, but that page is in use, and "
+                    f"the cache has only pages 0 to {pages - 1}"
+                )
 
 
 def table_fields(table: torch.Tensor, pool: torch.Size) -> tuple[int, ...]:
