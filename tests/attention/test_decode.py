@@ -15,6 +15,7 @@ from llmspeed_lab.emulator.requests import rows_touched
 from llmspeed_lab.emulator.tracing import log_requests
 from llmspeed_lab.families.attention.decode.case import DecodeCase, expected_decode
 from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.decode.steps import DECODE_STEPS, PAGED_STEPS
 from llmspeed_lab.families.attention.forward.case import expected_attention
 from llmspeed_lab.jit.target import Target, target_for
 from tests.support import LAYOUTS, assert_right, assert_wrote_only, blank, checked, laid_out, normal
@@ -314,3 +315,12 @@ def test_bad_input_is_named():
     for message, option in options.items():
         with pytest.raises(lab.InputError, match=message):
             lab.decode_attention(q, k, v, **option)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [*DECODE_STEPS, *PAGED_STEPS])
+def test_each_call_of_a_lessons_step_is_right(name, device):
+    case, calls = (DECODE_STEPS | PAGED_STEPS)[name]
+    inputs = case.sample(40, 1).make_inputs(device)
+    for call in calls.values():
+        assert_right(call.run(*inputs), call.expected(*inputs))

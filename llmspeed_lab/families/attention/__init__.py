@@ -6,6 +6,7 @@ from llmspeed_lab.families.attention.cache_families import DECODING, KV_CACHE, P
 from llmspeed_lab.families.attention.decode.call import run_decode
 from llmspeed_lab.families.attention.decode.case import DecodeCase
 from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
+from llmspeed_lab.families.attention.decode.steps import STEP_CASES
 from llmspeed_lab.families.attention.families import ATTENTION, GRADIENTS
 from llmspeed_lab.families.attention.footprint import estimate_attention_memory, max_batch_size
 from llmspeed_lab.families.attention.forward.case import AttentionCase
@@ -51,6 +52,7 @@ __all__ += [
     "SDPA_CUDNN",
     "SDPA_LINES",
     "SMALL_ATTENTION",
+    "STEP_CASES",
     "USUAL_HEAD_DIMS",
     "AttentionCase",
     "AttentionOptions",

@@ -11,6 +11,7 @@ from llmspeed_lab.families.attention.cache_memory import cache_bars, decode_bars
 from llmspeed_lab.families.attention.decode.case import DecodeCase
 from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
 from llmspeed_lab.families.attention.decode.paged_case import CONTIGUOUS, PagedCase
+from llmspeed_lab.families.attention.decode.steps import decode_steps_us, paged_steps_us
 from llmspeed_lab.families.attention.experiments import fp8_cache_tb_per_s
 from llmspeed_lab.families.attention.kv_cache.case import CacheCase
 from llmspeed_lab.families.attention.kv_cache.ladder import FP8
@@ -83,6 +84,7 @@ DECODING = Family(
         "fp8_decode": Suite(_FP8_STEPS),
         "decode_groups": Suite(_GROUPS),
     },
+    experiments=(decode_steps_us,),
     # Splits matter where there is one sequence.
     variants={"attention/decode": Variants(_STEPS[1], [{"splits": 2**n} for n in range(7)])},
     checks=Checks(
@@ -118,6 +120,7 @@ PAGING = Family(
     colors={"attention/paged": "#7A5C99"},
     peers=(CONTIGUOUS,),
     suites={"paged_decode": Suite(_PAGED_STEPS)},
+    experiments=(paged_steps_us,),
     variants={
         "attention/paged": Variants(
             PagedCase(16, 4096),

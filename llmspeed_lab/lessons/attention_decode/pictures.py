@@ -16,6 +16,7 @@ from matplotlib.transforms import Affine2D
 from llmspeed_lab.emulator.requests import rows_touched
 from llmspeed_lab.emulator.tracing import log_requests, trace
 from llmspeed_lab.families.attention import DECODE, AttentionOptions, run_decode
+from llmspeed_lab.lessons.drawing.decode_gains import gain_pictures
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style
@@ -31,6 +32,16 @@ PEAK_KEY = 11
 
 CAPACITY = 256
 LENGTHS = (256, 150, 40, 1)
+
+IDEAS = {
+    "group": "A group shares each read",
+    "split": "Split-KV",
+    "loads": "More loads in flight",
+    "wide": "A wide group shares each read",
+    "fp8": "Reading FP8 directly",
+    "window": "Reading only the window",
+    "graph": "A CUDA graph",
+}
 
 
 def idle_multiprocessors() -> Panel:
@@ -49,8 +60,8 @@ def _draw_gpus(figure: Figure, batch: int, splits: int) -> None:
     axes = canvas(figure, 3 * SM_COLUMNS + 6, SM_ROWS + 4.5)
     ways = [
         ("A block per query head", batch * HEADS, HEADS // KV_HEADS, "attention/flash_mma"),
-        ("A block per key head", batch * KV_HEADS, 1, "attention/decode"),
-        ("A block per key head and split", batch * KV_HEADS * splits, 1, "attention/decode"),
+        ("A block per KV head", batch * KV_HEADS, 1, "attention/decode"),
+        ("A block per KV head and split", batch * KV_HEADS * splits, 1, "attention/decode"),
     ]
     for place, (title, blocks, reads, stage) in enumerate(ways):
         left = 1 + place * (SM_COLUMNS + 2)
@@ -65,7 +76,7 @@ def _draw_gpus(figure: Figure, batch: int, splits: int) -> None:
     style.footnote(
         figure,
         f"A square is one of an H100's {SM_ROWS * SM_COLUMNS} SMs, with the number of blocks that "
-        f"it gets if they are dealt out evenly. {HEADS} query heads and {KV_HEADS} key heads, in a "
+        f"it gets if they are dealt out evenly. {HEADS} query heads and {KV_HEADS} KV heads, in a "
         f"batch of {batch}.",
     )
 
@@ -140,9 +151,9 @@ def _draw_merge(figure: Figure, peak: int, length: int) -> None:
     exact = example_scores(peak)[:length].double().softmax(0)
     merged.plot(exact, "o", color=style.INK, ms=3)
     for axes in (apart, merged):
-        axes.set(ylabel="weight", xlim=(-0.5, SPLITS * SPLIT_KEYS - 0.5))
+        axes.set(ylabel="probability", xlim=(-0.5, SPLITS * SPLIT_KEYS - 0.5))
         axes.margins(y=0.3)
-    apart.set_title("Each split by itself: its weights add up to 1")
+    apart.set_title("Each split by itself: its probabilities add up to 1")
     merged.set(title="Each split times its share", xlabel="key")
     style.headline(figure, "The splits' shares are a softmax of their log-sum-exps")
     style.footnote(
@@ -214,8 +225,8 @@ def _draw_readers(figure: Figure, splits: int) -> None:
     )
     style.footnote(
         figure,
-        f"From the kernel's own loads, for {len(LENGTHS)} sequences with one key head, in a cache "
-        f"of {CAPACITY} places. {WARPS} warps, with steps of {STEP} keys.",
+        f"From the kernel's own loads, for {len(LENGTHS)} sequences with one KV head, in a cache "
+        f"of {CAPACITY} slots. {WARPS} warps, with steps of {STEP} keys.",
     )
 
 
@@ -230,4 +241,5 @@ PICTURES = {
     "idle_multiprocessors": idle_multiprocessors,
     "merging_splits": merging_splits,
     "who_reads_which_keys": who_reads_which_keys,
+    **gain_pictures(DECODE, IDEAS),
 }

@@ -1,0 +1,3 @@
+"""Lesson 43. A cache in pages."""
+
+NAME = "attention/paged"
