@@ -22,7 +22,7 @@ CACHE_TOKENS = CACHE_GIB * 2**20 // TOKEN_KIB
 
 
 def requests_that_fit(service: str, page_size: int) -> int:
-    """With every request at its final length. To reserve is to have one page of the limit's size."""
+    """With every request at its final length. To reserve is to take one page of the limit."""
     taken = statistics.mean(round_up(length, page_size) for length in LENGTHS[service])
     return int(CACHE_TOKENS / taken)
 
