@@ -90,7 +90,7 @@ def test_another_error_is_not_taken_for_a_mismatch(build):
 
 
 def test_an_old_copy_of_a_stage_is_refused():
-    stage = lab.stage("attention/decode")
-    old = stage.source.read_text().replace("  int splits;\n};", "  int window, splits;\n};", 1)
-    with pytest.raises(lab.BuildError, match="DecodeParams::splits, an int, at byte 304"):
+    stage = lab.stage("kv_cache/fp8")
+    old = stage.source.read_text().replace("  int quantizes,", "  int window, quantizes,", 1)
+    with pytest.raises(lab.BuildError, match="CacheParams::quantizes, an int, at byte 184"):
         lab.compile_kernel(old, like=stage)

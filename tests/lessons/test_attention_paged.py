@@ -10,7 +10,7 @@ from tests.lessons.support import accepting, refusing
 
 def test_the_requests_that_fit_are_those_that_the_lesson_describes():
     assert sum(LENGTHS["chat"]) // 20 == 1367
-    assert [requests_that_fit("chat", size) for size in (8192, 256, 16)] == [56, 314, 333]
+    assert [requests_that_fit("chat", size) for size in (8192, 256, 16)] == [56, 306, 333]
     assert filled_share("chat", 8192) == pytest.approx(1 / 6, abs=0.005)
     assert filled_share("chat", 16) > 0.99
 

@@ -41,9 +41,10 @@ __global__ void __launch_bounds__(Shape::BLOCK_THREADS, RESIDENT)
 
   const auto keys = split_keys<Shape>(decode, work);
   WarpAttention<Shape> warp(decode.attention, work.first_query, work.queries);
-  for_each_step<Shape>(decode, cache, work.kv_head, keys, [&](const Step<Shape>& step, int first) {
-    warp.take(decode.attention, step, first, keys);
-  });
+  for_each_step<Shape>(decode, cache, work.kv_head, keys,
+                       [&](const KvStep<Shape>& step, int first) {
+                         warp.take(decode.attention, step, first, keys);
+                       });
   merge_teams(decode, work, warp, shared_memory<Shared>().results);
 }
 

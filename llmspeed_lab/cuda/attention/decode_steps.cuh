@@ -63,7 +63,7 @@ __device__ __forceinline__ void stream_steps(Loader& loader, Take take) {
 #pragma unroll 1
   while (loader.next.first < loader.keys.end) {
     const auto places = loader.advance();
-    Step<Shape> step;
+    KvStep<Shape> step;
 #pragma unroll
     for (int j = 0; j < Shape::KEYS / 8; ++j) {
       const int key = 8 * j + lane_row();
@@ -134,8 +134,8 @@ struct alignas(128) SharedStep {
     }
   }
 
-  __device__ __forceinline__ Step<Shape> read() const {
-    Step<Shape> step;
+  __device__ __forceinline__ KvStep<Shape> read() const {
+    KvStep<Shape> step;
 #pragma unroll
     for (int j = 0; j < Shape::KEYS / 8; ++j) {
       step.keys[j].load(keys[8 * j + lane_row()], lane_pair(), swizzle(lane_row()));

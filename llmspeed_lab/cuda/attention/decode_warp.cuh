@@ -85,7 +85,7 @@ struct Query {
 
 // A lane's share of one step's keys and values.
 template <class Shape>
-struct Step {
+struct KvStep {
   static constexpr int OWN = Shape::KEYS / 4;  // the keys whose scores and values this lane has
 
   typename Shape::KeyPart keys[Shape::KEYS / 8];
@@ -110,7 +110,7 @@ __device__ __forceinline__ float shift_of(const Vector<float, COUNT>& factors) {
 // The attention of 8 heads over the warp's keys so far.
 template <class Shape>
 struct Running {
-  static constexpr int OWN = Step<Shape>::OWN;
+  static constexpr int OWN = KvStep<Shape>::OWN;
   Sums outputs[Shape::DIM / 16] = {};  // transposed, so that 8 heads fill a fragment
   float max = -INFINITY, sum = 0;
   // For FP8. A weight carries its value's scale, as a share of the largest so far, and the values'
@@ -118,7 +118,7 @@ struct Running {
   float largest_scale = FLT_MIN, shifts = 0;
   static constexpr float HEADROOM = 0x1p14f;  // which keeps small weights out of FP16's subnormals
 
-  __device__ __forceinline__ void make_weights(float (&scores)[OWN], const Step<Shape>& step) {
+  __device__ __forceinline__ void make_weights(float (&scores)[OWN], const KvStep<Shape>& step) {
     float new_max = max, new_scale = largest_scale;
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
@@ -174,7 +174,7 @@ struct Running {
 template <class Shape>
 struct WarpAttention {
   using Operand = typename Shape::Operand;
-  static constexpr int TILES = Shape::TILES, OWN = Step<Shape>::OWN;
+  static constexpr int TILES = Shape::TILES, OWN = KvStep<Shape>::OWN;
   Query<Shape> q[TILES];
   Running<Shape> running[TILES];
 
@@ -190,8 +190,8 @@ struct WarpAttention {
 
   // The step begins at key `first`. What it has besides the block's `keys` is masked.
   template <class BlockKeys>
-  __device__ __forceinline__ void take(const AttentionParams& p, const Step<Shape>& step, int first,
-                                       const BlockKeys& keys) {
+  __device__ __forceinline__ void take(const AttentionParams& p, const KvStep<Shape>& step,
+                                       int first, const BlockKeys& keys) {
     float scores[TILES][OWN];
     multiply_keys(scores, step);
 #pragma unroll
@@ -215,7 +215,7 @@ struct WarpAttention {
  private:
   // The heads are the rows of the left operand. With one tile, its lower 8 rows are zeros.
   __device__ __forceinline__ void multiply_keys(float (&scores)[TILES][OWN],
-                                                const Step<Shape>& step) const {
+                                                const KvStep<Shape>& step) const {
     const auto lower = [&](int i) { return TILES == 2 ? q[TILES - 1].pairs[i] : 0; };
 #pragma unroll
     for (int j = 0; j < Shape::KEYS / 8; ++j) {
@@ -233,7 +233,7 @@ struct WarpAttention {
 
   // outputs^T += values^T @ weights^T. A register of values^T holds one column of two keys.
   __device__ __forceinline__ void add_values(const float (&weights)[TILES][OWN],
-                                             const Step<Shape>& step) {
+                                             const KvStep<Shape>& step) {
 #pragma unroll
     for (int key = 0; key < OWN; key += 4) {
 #pragma unroll

@@ -132,7 +132,6 @@ PAGING = Family(
         [(333, 128), (1024, 128), (1, 128), (150, 64)],
         functools.partial(PagedCase, 2, heads=8, kv_heads=2),
         switches={"fp8": "FP8 cache"},
-        inputs="random normal inputs in shuffled pages",
         rows_and_columns=("query head", "dimension"),
         row_axis=1,
     ),

@@ -79,7 +79,7 @@ def paged_bars(case: PagedCase, measured: Measured) -> MemoryBars:
         ),
         footnote=(
             f"Left: {case.batch} sequences, with lengths spread evenly up to the limit, and "
-            f"{case.kv_heads} key heads in {case.dtype}. All layers share the table. {TRACING}, on "
+            f"{case.kv_heads} KV heads in {case.dtype}. All layers share the table. {TRACING}, on "
             f"{_TRACED_LENGTH} keys that four query heads share."
         ),
         sizes_title=f"One layer, with a limit of {case.length:,} tokens",

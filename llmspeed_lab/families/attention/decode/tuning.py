@@ -65,4 +65,10 @@ def with_splits(block: Tuning, problem: DecodeProblem, target: Target) -> Tuning
 
 
 def _block_for(problem: DecodeProblem, target: Target) -> Tuning:
-    return plain_block(problem)
+    if problem.group <= 8 or problem.head_dim == 256:
+        return plain_block(problem)
+    if problem.group <= 16 or target.arch < 80:
+        return dict(query_heads=16, warps=4, step=32, buffers=0, resident=2)
+    return dict(
+        query_heads=32 if problem.group <= 32 else 64, warps=4, step=32, buffers=3, resident=2
+    )

@@ -135,7 +135,9 @@ def _plan(
 
 def _tune(problem: RowProblem, target: Target) -> Tuning:
     tuning = tune_slices(problem, target, 4 if problem.residual else 8)
-    spills = problem.residual and tuning["vectors"] == 4 and not 80 <= target.arch <= 90
+    is_ragged_bf16 = problem.dtype == torch.bfloat16 and not problem.whole_vectors
+    is_tight = is_ragged_bf16 or not 80 <= target.arch <= 90  # for registers
+    spills = problem.residual and tuning["vectors"] == 4 and is_tight
     return slices(problem, 2, 32) if spills else tuning
 
 
