@@ -16,8 +16,9 @@ from llmspeed_lab.emulator.tracing import log_requests
 from llmspeed_lab.families.attention.decode.case import DecodeCase, expected_decode
 from llmspeed_lab.families.attention.decode.ladder import DECODE
 from llmspeed_lab.families.attention.decode.steps import DECODE_STEPS, PAGED_STEPS
-from llmspeed_lab.families.attention.forward.case import expected_attention
+from llmspeed_lab.families.attention.forward.reference import expected_attention
 from llmspeed_lab.jit.target import Target, target_for
+from llmspeed_lab.profiler import CUDAProfiler
 from tests.support import LAYOUTS, assert_right, assert_wrote_only, blank, checked, laid_out, normal
 
 KINDS = {
@@ -132,6 +133,14 @@ def test_the_splits_divide_only_the_window():
     long, short = (DecodeCase(1, length).problem for length in (100_000, 1024))
     windowed = replace(long, sizes=replace(long.sizes, window=1024))
     assert DECODE.tuning(windowed, gpu) == DECODE.tuning(short, gpu) != DECODE.tuning(long, gpu)
+
+
+def test_the_profiler_counts_only_the_window():
+    q, k, v = qkv(100)
+    lens = torch.tensor([100, 30])
+    with (profiler := CUDAProfiler()).profile("step"):
+        lab.decode_attention(q, k, v, lens, window=40)
+    assert profiler.get_metrics().flops == 4 * 4 * (40 + 30) * 64
 
 
 def each_combination():
@@ -306,6 +315,8 @@ def test_bad_input_is_named():
     for message, arguments in refusals.items():
         with pytest.raises(lab.InputError, match=message):
             lab.decode_attention(*arguments)
+    with pytest.raises(lab.InputError, match="needs is_causal"):
+        lab.flash_attention(q, k, v, window=2)
     options = {
         "window is 0": {"window": 0},
         "softcap is -1": {"softcap": -1},

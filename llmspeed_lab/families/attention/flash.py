@@ -23,8 +23,10 @@ def run_flash(
     return_lse: bool,
 ) -> Any:
     is_one_query = isinstance(q, torch.Tensor) and q.ndim == 4 and q.shape[2] == 1
-    is_plain = all(option is None for option in options[5:]) if is_one_query else False
-    if is_plain and can_decode(q.shape[3], q.dtype, q.device):
+    is_packed = options.cu_seqlens_q is not None or options.cu_seqlens_k is not None
+    lacks_causal = options.window is not None and not options.is_causal  # only decoding allows it
+    is_step = is_one_query and not is_packed and not lacks_causal
+    if is_step and can_decode(q.shape[3], q.dtype, q.device):
         return run_decode(DECODE, q, k, v, options, out, return_lse)
     return run_attention(FLASH_STAGES, q, k, v, options, out, return_lse)
 
