@@ -28,7 +28,7 @@ def races_on(family: Family, suites: Iterable[Suite]) -> Races:
 
 
 def variants_of(stage: Stage[Any]) -> tuple[Case, list[Contender]]:
-    case, tunings, _ = registry.family(stage.family).variants[stage.name]
+    case, tunings, *_ = registry.family(stage.family).variants[stage.name]
     return case, [Contender.of(stage, tuning) for tuning in tunings]
 
 

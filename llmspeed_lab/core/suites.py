@@ -19,6 +19,7 @@ class Variants(NamedTuple):
     case: Case
     tunings: Sequence[Tuning]
     names: Sequence[str] = ()  # of the tunings, where their numbers say too little
+    speed_only: bool = False  # some use TMA or wgmma, whose wavefronts a trace does not count
 
     @classmethod
     def one_change_each(cls, case: Case, best: Tuning, changes: Tuning) -> "Variants":

@@ -39,7 +39,7 @@ def tuning(stage: StageLike) -> Panel:
         return Panel(title, functools.partial(draw_variants, chosen), height=height + 0.6)
     if family.unit is Unit.TOKENS_PER_S:
         return Panel(title, functools.partial(draw_token_variants, chosen), height=height + 0.4)
-    if chosen.hopper_only:
+    if chosen.hopper_only or family.variants[chosen.name].speed_only:
         return Panel(title, functools.partial(_draw_speeds, chosen), height=height)
     return Panel(title, functools.partial(_draw_tuning, chosen), height=3.3)
 
@@ -94,7 +94,8 @@ def _draw_speeds(stage: Stage[Any], figure: Figure) -> SpeedFindings:
         style.footnote(figure, speeds.provenance(variants))
         return findings
 
-    labels = dict(zip(variants, _labels_beside_first(variants), strict=True))
+    names = registry.family(stage.family).variants[name].names or _labels_beside_first(variants)
+    labels = dict(zip(variants, names, strict=True))
     first = field[variants[0]]
     rates = {labels[variant]: measurement.tflops for variant, measurement in field.items()}
     changes = ["", *(f"  ({rate / first.tflops - 1:+.1%})" for rate in list(rates.values())[1:])]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.family import Family
-from llmspeed_lab.core.suites import Samples, Suite
+from llmspeed_lab.core.suites import Samples, Suite, Variants
 from llmspeed_lab.core.tracer_notes import CONTENTION, MBARRIERS, TMA
 from llmspeed_lab.core.views import Checks, Climb, Sizes, Speed
 from llmspeed_lab.families.gemm.eight_bit import ladder
@@ -21,6 +21,8 @@ from llmspeed_lab.families.gemm.family import GEMM
 from llmspeed_lab.families.gemm.ladder import MMA, PERSISTENT
 
 _SQUARES = (4096, 8192)
+_MMA_TILES = ((64, 64), (128, 64), (128, 128))
+_TRICKLING = dict(block_m=128, block_n=256, stages=3, band=8, trickle=1)
 _CHECKS = Checks(
     "M×N×K",
     [(100, 130, 301), (128, 256, 128), (17, 33, 7), (1, 64, 2048)],
@@ -58,6 +60,14 @@ INT8 = Family(
         "int8": Suite([Int8Case(n, n, n) for n in _SQUARES]),
         "int8_row_major": Suite([Int8Case(n, n, n, row_major_b=True) for n in _SQUARES]),
     },
+    variants={
+        "gemm/int8": Variants(
+            Int8Case(4096, 4096, 4096),
+            [*(dict(wgmma=0, block_m=m, block_n=n) for m, n in _MMA_TILES), {}],
+            [*(f"mma.sync, {m}×{n}" for m, n in _MMA_TILES), "the default: wgmma on Hopper"],
+            speed_only=True,
+        )
+    },
     checks=replace(_CHECKS, case=Int8Case, switches={"row_major_b": "b row-major"}),
     speed=_SPEED,
     climb=GEMM.climb,
@@ -74,6 +84,13 @@ FP8 = Family(
     colors={"gemm/fp8": "#004488"},
     peers=(SCALED_MM,),
     suites={"fp8": Suite([Fp8Case(n, n, n) for n in _SQUARES])},
+    variants={
+        "gemm/fp8": Variants.one_change_each(
+            Fp8Case(4096, 4096, 4096),
+            _TRICKLING | dict(multicast=2),
+            dict(trickle=0, stages=2, block_n=128, multicast=1),
+        )
+    },
     experiments=(fp8_accumulator_percent,),
     checks=replace(_CHECKS, case=Fp8Case),
     speed=_SPEED,
@@ -87,6 +104,7 @@ _GROUPS = [
     GroupedCase((0, 37, 200, 515, 1024, 1500, 2100, 2816), 4096, 7168),
     GroupedCase((4096,) * 8, 4096, 4096, along_k=True),
 ]
+_GROUPED_TILES = ((128, 256, 4, 1), (128, 256, 4, 2), (128, 128, 5, 1), (64, 128, 8, 1))
 GROUPED = Family(
     "grouped",
     "grouped FP8 products",
@@ -96,6 +114,16 @@ GROUPED = Family(
     colors={"gemm/grouped": "#BB5566"},
     peers=(SCALED_GROUPED_MM, DENSE_FP8),
     suites={"groups": Suite(_GROUPS)},
+    variants={
+        "gemm/grouped": Variants(
+            _GROUPS[1],
+            [
+                dict(block_m=m, block_n=n, stages=stages, multicast=multicast, trickle=0)
+                for m, n, stages, multicast in _GROUPED_TILES
+            ],
+            [f"{m}×{n}, multicast={multicast}" for m, n, _, multicast in _GROUPED_TILES],
+        )
+    },
     checks=replace(
         _CHECKS,
         shapes=[(200, 130, 201), (64, 256, 128), (17, 33, 7)],
