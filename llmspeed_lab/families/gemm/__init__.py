@@ -1,5 +1,6 @@
 """Matrix products: in floating point, in INT8 and in FP8."""
 
+from llmspeed_lab.families.gemm import steps
 from llmspeed_lab.families.gemm.case import CUBLAS, GemmCase, expected_gemm
 from llmspeed_lab.families.gemm.eight_bit import accumulator
 from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase, expected_fp8
@@ -41,4 +42,5 @@ __all__ += [
     "expected_fp8",
     "expected_gemm",
     "square",
+    "steps",
 ]
