@@ -6,9 +6,9 @@ import pytest
 
 from llmspeed_lab.lessons.gemm_int8 import NAME, pictures
 from llmspeed_lab.lessons.gemm_int8.pictures import (
-    LOUD_CHANNEL,
-    LOUD_OUTPUT,
-    LOUD_TOKEN,
+    OUTLIER_CHANNEL,
+    OUTLIER_OUTPUT,
+    OUTLIER_TOKEN,
     PER_ROW,
     PER_TENSOR,
     SMOOTHED,
@@ -20,20 +20,20 @@ from tests.lessons.support import refusing
 QUIET_ERROR = 2**0.5 * 3.4 / 127 / 12**0.5  # as lesson 30 derives it
 
 
-@pytest.mark.parametrize("pattern", [LOUD_TOKEN, LOUD_OUTPUT])
-def test_a_scale_per_row_cures_a_loud_row(pattern):
-    for loudness in (1, 100):
-        assert layer_error(pattern, loudness, PER_ROW) == pytest.approx(QUIET_ERROR, rel=0.05)
+@pytest.mark.parametrize("pattern", [OUTLIER_TOKEN, OUTLIER_OUTPUT])
+def test_a_scale_per_row_cures_an_outlier_row(pattern):
+    for factor in (1, 100):
+        assert layer_error(pattern, factor, PER_ROW) == pytest.approx(QUIET_ERROR, rel=0.05)
     assert layer_error(pattern, 100, PER_TENSOR) > 0.5
 
 
-def test_only_smoothing_cures_a_loud_channel():
-    assert layer_error(LOUD_CHANNEL, 100, PER_ROW) > 4 * QUIET_ERROR
-    assert layer_error(LOUD_CHANNEL, 100, SMOOTHED) < 1.2 * QUIET_ERROR
+def test_only_smoothing_cures_an_outlier_channel():
+    assert layer_error(OUTLIER_CHANNEL, 100, PER_ROW) > 4 * QUIET_ERROR
+    assert layer_error(OUTLIER_CHANNEL, 100, SMOOTHED) < 1.2 * QUIET_ERROR
 
 
-def test_a_loud_token_leaves_the_others_two_bits():
-    x, _ = pictures.layer(LOUD_TOKEN, 30)
+def test_an_outlier_token_leaves_the_others_two_bits():
+    x, _ = pictures.layer(OUTLIER_TOKEN, 30)
     sizes = pictures.quantize(x, PER_TENSOR)[0].abs()
     assert (sizes.median(), sizes.max()) == (1, 127)
     assert (sizes == 0).float().mean() > 0.25

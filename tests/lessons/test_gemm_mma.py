@@ -30,6 +30,16 @@ def test_lanes_hold_what_ptx_specifies():
     assert pictures.lane_holders() == [layout(16, 16), b, layout(16, 8)]
 
 
+def test_accumulators_are_in_the_order_of_the_lessons_table():
+    for lane in range(32):
+        order = [(lane // 4 + i // 2 * 8, lane % 4 * 2 + i % 2) for i in range(4)]
+        assert pictures.accumulator_order(lane) == order
+
+
+def test_lanes_point_ldmatrix_down_the_left_half_and_then_the_right():
+    assert pictures.chunks_pointed_at() == [(lane % 16, lane // 16 * 8) for lane in range(32)]
+
+
 WRONG = {
     "has not been waited for": [("wait_for_copies<0>();", "")],
     "a missing barrier": [("__syncthreads();", "")],

@@ -40,7 +40,7 @@ def test_a_phase_takes_one_slot_of_bytes():
         ("always wait for phase 0", "deadlock.*in phase 2"),
         ("announce too many bytes", "deadlock.*lacks 65536 bytes"),
         ("do not wait for the tiles", "TMA load .* has not been waited for"),
-        ("refill the slot too soon", "shared-memory race"),
+        ("refill the buffer too soon", "shared-memory race"),
     ],
 )
 def test_each_mistake_is_reported(mistake, report):

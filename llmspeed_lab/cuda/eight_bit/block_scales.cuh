@@ -56,7 +56,7 @@ struct RowScales {
   }
 };
 
-// totals += partial * a's scale * b's scale, on CUDA cores and so in true FP32. A lane has two
+// Promotion: totals += partial * a's scale * b's scale, in FP32 on CUDA cores. A lane has two
 // rows, and in each two columns out of every eight. It goes row by row, because a scale that the
 // instruction before has used need not be read from its register again.
 template <int BLOCKS>

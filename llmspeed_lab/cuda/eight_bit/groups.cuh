@@ -44,7 +44,7 @@ struct Starts {
     __syncwarp();
   }
 
-  // Which of `count` holds this position: as many as end at or before it. A whole warp asks.
+  // The group that holds this position: the number that end at or before it. A whole warp calls.
   __device__ __forceinline__ int find(int position, int count) const {
     const int lane = threadIdx.x % WARP_SIZE;
     int found = 0;

@@ -65,7 +65,7 @@ __device__ __forceinline__ int largest_over_block(int bits) {
   return bits;
 }
 
-// It takes the largest magnitude to 448. Zeros get a tiny scale, and NaN or an infinity gets NaN.
+// The scale maps the largest magnitude to 448. Zeros get a tiny one, NaN or infinity gets NaN.
 __device__ __forceinline__ float scale_for(int largest_bits) {
   const float largest = same_bits_as<float>(largest_bits);
   return largest <= FLT_MAX ? fmaxf(largest / E4M3_MAX, FLT_MIN) : NAN;

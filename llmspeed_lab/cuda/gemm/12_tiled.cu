@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(THREADS) gemm_tiled(const GemmParams p) {
   const int row = blockIdx.x / blocks_across * TILE + y;
   const int col = blockIdx.x % blocks_across * TILE + x;
 
-  // A thread outside the output cannot leave early: the others need the elements that it fetches.
+  // A thread outside the output cannot leave early: the others need the elements that it loads.
   float sum = 0;
   for (int k = 0; k < p.k; k += TILE) {
     // Past an edge the tiles hold zeros, which add nothing to a sum.

@@ -1,14 +1,14 @@
-// gemm/register: each thread computes a whole patch of outputs, in registers.
+// gemm/register: each thread computes a tile of outputs, in registers.
 //
 // The tiled kernel reads shared memory twice per multiply-add. A thread that owns THREAD_M x
 // THREAD_N outputs reads THREAD_M + THREAD_N values and multiplies every pair of them: at 8x16, 24
-// values for 128 multiply-adds. Values move four at a time, and the next tiles are fetched while
+// values for 128 multiply-adds. Loads are vectorized, and the next tiles are prefetched while
 // the current ones are multiplied.
 //
 // Tunables: BLOCK_M, BLOCK_N, BLOCK_K, THREAD_M, THREAD_N. The build also says which way each
 // operand lies in memory: A_K_MAJOR and B_K_MAJOR are 1 where k is the contiguous direction.
 // Shared memory: two pairs of FP32 tiles, 49 KB at 128x256x16.
-// Registers: THREAD_M * THREAD_N sums, and up to 100 more for operands and addresses.
+// Registers: THREAD_M * THREAD_N accumulators, and up to 100 more for operands and addresses.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 13_register.cu -DARCH=80 \
      -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16 -DA_K_MAJOR=1 -DB_K_MAJOR=0 \
@@ -16,7 +16,7 @@
 */
 #include "params.cuh"
 
-// The lanes of a warp form a 4x8 grid. A thread's outputs are 4x4 squares, a grid's width apart,
+// A warp tile's lanes form a 4x8 grid. A thread tile is made of 4x4 squares, a grid's width apart,
 // so that neighbouring lanes read neighbouring vectors: no bank conflicts.
 constexpr int LANES_M = 4, LANES_N = 8;
 constexpr int WARP_M = LANES_M * THREAD_M, WARP_N = LANES_N * THREAD_N;
@@ -26,7 +26,8 @@ static_assert(BLOCK_M % WARP_M == 0 && BLOCK_N % WARP_N == 0, "warps must cover 
 // Both operands are stored [k][m or n], so that what a thread needs for one k is contiguous.
 template <int WIDTH>
 struct alignas(16) Tile {
-  float at[BLOCK_K][WIDTH + 4];  // the 4 spread a transposing store over all the banks
+  // Padding each row by 4 floats avoids bank conflicts when an operand is stored transposed.
+  float at[BLOCK_K][WIDTH + 4];
 };
 
 struct Shared {
@@ -101,7 +102,7 @@ class Prefetcher {
   Words held_[VECTORS];
 };
 
-// For each k: one short column of a times one short row of b, added to all the thread's sums.
+// For each k: the outer product of a column of a and a row of b, added to the accumulators.
 __device__ __forceinline__ void multiply_tiles(float (&sums)[THREAD_M][THREAD_N],
                                                const Tile<BLOCK_M>& a_tile,
                                                const Tile<BLOCK_N>& b_tile, int row, int col) {

@@ -1,13 +1,13 @@
 // gemm/wmma: the multiply-adds move to the tensor cores.
 //
 // A whole warp multiplies two 16x16 matrices of 16-bit values in one call, and adds the product to
-// 16x16 FP32 sums. The warp takes the place that the thread had in gemm/register: it owns a patch
-// of the output, made of several such fragments, and reuses each operand that it loads.
+// 16x16 FP32 accumulators. Its warp tile is made of several such fragments, so that it reuses
+// each operand that it loads, as a thread did in gemm/register.
 // Tensor cores know no edges, so tiles are filled up with zeros, and the zeros are multiplied too.
 //
 // Tunables: BLOCK_M, BLOCK_N, BLOCK_K, and PADDING, the spare elements after each row of a tile.
-// Shared memory: one pair of 16-bit tiles and a patch per warp, 55 KB at 128x128x64.
-// Registers: 64 sums per thread at 128x128.
+// Shared memory: one pair of 16-bit tiles and the epilogue's buffers, 55 KB at 128x128x64.
+// Registers: 64 accumulators per thread at 128x128.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 14_wmma.cu -DARCH=80 \
      -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16 -DBLOCK_M=128 -DBLOCK_N=128 \
@@ -40,7 +40,7 @@ struct Shared {
   Patch<WARP_N> patches[WARPS_M * WARPS_N];
 };
 
-// Copies the part of `matrix` that starts at (first_row, first_col), 16 bytes per thread and turn.
+// Copies the part of `matrix` that starts at (first_row, first_col), 16 bytes per thread at a time.
 template <int ROWS, int COLS>
 __device__ __forceinline__ void load_tile(Tile<ROWS, COLS>& tile,
                                           const Matrix<const Element>& matrix, int first_row,
@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(THREADS, 2) gemm_wmma(const GemmParams p) {
     __syncthreads();
   }
 
-  // wmma does not say which lane holds which sum, so they can only leave through memory.
+  // wmma does not say which lane holds which accumulator, so the epilogue goes through memory.
   Patch<WARP_N>& patch = shared.patches[warp];
 #pragma unroll
   for (int i = 0; i < FRAGMENTS_M; ++i) {

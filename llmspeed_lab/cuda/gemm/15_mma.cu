@@ -1,4 +1,4 @@
-// gemm/mma: the tensor cores, driven by hand and never left waiting.
+// gemm/mma: a multistage pipeline that keeps the tensor cores busy.
 //
 // gemm/wmma loads, waits, multiplies and waits again. Here cp.async fills a ring of STAGES tiles in
 // the background, several steps ahead of the one being multiplied. Tiles are swizzled instead of
@@ -7,7 +7,7 @@
 // Tunables: BLOCK_M, BLOCK_N, BLOCK_K, WARPS_M, WARPS_N, STAGES, SWIZZLE. A_K_MAJOR and B_K_MAJOR
 // are 1 where k is an operand's contiguous direction; its rows must be whole, aligned chunks.
 // Shared memory: STAGES pairs of 16-bit tiles, 96 KB for three of 128x128x64.
-// Registers: 128 sums per thread, with four warps on a 128x128 tile.
+// Registers: 128 accumulators per thread, with four warps on a 128x128 tile.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 15_mma.cu -DARCH=80 \
      -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16 -DA_K_MAJOR=1 -DB_K_MAJOR=0 \
@@ -36,8 +36,8 @@ union Shared {
   Patch<WARP_N> patches[WARPS_M * WARPS_N];  // once the ring is finished with
 };
 
-// Blocks that run at the same time should share rows of a and columns of b, so that L2 serves
-// most of their reads. Numbering them down bands of 8 tiles makes them cover a compact rectangle.
+// The rasterization order. Blocks that run at the same time should share rows of a and columns of
+// b, so that most of their loads hit L2. Numbered down bands of 8 tiles, they cover a compact area.
 __device__ __forceinline__ void find_tile(const GemmParams& p, int& block_row, int& block_col) {
   constexpr int BAND = 8;
   const int blocks_per_band = BAND * ceil_div(p.n, BLOCK_N);
@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(THREADS, 1) gemm_mma(const GemmParams p) {
   __syncthreads();
   Fragments slice = load_slice(shared.ring[0], warp_row, warp_col, 0);
 
-  // The same idea twice: tiles are copied AHEAD steps early, and fragments loaded one slice early.
+  // Two prefetches: tiles are copied AHEAD steps early, and fragments loaded one slice early.
   Sums sums[WARP_M / 16][WARP_N / 8] = {};
   for (unsigned step = 0; step * BLOCK_K < p.k; ++step) {
 #pragma unroll
@@ -125,7 +125,7 @@ __global__ void __launch_bounds__(THREADS, 1) gemm_mma(const GemmParams p) {
       slice = next;
     }
     wait_for_copies<AHEAD - 1>();  // this thread's share of the next step has arrived
-    __syncthreads();               // so has everyone's, and nobody will read this step's slot again
+    __syncthreads();               // so has everyone's, and nobody will read this buffer again
     const Fragments next = load_slice(shared.ring[(step + 1) % STAGES], warp_row, warp_col, 0);
     multiply_slice(sums, slice);
     slice = next;

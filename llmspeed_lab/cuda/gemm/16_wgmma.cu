@@ -1,4 +1,4 @@
-// gemm/wgmma: Hopper's copy engine and its matrix instruction do the work, and the threads direct.
+// gemm/wgmma: TMA copies the tiles, and wgmma multiplies them in shared memory.
 //
 // In gemm/mma every thread computes addresses, copies chunks, and carries each operand through its
 // registers. Here one thread asks TMA for a whole tile, which arrives swizzled, with zeros beyond
@@ -6,7 +6,7 @@
 //
 // Tunables: BLOCK_M, BLOCK_N, STAGES. A_K_MAJOR and B_K_MAJOR are as in gemm/mma.
 // Shared memory: STAGES pairs of 16-bit tiles, 96 KB for three of 128x128x64.
-// Registers: BLOCK_N / 2 sums per thread, and none for operands.
+// Registers: BLOCK_N / 2 accumulators per thread, and none for operands.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      16_wgmma.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=fp16 -DA_K_MAJOR=1 \
@@ -42,7 +42,7 @@ struct Params {
   GemmParams gemm;
 };
 
-// One thread starts both of a step's copies, and tells the slot's barrier how many bytes to await.
+// One thread starts a step's two copies, and tells the buffer's mbarrier how many bytes to await.
 __device__ __forceinline__ void start_step(Shared& shared, const Params& p, int block_row,
                                            int block_col, int step) {
   if (step * BLOCK_K >= p.gemm.k) return;

@@ -96,11 +96,11 @@ __device__ __forceinline__ void produce(State state, const Params& p) {
   state.producer_tail();
 }
 
-// A step's wgmmas are issued before the previous step's are awaited, so there is never a gap.
+// A step's wgmmas are issued before the previous step's are awaited, so there is no bubble.
 __device__ __forceinline__ void multiply_tile(Sums (&sums)[BLOCK_N / 8], State& state, int steps,
                                               int warp) {
   if (steps == 0) return;
-  ptx::wgmma_fence(sums);  // or the compiler may set them to zero in the midst of the pipeline
+  ptx::wgmma_fence(sums);  // or the compiler may zero the accumulators inside the pipeline
   State previous = state;
   auto operands = state.slot->descriptors(warp);
 #pragma unroll 1

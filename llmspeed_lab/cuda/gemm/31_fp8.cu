@@ -84,8 +84,8 @@ __device__ __forceinline__ void start_step(Sums (&partial)[PART_N / 8], uint64_t
   ptx::wgmma_commit();
 }
 
-// While one warpgroup scales and adds, the other has the tensor cores. Whatever the next step needs
-// is fetched while this one's last product runs.
+// While one warpgroup promotes, the other has the tensor cores. Whatever the next step needs is
+// prefetched while this one's last wgmma runs.
 __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCK_N / 8], State& state, int steps,
                                               int warp, Epilogue& epilogue) {
   constexpr int LAST_PART = PARTS - 1;
@@ -101,7 +101,7 @@ __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCK_N / 8], State
       const uint32_t to_part = TileB::Tile::distance_to(part * PART_N, 0);
       start_step(partial, operands.a, moved_by(operands.b, to_part));
       const float of_rows[] = {scales.of_part[part][0], scales.of_part[part][1]};
-      if (part == 0) epilogue.step();  // of the tile before
+      if (part == 0) epilogue.step();  // stores a box of the previous tile
       if (part == LAST_PART) {
         state.advance();
         operands = state.slot->tiles.descriptors(warp);
@@ -115,7 +115,7 @@ __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCK_N / 8], State
       } else {
         add_scaled(own_totals, partial, of_rows);
       }
-      ptx::pin(totals);  // or the next part might start first, and want registers of its own
+      ptx::pin(totals);  // or the next part might start first, and need registers of its own
     }
     current.finish_reading(Roles::CONSUMER_THREADS);
   }

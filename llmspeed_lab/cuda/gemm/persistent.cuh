@@ -73,6 +73,6 @@ __device__ __forceinline__ void store_tile(TmaEpilogue<Out, BOXES>& epilogue,
   const int row = work.row + 16 * warp;
   if (row >= work.end_row) return;
   if (goes_by_tma(maps, work, warp)) return epilogue.store(results, maps.out, row, work.col);
-  ptx::tma_store_wait<0>();  // an earlier tile may still be leaving the boxes
+  ptx::tma_store_wait<0>();  // TMA may still be storing an earlier tile's boxes
   epilogue.store_direct(results, out, work.end_row, cols, row, work.col);
 }

@@ -6,8 +6,8 @@ struct TileCoord {
   int row, col;  // of a tile's first element
 };
 
-// TMA takes three times as long to make up a row of zeros as to load a real one. So a tile that
-// would reach past the edge starts here instead, and writes some of its neighbour's bits again.
+// TMA takes three times as long to fill a row with zeros as to load a real one. So a tile that
+// would reach past the edge starts here instead, and writes some of its neighbour's rows again.
 __host__ __device__ __forceinline__ int last_start(int length, int tile, int multiple_of) {
   return length > tile ? ceil_div(length - tile, multiple_of) * multiple_of : 0;
 }
@@ -17,8 +17,8 @@ __host__ __device__ __forceinline__ int fewest_workers(int tiles, int most) {
   return tiles > most ? ceil_div(tiles, ceil_div(tiles, most)) : tiles;
 }
 
-// Tiles that are worked on at the same time should share rows of a and columns of b, so that L2
-// serves most of their reads. They are numbered down bands of BAND_HEIGHT tiles, column by column.
+// Tiles that are computed at the same time should share rows of a and columns of b, so that most
+// of their loads hit L2. They are numbered down bands of BAND_HEIGHT tiles, column by column.
 // Every other band runs backwards, so that it starts on the columns that were used last.
 template <int TILE_M, int TILE_N, int BAND_HEIGHT>
 struct TileOrder {

@@ -60,7 +60,7 @@ struct TmaEpilogue {
                                         int row, int first_col, Indices... matrix) {
 #pragma unroll
     for (int number = 0; number * BOX_COLS < 8 * BLOCKS; ++number) {
-      ptx::tma_store_wait<BOXES - 1>();  // the box's last contents have left
+      ptx::tma_store_wait<BOXES - 1>();  // TMA has read the box's last contents
       const Box<T>& box = fill(number, results);
       if (ptx::elect_one()) {
         ptx::tma_store(map, row, first_col + start_of<BLOCKS>(number), &box, matrix...);

@@ -51,7 +51,7 @@ struct PipelineState {
     if (wraps) slots_left = SLOTS;
   }
 
-  // Waits for the slot's previous use to end.
+  // Waits until the consumers have released this pipeline stage.
   __device__ __forceinline__ Slot& producer_acquire() const {
     ptx::mbarrier_wait(barriers->empty, phase - 1);
     return *slot;
@@ -74,7 +74,7 @@ struct PipelineState {
     return *slot;
   }
 
-  // A warp has finished with the slot. One lane tells each sharer.
+  // A warp has finished with this pipeline stage. One lane tells each block that shares it.
   __device__ __forceinline__ void consumer_release() const {
     const int lane = threadIdx.x % WARP_SIZE;
     if (lane >= SHARERS) return;

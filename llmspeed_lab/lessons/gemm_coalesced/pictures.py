@@ -54,7 +54,7 @@ def warp_footprint() -> Panel:
     controls = {
         "warp": Control("warp", (0, 1, 10, 31), 10, slider=True),
         "step": Control("step i", (0, 1, 2, 7, 8, 9), 2, slider=True),
-        "product": Control("product", PRODUCTS),
+        "product": Control("matmul", PRODUCTS),
     }
     return Panel("What one warp touches", _draw_footprints, controls, height=5.0)
 

@@ -1,3 +1,3 @@
-"""Lesson 31. Floats of one byte."""
+"""Lesson 31. FP8 with block scales."""
 
 NAME = "gemm/fp8"

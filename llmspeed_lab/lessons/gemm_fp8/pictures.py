@@ -105,7 +105,7 @@ def _draw_grids(figure: Figure) -> None:
     names = ["1", "1/100", "1/10,000", "1/million", "1/100 million", "1/10 billion"]
     errors.set_xticks([10.0**-power for power in powers], names)
     errors.minorticks_off()
-    style.headline(figure, "Three ways to spend a byte: the more range, the less precision")
+    style.headline(figure, "Three 8-bit formats: the more range, the less precision")
     style.footnote(
         figure,
         "Above, every positive number of each format, scaled so that the largest is 1. Below, the "
@@ -146,12 +146,12 @@ def _draw_bits(figure: Figure) -> None:
         outcome = f"adds {gain:.3f}: {1 - gain / product:.1%} lost"
         label(axes, (places + 5.3, top + 1.5), outcome, ha="left")
     axes.axvline(_column_of(-1), color=style.MUTED, lw=0.8, ls=":")
-    style.headline(figure, "The larger the sum, the less of a product reaches it")
+    style.headline(figure, "The larger the accumulator, the more of each product is truncated")
     style.footnote(
         figure,
-        f"The same product, {FACTORS[0]} × {FACTORS[1]}, is added to five sums. The dotted line is "
-        f"the binary point. The {KEPT_BITS} shaded bits are kept, and the red ones dropped. The "
-        "results are those of the emulator's model of Hopper.",
+        f"The same product, {FACTORS[0]} × {FACTORS[1]}, is added to five accumulators. The "
+        f"dotted line is the binary point. The {KEPT_BITS} shaded bits are kept, and the red ones "
+        "dropped. The results are those of the emulator's model of Hopper.",
     )
 
 
@@ -172,7 +172,7 @@ def _draw_shortfalls(figure: Figure) -> None:
     axes = figure.subplots()
     lines = {
         "never": ("left in the tensor cores", style.RED, (-10, 8)),
-        "every 128": ("moved to FP32 every 128", _COLORS["e4m3"], (0, -14)),
+        "every 128": ("promoted to FP32 every 128", _COLORS["e4m3"], (0, -14)),
     }
     offsets: dict[tuple[int, float], tuple[int, int]] = {}  # one label where the lines meet
     for move, (name, color, offset) in lines.items():
@@ -186,7 +186,7 @@ def _draw_shortfalls(figure: Figure) -> None:
     style.log_axis(axes, "short of the exact sum, %")
     axes.margins(x=0.07, y=0.15)
     figure.legend(loc="outside right center")
-    style.headline(figure, "What the short accumulator loses from sums of positive products")
+    style.headline(figure, "What the 14-bit accumulator loses on positive products")
     style.footnote(
         figure,
         f"{provenance} The mean of {accumulator.SIDE}×{accumulator.SIDE} sums, against float64 on "
@@ -203,8 +203,10 @@ def _reach_panel() -> Panel:
 
 
 PICTURES = {
-    "byte_grids": lambda: Panel("The grids of int8, e4m3 and e5m2", _draw_grids, height=4.4),
+    "byte_grids": lambda: Panel("The values of int8, e4m3 and e5m2", _draw_grids, height=4.4),
     "outlier_reach": _reach_panel,
-    "accumulator_bits": lambda: Panel("The bits that a sum keeps", _draw_bits, height=4.3),
-    "accumulator_error": lambda: Panel("The short accumulator's error", _draw_shortfalls),
+    "accumulator_bits": lambda: Panel(
+        "The bits that the accumulator keeps", _draw_bits, height=4.3
+    ),
+    "accumulator_error": lambda: Panel("The 14-bit accumulator's error", _draw_shortfalls),
 }

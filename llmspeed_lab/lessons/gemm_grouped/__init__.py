@@ -1,3 +1,3 @@
-"""Lesson 32. All the experts in one launch."""
+"""Lesson 32. Grouped GEMM: all the experts in one launch."""
 
 NAME = "gemm/grouped"

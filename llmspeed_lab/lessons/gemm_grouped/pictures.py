@@ -218,7 +218,7 @@ def _draw_depth_groups(figure: Figure, tile: int) -> str:
     style.footnote(
         figure,
         f"Tiles of {TILE}×{TILE}, placed by the kernel's own work_for, run on the emulator. "
-        "Outlined: the boxes that this tile loads, and where its sums go.",
+        "Outlined: the boxes that this tile loads, and where its results go.",
     )
     return f"tile {tile} is expert {task.row // SIDE}'s, and takes {task.steps} of the steps"
 
@@ -239,7 +239,7 @@ def _draw_maps(figure: Figure, groups: int) -> str:
     exposures, end = exposures_of(steps), max(step.flight[1] for step in steps)
     rewritten, fixed = figure.subplots(2, sharex=True)
     for axes in (rewritten, fixed):
-        time_axes(axes, ["the map", *(f"slot {slot}" for slot in range(SLOTS))], end * 1.003)
+        time_axes(axes, ["the map", *(f"buffer {slot}" for slot in range(SLOTS))], end * 1.003)
     rewritten.set_xlabel("")
 
     for group, span in enumerate(itertools.pairwise([*rewrites_of(steps), end])):

@@ -1,3 +1,3 @@
-"""Lesson 30. Multiply bytes."""
+"""Lesson 30. INT8 matmul."""
 
 NAME = "gemm/int8"

@@ -16,9 +16,10 @@ from llmspeed_lab.widgets.panel import Control, Panel
 
 INT8_MAX = 127
 TOKENS, OUTPUTS, CHANNELS = 64, 128, 1024
-LOUD = 7  # the number of the token, output or channel that is larger than the rest
-LOUDNESSES = (1, 3, 10, 30, 100)
-LOUD_TOKEN, LOUD_OUTPUT, LOUD_CHANNEL = "a loud token", "a loud row of w", "a loud input channel"
+OUTLIER = 7  # the number of the token, output or channel that is larger than the rest
+FACTORS = (1, 3, 10, 30, 100)
+OUTLIER_TOKEN, OUTLIER_OUTPUT = "an outlier token", "an outlier row of w"
+OUTLIER_CHANNEL = "an outlier channel"
 PER_TENSOR, PER_ROW, SMOOTHED = "a scale per tensor", "a scale per row", "per row, smoothed"
 SQUARE_ROWS, SQUARE_BYTES = 8, 16  # what ldmatrix takes for 8x8
 
@@ -32,11 +33,11 @@ _SHOWN_TOKENS, _SHOWN_CHANNELS = 16, 32
 Pair = tuple[torch.Tensor, torch.Tensor]
 
 
-def layer(pattern: str, loudness: float) -> Pair:
+def layer(pattern: str, factor: float) -> Pair:
     """Activations x and a weight w, for `x @ w.t()`."""
     generator = torch.Generator().manual_seed(0)
     x, w = (torch.randn(rows, CHANNELS, generator=generator) for rows in (TOKENS, OUTPUTS))
-    {LOUD_TOKEN: x, LOUD_OUTPUT: w, LOUD_CHANNEL: x.t()}[pattern][LOUD] *= loudness
+    {OUTLIER_TOKEN: x, OUTLIER_OUTPUT: w, OUTLIER_CHANNEL: x.t()}[pattern][OUTLIER] *= factor
     return x, w
 
 
@@ -47,9 +48,9 @@ def quantize(x: torch.Tensor, scheme: str) -> Pair:
 
 
 @functools.cache
-def layer_error(pattern: str, loudness: float, scheme: str) -> float:
-    """By medians, so that a few loud outputs cannot hide what happened to the others."""
-    x, w = layer(pattern, loudness)
+def layer_error(pattern: str, factor: float, scheme: str) -> float:
+    """By medians, so that a few large outputs cannot hide what happened to the others."""
+    x, w = layer(pattern, factor)
     exact = x @ w.t()
     if scheme == SMOOTHED:
         balance = (x.abs().amax(0) / w.abs().amax(0)).sqrt()
@@ -72,8 +73,8 @@ def bytes_by_lane(transposed: bool) -> list[list[tuple[int, int]]]:
     return [[divmod(byte, SQUARE_BYTES) for byte in register] for register in registers.tolist()]
 
 
-def _draw_integers(figure: Figure, pattern: str, loudness: int) -> None:
-    x, _ = layer(pattern, loudness)
+def _draw_integers(figure: Figure, pattern: str, factor: int) -> None:
+    x, _ = layer(pattern, factor)
     plots = figure.subplots(1, 2, sharey=True)
     for axes, scheme in zip(plots, (PER_TENSOR, PER_ROW), strict=True):
         sizes = quantize(x, scheme)[0].abs()
@@ -86,7 +87,7 @@ def _draw_integers(figure: Figure, pattern: str, loudness: int) -> None:
         axes.set(title=title, xlabel="input channel", yticks=range(0, _SHOWN_TOKENS, 5))
     plots[0].set_ylabel("token")
     figure.colorbar(image, ax=plots, label="size of the integer", ticks=[0, 64, INT8_MAX])
-    style.headline(figure, f"The integers that x becomes, with {pattern} of {loudness}× the rest")
+    style.headline(figure, f"The integers that x becomes, with {pattern} of {factor}× the rest")
     style.footnote(
         figure,
         f"A corner of {TOKENS} tokens by {CHANNELS:,} channels, random normal. The figures are of "
@@ -96,22 +97,22 @@ def _draw_integers(figure: Figure, pattern: str, loudness: int) -> None:
 
 def _draw_errors(figure: Figure) -> None:
     plots = figure.subplots(1, 3, sharey=True)
-    for axes, pattern in zip(plots, (LOUD_TOKEN, LOUD_OUTPUT, LOUD_CHANNEL), strict=True):
+    for axes, pattern in zip(plots, (OUTLIER_TOKEN, OUTLIER_OUTPUT, OUTLIER_CHANNEL), strict=True):
         for scheme, (color, line) in _LINES.items():
-            if scheme != SMOOTHED or pattern == LOUD_CHANNEL:
-                percents = [100 * layer_error(pattern, each, scheme) for each in LOUDNESSES]
-                axes.plot(LOUDNESSES, percents, line, color=color, label=scheme)
+            if scheme != SMOOTHED or pattern == OUTLIER_CHANNEL:
+                percents = [100 * layer_error(pattern, each, scheme) for each in FACTORS]
+                axes.plot(FACTORS, percents, line, color=color, label=scheme)
         axes.set_title(pattern.capitalize())
-        style.size_axis(axes, LOUDNESSES, "times as large as the rest")
+        style.size_axis(axes, FACTORS, "times as large as the rest")
         style.log_axis(axes, "error in the output, %")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.label_outer()
     figure.legend(*plots[-1].get_legend_handles_labels(), loc="outside right center")
-    style.headline(figure, "A scale per row shuts in a loud row, but a loud channel is in them all")
+    style.headline(figure, "Per-row scales isolate an outlier row, but not an outlier channel")
     style.footnote(
         figure,
         f"The median error over the median output, for {TOKENS} tokens, {OUTPUTS} outputs and "
-        f"{CHANNELS:,} input channels, random normal. The products are gemm/int8's, on the "
+        f"{CHANNELS:,} input channels, random normal. The matmuls are gemm/int8's, on the "
         "emulator.",
     )
 
@@ -120,11 +121,11 @@ def _draw_registers(figure: Figure, lane: int) -> None:
     axes = canvas(figure, 39, 17)
     _draw_load(axes, (2, 2.6), lane, transposed=False)
     _draw_load(axes, (22.5, 2.6), lane, transposed=True)
-    style.headline(figure, "ldmatrix can transpose pairs of bytes, but it cannot part them")
+    style.headline(figure, "ldmatrix can transpose pairs of bytes, but not single bytes")
     style.footnote(
         figure,
         "One square of b in shared memory, a cell for each byte, and the register that one lane "
-        "got from it on the emulator. Colours tell even n from odd. Dark lines part the 16-bit "
+        "got from it on the emulator. Colours tell even n from odd. Dark lines mark the 16-bit "
         "elements that ldmatrix sees.",
     )
 
@@ -163,8 +164,8 @@ def _draw_load(axes: Axes, corner: Point, lane: int, *, transposed: bool) -> Non
 
 def _integers_panel() -> Panel:
     controls = {
-        "pattern": Control("x with", [LOUD_TOKEN, LOUD_CHANNEL]),
-        "loudness": Control("loudness", LOUDNESSES, 30, slider=True),
+        "pattern": Control("x with", [OUTLIER_TOKEN, OUTLIER_CHANNEL]),
+        "factor": Control("times as large", FACTORS, 30, slider=True),
     }
     return Panel("A layer's integers", _draw_integers, controls, height=3.3)
 

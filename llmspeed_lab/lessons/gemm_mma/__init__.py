@@ -1,3 +1,3 @@
-"""Lesson 15. Never leave the tensor cores waiting."""
+"""Lesson 15. A pipeline that keeps the tensor cores busy."""
 
 NAME = "gemm/mma"

@@ -68,7 +68,7 @@ def _draw_prompt_time(figure: Figure, naive: bool) -> None:
     sizes = "4096 (ours at 2048)" if field else "4096"
     style.footnote(
         figure,
-        f"The FLOPs divided by each kernel's rate on a square product of size {sizes}. "
+        f"The FLOPs divided by each kernel's rate on a square matmul of size {sizes}. "
         + speeds.provenance(list(field)),
     )
 
@@ -97,7 +97,7 @@ def _draw_thread(figure: Figure, block: int, x: int, y: int) -> None:
     label(axes, (186, OUT[1]), working, ha="left", va="top", family="monospace", size=10.5)
     job = f"computes out[{row}, {col}]" if is_inside else "is over the edge, and returns at once"
     style.headline(figure, f"Thread ({x}, {y}) of block {block} {job}")
-    style.footnote(figure, "Each numbered square is a block of 32×32 threads.")
+    style.footnote(figure, "Each numbered square is the tile of one block of 32×32 threads.")
 
 
 def _draw_matrices(axes: Axes) -> None:

@@ -1,3 +1,3 @@
-"""Lesson 17. One job for each warp."""
+"""Lesson 17. Warp specialisation and persistent kernels."""
 
 NAME = "gemm/persistent"

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 
 from llmspeed_lab.bench.speeds import speeds_for
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.core.family import Unit
 from llmspeed_lab.core.registry import stage
 from llmspeed_lab.core.stage import Tuning
 from llmspeed_lab.emulator.events import Event
-from llmspeed_lab.families.gemm import LLAMA_LAYERS, GemmCase
+from llmspeed_lab.families.gemm import LLAMA_LAYERS, GemmCase, steps
 from llmspeed_lab.lessons.drawing.gemm_traces import Cell
 from llmspeed_lab.lessons.drawing.hopper_traces import (
     BLOCK_K,
@@ -25,6 +26,7 @@ from llmspeed_lab.lessons.drawing.paired_bars import draw_beside_cublas
 from llmspeed_lab.lessons.drawing.probing import probes_beside
 from llmspeed_lab.lessons.drawing.replay import TENSOR_CORES, Model, Timed, replay
 from llmspeed_lab.lessons.drawing.shapes import box, canvas, grid, label
+from llmspeed_lab.lessons.drawing.steps import Gain, gain_pictures
 from llmspeed_lab.lessons.drawing.timeline import Span, bar, covering, legend_below, time_axes
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.multiples import ceil_div
@@ -41,13 +43,13 @@ SIZE, PAIR_TILE, PAIRS = 8192, 256, 66  # the order is of pairs of blocks, on 13
 SIDE = SIZE // PAIR_TILE
 WAVES = ceil_div(SIDE**2, PAIRS)
 LAUNCHED_PAIRS = ceil_div(SIDE**2, WAVES)  # as fewest_workers in gemm/tile_scheduler.cuh
-STRIP_BYTES = PAIR_TILE * SIZE * 2
+PANEL_BYTES = PAIR_TILE * SIZE * 2
 
 BAR_WIDTH = 0.36
 
 
 def pipeline_in_time() -> Panel:
-    stages = Control("stages", [2, 3, 4], default=4)
+    stages = Control("pipeline stages", [2, 3, 4], default=4)
     return Panel("The pipeline in time", _draw_pipelines, {"stages": stages}, height=6.9)
 
 
@@ -62,7 +64,7 @@ def timeline_of_wgmma(stages: int) -> list[Timed]:
 
 
 def timeline_of_persistent(stages: int) -> list[Timed]:
-    """One block, in a product with just enough tiles for it to get TILES of them."""
+    """One block, in a matmul with just enough tiles for it to get TILES of them."""
     shape = (((TILES - 1) * EMULATED_MULTIPROCESSORS + 1) * BLOCK_M, BLOCK_N, STEPS * BLOCK_K)
     alone = dict(multicast=1, split_k=1, swap=0, persistent=1, tma_store=1)
     events = first_block(
@@ -86,7 +88,7 @@ def _draw_pipelines(figure: Figure, stages: int) -> None:
     busy = work / TENSOR_CORES / MODEL.multiply_adds_per_cycle
     plots = figure.subplots(2, sharex=True)
     for axes, (title, (loader, timelines)) in zip(plots, blocks.items(), strict=True):
-        slots = [f"slot {slot}" for slot in range(stages)]
+        slots = [f"buffer {slot}" for slot in range(stages)]
         consumers = [f"warpgroup {group}" for group in range(CONSUMERS)]
         time_axes(axes, [loader, *slots, *consumers, "stores", "tensor cores"], longest * 1.003)
         end = 0.0
@@ -102,20 +104,20 @@ def _draw_pipelines(figure: Figure, stages: int) -> None:
         style.PALE_BLUE: "in flight",
         style.FAINT: "landed",
         style.PALE_GREEN: "multiplies",
-        style.ORANGE: "results",
+        style.ORANGE: "epilogue",
         style.PALE_RED: "idle",
     }
     legend_below(plots[1], {text: (color, color) for color, text in meanings.items()})
     style.headline(
-        figure, f"One SM computes two tiles of {BLOCK_M}×{BLOCK_N}, with a ring of {stages} slots"
+        figure, f"One SM computes two tiles of {BLOCK_M}×{BLOCK_N}, with {stages} pipeline stages"
     )
     style.footnote(
         figure,
         "A model, not a measurement. Who waits for whom is logged on the emulator. Durations are "
-        f"assumed: {busy / TILES / STEPS:,.0f} cycles to multiply a step, {MODEL.copy_latency:.0f} "
-        f"for a load to begin arriving, and {MODEL.copied_bytes_per_cycle:.0f} bytes a cycle each "
-        f"way. Ordinary stores are timed like TMA's. A tile has {STEPS} steps. "
-        "Dotted: a block ends.",
+        f"assumed: {busy / TILES / STEPS:,.0f} cycles to multiply an iteration, "
+        f"{MODEL.copy_latency:.0f} for a load to begin arriving, and "
+        f"{MODEL.copied_bytes_per_cycle:.0f} bytes a cycle each way. Ordinary stores are timed "
+        f"like TMA's. A tile has {STEPS} iterations. Dotted: a block ends.",
     )
 
 
@@ -170,7 +172,7 @@ def tile_order() -> Panel:
         "wave": Control("wave", range(WAVES), default=1, slider=True),
         "pairs": Control("pairs", [PAIRS, LAUNCHED_PAIRS]),
     }
-    return Panel("Which tiles are in work together", _draw_orders, controls, height=5.5)
+    return Panel("Which tiles are computed together", _draw_orders, controls, height=5.5)
 
 
 @functools.cache
@@ -190,21 +192,21 @@ def _draw_orders(figure: Figure, band: int, wave: int, pairs: int) -> str:
     banded = _draw_wave(axes, SIDE + 10.8, band, wave, pairs)
     style.headline(
         figure,
-        f"Wave {wave} needs {format_bytes(plain * STRIP_BYTES)} of a and b row by row, and "
-        f"{format_bytes(banded * STRIP_BYTES)} in bands of {band}",
+        f"Wave {wave} needs {format_bytes(plain * PANEL_BYTES)} of a and b row by row, and "
+        f"{format_bytes(banded * PANEL_BYTES)} in bands of {band}",
     )
     style.footnote(
         figure,
         f"The output at size {SIZE}, in tiles of {PAIR_TILE}×{PAIR_TILE}: one for each pair of "
         f"blocks, and {pairs} at a time on a GPU of {2 * PAIRS} SMs. The order is "
-        "the kernel's own, run on the emulator. Green: in work, with a line from each tile to the "
-        "next. Grey: done.",
+        "the kernel's own, run on the emulator. Green: this wave, with a line from each tile to "
+        "the next. Grey: done.",
     )
-    return f"{plain} strips row by row, and {banded} in bands of {band}"
+    return f"{plain} panels row by row, and {banded} in bands of {band}"
 
 
 def _draw_wave(axes: Axes, left: float, band: int, wave: int, pairs: int) -> int:
-    """Returns how many strips of a and b the wave needs."""
+    """Returns how many panels of a and b the wave needs."""
     top, tiles = 7.2, tiles_of_wave(band, wave, pairs)
     rows, cols = ({tile[side] for tile in tiles} for side in (0, 1))
     done = torch.zeros(SIDE, SIDE)
@@ -225,14 +227,14 @@ def _draw_wave(axes: Axes, left: float, band: int, wave: int, pairs: int) -> int
     grid(axes, (left, top - 2.2), 1, SIDE, (1, 1.6))
     label(axes, (left - 3, top + SIDE / 2), "a")
     label(axes, (left + SIDE / 2, top - 3.2), "b")
-    title = f"band={band}: {len(rows)} strips of a and {len(cols)} of b"
+    title = f"band={band}: {len(rows)} row panels of a, {len(cols)} column panels of b"
     label(axes, (left + SIDE / 2, 1.2), title, size=10.5)
     return len(rows) + len(cols)
 
 
 def llama_layers() -> Panel:
     tokens = Control("tokens", sorted({case.m for case in LLAMA_LAYERS}))
-    return Panel("The products of a Llama layer", _draw_layers, {"tokens": tokens}, height=4.1)
+    return Panel("The matmuls of a Llama layer", _draw_layers, {"tokens": tokens}, height=4.1)
 
 
 def _draw_layers(figure: Figure, tokens: int) -> None:
@@ -246,7 +248,7 @@ def _draw_layers(figure: Figure, tokens: int) -> None:
     draw_beside_cublas(axes, speeds, contender, ticks, _both_rates, BAR_WIDTH)
     axes.set(ylabel="TFLOP/s", xlim=(-0.5, len(cases) - 0.5))
     axes.margins(y=0.22)
-    style.headline(figure, f"The four products of a Llama 3.1 8B layer, for {tokens:,} tokens")
+    style.headline(figure, f"The four matmuls of a Llama 3.1 8B layer, for {tokens:,} tokens")
     style.footnote(
         figure,
         "bf16, with the tunables that the tile rule picks. TB/s counts each operand and the result "
@@ -264,7 +266,22 @@ def _describe(case: GemmCase, tuning: Tuning) -> str:
     return f"n={case.n}, k={case.k}\n{tile}\n{choices}"
 
 
+GAINS = {
+    "specialisation": Gain("Warp specialisation", ("barriers",)),
+    "wide_block_tile": Gain("The wide block tile", ("sectors loaded",)),
+    "persistence": Gain("Persistent blocks"),
+    "tma_store": Gain("An epilogue by TMA", ("global store requests",)),
+    "early_launch": Gain("A dependent launch"),
+    "tile_scheduler": Gain("The rasterization order"),
+    "multicast": Gain("Multicast", ("sectors loaded",)),
+    "edge_tile": Gain("Moving the last tile back"),
+    "thin": Gain("Swapping and split-K", unit=Unit.TB_PER_S),
+}
+COUNTED = GemmCase(256, 256, 256)
+
 PICTURES = {
+    **gain_pictures(steps.PERSISTENT_STEPS, GAINS, COUNTED),
+    **gain_pictures(steps.THIN_STEPS, GAINS, COUNTED),
     "pipeline_in_time": pipeline_in_time,
     "tile_order": tile_order,
     "llama_layers": llama_layers,

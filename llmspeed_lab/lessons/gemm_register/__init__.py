@@ -1,3 +1,3 @@
-"""Lesson 13. A thread keeps many outputs in registers."""
+"""Lesson 13. Register tiles: a thread computes many outputs."""
 
 NAME = "gemm/register"

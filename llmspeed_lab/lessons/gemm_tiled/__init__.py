@@ -1,3 +1,3 @@
-"""Lesson 12. A block shares what it reads."""
+"""Lesson 12. Tiling in shared memory."""
 
 NAME = "gemm/tiled"

@@ -1,3 +1,3 @@
-"""Lesson 16. Let the hardware carry the tiles."""
+"""Lesson 16. TMA and WGMMA: Hopper's asynchronous units."""
 
 NAME = "gemm/wgmma"

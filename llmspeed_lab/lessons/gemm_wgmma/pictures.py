@@ -47,7 +47,7 @@ MISTAKES = {
         "ptx::mbarrier_wait(shared.arrived[step % STAGES], step / STAGES);",
         "",
     ),
-    "refill the slot too soon": (
+    "refill the buffer too soon": (
         "__syncthreads();  // every warpgroup has finished with the slot",
         "",
     ),
@@ -139,7 +139,7 @@ class BarrierState:
 
 
 def barrier_phases() -> Panel:
-    slot = Control("slot", range(SLOTS), slider=True)
+    slot = Control("buffer", range(SLOTS), slider=True)
     return Panel("The phases of an mbarrier", _draw_phases, {"slot": slot}, height=2.8)
 
 
@@ -187,10 +187,10 @@ def _draw_phases(figure: Figure, slot: int) -> None:
             label(axes, (middle, 9.7), state.cause, size=8)
             left += 3.6
     axes.plot([7, left], [base, base], color=style.MUTED, lw=0.8)
-    style.headline(figure, f"The barrier of slot {slot}: a phase ends when nothing is missing")
+    style.headline(figure, f"The mbarrier of buffer {slot}: a phase ends when nothing is missing")
     style.footnote(
         figure,
-        f"From the events of gemm/wgmma on the emulator, with {SLOTS} slots of {TILE}×{TILE}×"
+        f"From the events of gemm/wgmma on the emulator, with {SLOTS} buffers of {TILE}×{TILE}×"
         f"{BLOCK_K}. A tile of a is one box, and a tile of a row-major b is two.",
     )
 
@@ -295,7 +295,9 @@ def _draw_mistake(figure: Figure, mistake: str) -> str:
             0.005, top, text, family="monospace", size=9, va="top", linespacing=1.4, bbox=frame
         )
     style.headline(figure, f"If we {mistake}, the emulator reports:")
-    style.footnote(figure, f"One line of gemm/wgmma changed. {SLOTS} slots, {LAPS * SLOTS} steps.")
+    style.footnote(
+        figure, f"One line of gemm/wgmma changed. {SLOTS} pipeline stages, {LAPS * SLOTS} steps."
+    )
     return re.split("[:,]", re.sub(r" at \S+:\d+", "", report))[0]
 
 

@@ -34,7 +34,7 @@ def warp_fragments() -> Panel:
         "warp": Control("warp", [0, 1, 3, 5, 7], default=5, slider=True),
         "k": Control("k", range(0, BLOCK_K * FRAGMENT, FRAGMENT), default=16, slider=True),
     }
-    return Panel("A warp's share of a block's tile", _draw_fragments, controls, height=4.4)
+    return Panel("A warp tile of fragments", _draw_fragments, controls, height=4.4)
 
 
 def _draw_fragments(figure: Figure, warp: int, k: int) -> None:
@@ -61,7 +61,8 @@ def _draw_fragments(figure: Figure, warp: int, k: int) -> None:
     label(axes, (beside, b[1] + BLOCK_K / 2), f"tile of b, {depth}×{n}", ha="left")
     products = WARP_M * WARP_N
     note = (
-        f"sums, {m}×{n}, in registers\n\nFor k = {k} to {k + FRAGMENT - 1}, warp {warp} loads\n"
+        f"accumulators, {m}×{n}, in registers\n\n"
+        f"For k = {k} to {k + FRAGMENT - 1}, warp {warp} loads\n"
         f"{WARP_M} fragments of a and {WARP_N} of b,\nand multiplies all {products} pairs:\n"
         f"{products * FRAGMENT**3:,} multiply-adds."
     )

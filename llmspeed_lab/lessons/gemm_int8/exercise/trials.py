@@ -41,9 +41,9 @@ def trials(attempt: Attempt) -> str:
     attempt.require(
         traced.global_store_bytes == out.nbytes,
         f"the values are right, but it stored {traced.global_store_bytes:,} bytes for a result of "
-        f"{out.nbytes:,}: scale each sum while it is still in its register",
+        f"{out.nbytes:,}: scale each accumulator in the epilogue",
     )
-    return "The sums are scaled on their way out, and every load of an operand is 16 bytes wide."
+    return "The epilogue applies the scales, and every load of an operand is 16 bytes wide."
 
 
 def _linear(attempt: Attempt, m: int, n: int, k: int) -> tuple[Run, Tensor, Tensor, Tensor]:

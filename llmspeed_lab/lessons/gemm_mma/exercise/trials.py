@@ -1,14 +1,19 @@
-"""Lesson 15: lesson 14's product by hand, with a wait, the sums' layout and a swizzle to supply."""
+"""Lesson 15: lesson 14's matmul in PTX, with a wait, the accumulators' layout and a swizzle."""
 
 from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.lessons.gemm_wmma.exercise.trials import DEPTH, FRAGMENT, project
 
 LAUNCHER = "project"
-HINT = (
-    "Commit the copies, wait until no group is under way, and meet the other lanes at a barrier. "
-    "Lane l has row l / 4 and columns 2 * (l % 4) and the next in at[0] and at[1], and the same "
-    "eight rows lower in at[2] and at[3]. Chunk c of row r goes to position c ^ (r % 8)."
-)
+HINT = [
+    "Which three calls does step 4 of the lesson put between starting a copy and reading it? "
+    "Which elements does step 1's table give to `at[0]` to `at[3]`? And in which banks does chunk "
+    "0 of each row lie?",
+    "Commit the copies, wait until no group is in flight, and meet the other lanes at a barrier. "
+    "Lane l has row `l / 4` and columns `2 * (l % 4)` and the next in `at[0]` and `at[1]`, and "
+    "the same eight rows lower in `at[2]` and `at[3]`. Then swizzle the chunks of each row.",
+    "`commit_copies(); wait_for_copies<0>(); __syncthreads();`. Add `i / 2 * 8 + lane / 4` to the "
+    "row, and `lane % 4 * 2 + i % 2` to the column. Chunk c of row r goes to `c ^ (r % 8)`.",
+]
 
 TILE_BYTES = FRAGMENT * DEPTH * 2
 

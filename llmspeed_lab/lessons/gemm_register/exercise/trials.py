@@ -1,13 +1,17 @@
-"""Lesson 13: a thread's patch of a low-rank product, as a sum of outer products."""
+"""Lesson 13: a thread tile of a low-rank matmul, as a sum of outer products."""
 
 from llmspeed_lab.exercises import Attempt
 from llmspeed_lab.families.gemm import expected_gemm
 
 LAUNCHER = "low_rank"
-HINT = (
+HINT = [
+    "For one value of k, how many different elements of the two tiles do a thread's 16 "
+    "accumulators need?",
     "Move the loop over k to the outside. Inside it, read PATCH values of each tile into two local "
-    "arrays, and only then multiply every pair."
-)
+    "arrays, and only then multiply every pair.",
+    "For each k: `a_held[i] = a_tile[y + SIDE * i][k]` and `b_held[j] = b_tile[k][x + SIDE * j]`, "
+    "and then `sums[i][j] += a_held[i] * b_held[j]` for every i and j.",
+]
 
 RANK, PATCH, TILE = 16, 4, 64  # as in the starter
 LANES = 32
