@@ -36,6 +36,7 @@ from llmspeed_lab.families.weights import QuantizedWeight, quantize_weight, quan
 from llmspeed_lab.jit.occupancy import check_launch
 from llmspeed_lab.measure.accuracy import compare
 from llmspeed_lab.measure.memory import peak_memory
+from llmspeed_lab.measure.op import Op
 from llmspeed_lab.measure.timing import benchmark
 from llmspeed_lab.models.linear import swap_linear_layers
 from llmspeed_lab.models.registration import register_with_transformers
@@ -52,6 +53,7 @@ __all__ = [
     "InputError",
     "KernelError",
     "LabError",
+    "Op",
     "QuantizedWeight",
     "benchmark",
     "check_launch",

@@ -180,7 +180,7 @@ def accumulates_halves(a, b):
     ],
 )
 def test_pytorchs_ops_are_known_to_be_left_out(fn, ops):
-    assert unseen_in(Contender("fn", fn), GemmCase(64, 64, 64, "fp32")) == (ops, False)
+    assert unseen_in(Contender("fn", fn), GemmCase(64, 64, 64, "fp32")).pytorch_ops == ops
 
 
 @pytest.mark.parametrize(("name", "is_partial"), [("flash_mma", False), ("flash_hopper", True)])
@@ -192,15 +192,17 @@ def test_tma_and_wgmma_are_known_to_be_left_out(name, is_partial):
 
 
 def test_a_part_of_the_traffic_is_never_drawn_as_the_whole():
-    def mostly_pytorch(a, b):
-        return torch.cat([lab.gemm(a[:1, :8], b[:8, :8]).new_zeros(0, b.shape[1]), a @ b])
+    def in_numpy(a, b):
+        return torch.from_numpy(a.cpu().numpy() @ b.cpu().numpy()).to(a.device)
 
-    panel = lab.widgets.memory(mostly_pytorch)
+    panel = lab.widgets.memory(in_numpy, dtype="fp32")
     assert not panel.verdict.traffic.counts
     assert not panel._figure.axes[1].lines
     panel = lab.widgets.memory(adds_halves, baseline="gemm/register")
-    assert [line.get_linestyle() for line in panel._figure.axes[1].lines] == ["-", "--", ":"]
-    assert panel.verdict.traffic.left_out == ["PyTorch's add"]
+    assert not panel.verdict.traffic.left_out
+    panel.set(counter="shared wavefronts")
+    assert [line.get_linestyle() for line in panel._figure.axes[1].lines] == ["-", "--"]
+    assert panel.verdict.traffic.left_out == ["add"]
 
 
 def test_groups_shorter_than_a_tile_load_whole_tiles():

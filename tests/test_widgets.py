@@ -99,7 +99,8 @@ def test_an_imitated_t4_extrapolates_an_h100s_tiles(imitate, monkeypatch):
 
 
 def test_memory_of_a_callable():
-    assert lab.widgets.memory(my_attention).verdict.traffic is None
+    unfused = lab.widgets.memory(my_attention).verdict.traffic
+    assert unfused.counts["my_attention"] > unfused.least
     wrapped = lab.widgets.memory(lambda a, b: lab.gemm(a, b), baseline="gemm/register").verdict
     assert wrapped.allocation.needed == wrapped.allocation.result
     counts = wrapped.traffic.counts

@@ -1,19 +1,20 @@
 """Races contenders against the vendor's kernels on one case, and checks what they computed."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from llmspeed_lab.bench.race_checks import checks_by_comparing, checks_by_expectation
 from llmspeed_lab.bench.results import Machine, Measurement, significant
 from llmspeed_lab.bench.whole_calls import WholeCallRace
 from llmspeed_lab.core.case import Case, WholeCallCase
-from llmspeed_lab.errors import InputError, KernelError
+from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.target import Target, default_device, target_for, usable_target
 from llmspeed_lab.jit.toolchain import dotted
-from llmspeed_lab.measure.accuracy import judge
+from llmspeed_lab.measure.calls import Arguments
 from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.measure.op import OpCase
 from llmspeed_lab.measure.tf32 import true_fp32
 from llmspeed_lab.measure.timing import ROUNDS, WARMUP, race
 
@@ -66,6 +67,7 @@ def measure_case(
         return whole_calls.run(rounds)
 
     inputs = case.make_inputs(target.device)
+    untouched = Arguments(inputs, {}).copied() if isinstance(case, OpCase) else None
     calls = {contender: contender.bound_to(case) for contender in contenders}
     peaks = {}
     for contender in contenders:
@@ -76,19 +78,14 @@ def measure_case(
     if not peaks:
         return []
 
-    expected = case.expected(*inputs)
-
-    def check(contender: Contender, output: torch.Tensor) -> None:
-        if not (verdict := judge(output, expected)):
-            raise KernelError(
-                f"{contender.label} is wrong on {case}, so its time means nothing: an element is "
-                f"off by {verdict.worst_ratio:.3g} times its tolerance"
-            )
-
+    calls = {contender: calls[contender] for contender in peaks}
     with true_fp32():
+        if isinstance(case, OpCase) and untouched:
+            checks = checks_by_comparing(case, calls, untouched)
+        else:
+            checks = checks_by_expectation(case, calls, inputs)
         peers = case.peers(inputs, with_unfused=with_unfused)
-        field: dict[Any, Any] = {**{contender: calls[contender] for contender in peaks}, **peers}
-        checks = {contender: functools.partial(check, contender) for contender in peaks}
+        field: dict[Any, Any] = {**calls, **peers}
         timings = race(field, inputs, warmup=warmup, rounds=rounds, checks=checks)
     return [
         Measurement(

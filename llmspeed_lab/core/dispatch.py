@@ -10,11 +10,13 @@ from torch._C import (
     DispatchKeySet,
     _any_requires_grad,
     _ExcludeDispatchKeyGuard,
+    _get_dispatch_stack_at,
     _is_any_autocast_enabled,
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from llmspeed_lab.core.layout import check_is_tensor, refuse_gradient, refuse_tangent
 from llmspeed_lab.dtypes import DTYPE_NAMES
@@ -26,12 +28,16 @@ _AUTOCAST_KEYS = {"cpu": DispatchKey.AutocastCPU, "cuda": DispatchKey.AutocastCU
 Cast = Callable[..., tuple[Any, ...]]  # from autocast's dtype and an op's arguments to new ones
 
 
+class Onlooker(TorchDispatchMode):
+    """A mode that counts PyTorch's ops. Under it the lab's take their usual path."""
+
+
 def needs_dispatcher(out: Any, first: Any, second: Any, third: Any) -> bool:
     """Whether PyTorch has to see a call on these inputs. Any other runs its plan directly.
 
     As for PyTorch's own ops, neither autocast nor autograd applies to a call with `out`.
     """
-    if is_compiling() or _len_torch_dispatch_stack():
+    if is_compiling() or (_len_torch_dispatch_stack() and not _is_only_looked_at()):
         return True
     return out is None and (
         _is_any_autocast_enabled()
@@ -89,6 +95,11 @@ def call(op: Any, out: torch.Tensor | None, *args: Any) -> list[torch.Tensor]:
     if (out.shape, out.dtype, out.device) != (result.shape, result.dtype, result.device):
         raise InputError(f"out is {_describe(out)}, but must be {_describe(result)}")
     return [out.copy_(result), *others]
+
+
+def _is_only_looked_at() -> bool:
+    modes = map(_get_dispatch_stack_at, range(_len_torch_dispatch_stack()))
+    return all(isinstance(mode, Onlooker) for mode in modes)
 
 
 def _autocast(op: Any, cast: Cast, device: str, *args: Any) -> Any:

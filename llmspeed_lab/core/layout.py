@@ -42,8 +42,10 @@ def check_is_tensor(name: str, value: Any) -> None:
 def refuse_gradient(name: str, tensor: torch.Tensor) -> None:
     if tensor.requires_grad and torch.is_grad_enabled():
         raise InputError(
-            f"{name} requires a gradient, which only flash_attention, gemm and tensor_core_gemm "
-            f"give, and only without out=: pass {name}.detach(), or call under torch.no_grad()"
+            f"{name} requires a gradient, and this call has no backward pass. To train through a "
+            "kernel, wrap it in torch.library.custom_op and give that a backward, as lesson 52 "
+            "does; docs/training.md lists the lab's ops that have one. If you are not training, "
+            "call it under torch.no_grad()"
         )
 
 

@@ -49,6 +49,7 @@ class Growth:
     traced: Mapping[str, Any] = field(default_factory=dict)
     note: str = ""  # follows the dtype in the footnote
     size_text: str = "size {:,}"  # how the headline names a size
+    sizes: Sequence[int] = ()  # if it names any, calls are run at these and nothing is computed
 
 
 class MemoryBars(NamedTuple):

@@ -1,5 +1,6 @@
 """Compares a result with float64, element by element."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -45,23 +46,34 @@ def compare(
     by a kernel's rounding errors. Both callables get the keyword arguments, and copies of the
     tensors. They return a tensor, or a tuple, list or dict of tensors.
     """
-    arguments = Arguments(args, kwargs)
-    standard = Reference(reference, arguments)
-    results = arguments.copied().results_of(fn, "fn")
-    _check_comparable(results, standard.exact)
+    standard = Standard(reference, Arguments(args, kwargs))
+    return standard.judge(standard.results_of(fn))
 
-    tolerance = Tolerance(standard, {place: result.dtype for place, result in results.items()})
-    # An FP32 result is held to FP32, whatever the inputs are.
-    precisions = {
-        place: torch.float32 if result.dtype == torch.float32 else None
-        for place, result in results.items()
-    }
-    owns = {precision: standard.own(precision) for precision in set(precisions.values())}
-    parts = [
-        _compare_one(place, result, tolerance, owns[precisions[place]].get(place))
-        for place, result in results.items()
-    ]
-    return parts[0] if "" in results else _joined(parts)
+
+class Standard:
+    """What `compare` holds results to. It takes many runs of the reference, so it can be shared."""
+
+    def __init__(self, reference: Callable[..., Any], arguments: Arguments) -> None:
+        self._arguments, self._reference = arguments, Reference(reference, arguments)
+        self._own = functools.cache(self._reference.own)
+        self._tolerance = functools.cache(lambda dtypes: Tolerance(self._reference, dict(dtypes)))
+
+    @property
+    def exact(self) -> Results:
+        return self._reference.exact
+
+    def results_of(self, fn: Callable[..., Any]) -> Results:
+        return self._arguments.copied().results_of(fn, "fn")
+
+    def judge(self, results: Results) -> Comparison:
+        _check_comparable(results, self.exact)
+        tolerance = self._tolerance(tuple((place, x.dtype) for place, x in results.items()))
+        parts = []
+        for place, result in results.items():
+            # An FP32 result is held to FP32, whatever the inputs are.
+            own = self._own(torch.float32 if result.dtype == torch.float32 else None)
+            parts.append(_compare_one(place, result, tolerance, own.get(place)))
+        return parts[0] if "" in results else _joined(parts)
 
 
 def judge(result: torch.Tensor, expected: Expected, own: torch.Tensor | None = None) -> Comparison:

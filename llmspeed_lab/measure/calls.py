@@ -9,6 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.measure.triton_launches import interpreting_triton
 
 Results = dict[str, torch.Tensor]  # by where each lies in what was returned: "", or "[0]" and so on
 
@@ -41,9 +42,9 @@ class Arguments:
     def results_of(self, fn: Callable[..., Any], name: str) -> Results:
         """Each call draws the same random numbers, and the caller's generators do not move."""
         gpus = {x.device.index for x in self.tensors if x.is_cuda}
-        with torch.random.fork_rng(gpus):
+        with torch.random.fork_rng(gpus), interpreting_triton():
             returned = fn(*self.args, **self.kwargs)
-        if not (results := _take_apart(returned, name)):
+        if not (results := take_apart(returned, name)):
             raise InputError(f"{name} returned {returned!r}, but must return a tensor, or several")
         return results
 
@@ -58,7 +59,7 @@ def tensors_in(nested: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
 
 
-def _take_apart(value: Any, name: str, place: str = "") -> Results:
+def take_apart(value: Any, name: str, place: str = "") -> Results:
     if isinstance(value, torch.Tensor):
         return {place: _real(value.detach())}
     if value is None:  # as for a gradient that was not asked for
@@ -70,7 +71,7 @@ def _take_apart(value: Any, name: str, place: str = "") -> Results:
         )
     results: Results = {}
     for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-        results |= _take_apart(part, name, f"{place}[{key!r}]")
+        results |= take_apart(part, name, f"{place}[{key!r}]")
     return results
 
 

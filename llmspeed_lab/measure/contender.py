@@ -12,6 +12,7 @@ from llmspeed_lab.core.stage import Overrides, Stage
 from llmspeed_lab.dtypes import ALL_DTYPES
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.memory import peak_memory
+from llmspeed_lab.measure.triton_launches import with_triton
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Contender:
     name: str
     fn: Callable[..., Any]
     overrides: Overrides = ()
+    is_baseline: bool = False  # a callable that stands beside the one in question
 
     @classmethod
     def of(cls, stage: Stage[Any], tunables: Mapping[str, int] | None = None) -> "Contender":
@@ -58,4 +60,6 @@ class Contender:
 
     @property
     def tuned(self) -> Callable[..., Any]:
+        if self.stage is None:
+            return with_triton(self.fn)
         return functools.partial(self.fn, **dict(self.overrides)) if self.overrides else self.fn

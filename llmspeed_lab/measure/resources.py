@@ -119,6 +119,6 @@ def _kernel_of(program: Program, arch: int) -> Kernel:
 
 def _digest(program: Program, kernel: Kernel) -> str:
     """Of the code and its tuning."""
-    return take_snapshot(program.source, kernel.origin.needs.include).digest(
-        str(sorted(kernel.defines.items()))
-    )
+    own = program._options.defines if isinstance(program, Module) else ()
+    snapshot = take_snapshot(program.source, kernel.origin.needs.include)
+    return snapshot.digest(str(sorted(kernel.defines.items()) + sorted(own)))

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import torch
 
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.measure.calls import tensors_in
 
 WARMUP = 3
 ROUNDS = 7
@@ -171,8 +172,8 @@ class _Runner:
         self._graph = graph  # keeps the pool, and so the memory, for the next round
         if self._calls * self._call_ms < _LONG_MS:
             graph.replay()
-        if check and isinstance(output, torch.Tensor):
-            poison(output)  # so that the check sees what the timed replay wrote
+        for result in tensors_in(output) if check else ():
+            poison(result)  # so that the check sees what the timed replay wrote
         return elapsed_ms(graph.replay), output
 
     def _time_eagerly(self) -> tuple[float, Any]:
@@ -182,7 +183,10 @@ class _Runner:
 
 def poison(output: torch.Tensor) -> None:
     """Fills it with NaN, or where its dtype has none, with the least likely number."""
-    output.fill_(math.nan if output.is_floating_point() else torch.iinfo(output.dtype).min)
+    if output.is_floating_point() or output.is_complex():
+        output.fill_(math.nan)
+    else:
+        output.fill_(True if output.dtype == torch.bool else torch.iinfo(output.dtype).min)
 
 
 def give_head_start() -> None:

@@ -11,7 +11,7 @@ from llmspeed_lab.own.contents import Contents
 from llmspeed_lab.own.files import WRAPPER_NAME, save_source
 from llmspeed_lab.own.launchers import BareKernel, Launcher
 from llmspeed_lab.own.library import Library
-from llmspeed_lab.own.options import NO_OPTIONS, Options
+from llmspeed_lab.own.options import NO_OPTIONS, Macros, Options
 from llmspeed_lab.own.tensor_functions import TensorFunction, tensor_functions
 
 Member = Launcher | TensorFunction | BareKernel
@@ -83,6 +83,16 @@ class Module:
 
     def _kernel(self, target: Target) -> Kernel:
         return self._library.kernel_for(target)
+
+    @property
+    def _options(self) -> Options:
+        return self._contents.options
+
+    def _redefined(self, defines: Macros) -> "Module":
+        """The same source, built with these macros over its own."""
+        options = Options.checked({**dict(self._options.defines), **defines}, self._options.include)
+        text, own = self.source.read_text(encoding="utf-8"), self._library
+        return Module(text, checked=own.checked, target=own.target, options=options)
 
     def _attributes(self) -> dict[str, Member]:
         """A member of a namespace goes without it, unless another has that name too."""

@@ -10,6 +10,7 @@ from llmspeed_lab.widgets.pictures import picture
 from llmspeed_lab.widgets.plan_panel import plan
 from llmspeed_lab.widgets.resources import resources
 from llmspeed_lab.widgets.speedup_panel import speedup, standing
+from llmspeed_lab.widgets.sweep_panel import sweep
 from llmspeed_lab.widgets.tables import machine, table, traffic
 from llmspeed_lab.widgets.tuning_panel import tuning
 from llmspeed_lab.widgets.verdicts import solution
@@ -29,6 +30,7 @@ __all__ = [
     "source",
     "speedup",
     "standing",
+    "sweep",
     "table",
     "traffic",
     "tuning",

@@ -16,7 +16,7 @@ from llmspeed_lab.core.views import Spotlight
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.units import rounded
 from llmspeed_lab.widgets import style
-from llmspeed_lab.widgets.findings import SpeedFindings
+from llmspeed_lab.widgets.findings import SpeedFindings, unchecked_note
 from llmspeed_lab.widgets.speed_lines import draw_speed_lines
 from llmspeed_lab.widgets.topic import Topic
 
@@ -63,7 +63,7 @@ def draw_bandwidth(
         _draw_race(right, speeds, by_size[size], {each: each.label for each in field})
         right.set_title(f"{family.sizes.axis.capitalize()}: {size:,}")
     sources = dict.fromkeys(each.provenance(field) for each in (speeds, source))
-    style.footnote(figure, " ".join([" On the right: ".join(sources), _METHOD]))
+    style.footnote(figure, f"{' On the right: '.join(sources)} {_METHOD}{unchecked_note(case)}")
     return findings
 
 
@@ -101,7 +101,7 @@ def _draw_race(axes: Axes, speeds: Speeds, field: Field, labels: dict[Contender,
         style.note_instead(axes, speeds.why_untimed)
         return
     rates = {labels[contender]: each.tb_per_s for contender, each in field.items()}
-    colors = [style.color_of(contender.name) for contender in field]
+    colors = [style.color_for(contender) for contender in field]
     last = list(field.values())[-1]
     for peer in list(last.peer_ms)[:1]:
         rates[peer] = last.tb_per_s / last.speedup_over(peer)

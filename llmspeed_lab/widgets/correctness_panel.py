@@ -1,6 +1,8 @@
 """The correctness panel: error against float64, where it lies, and why so much is allowed."""
 
 import functools
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,9 @@ from matplotlib.figure import Figure
 from llmspeed_lab.core.case import Case, Inputs
 from llmspeed_lab.core.views import Checks
 from llmspeed_lab.errors import InputError
-from llmspeed_lab.measure.accuracy import Comparison, compare, judge
+from llmspeed_lab.measure.accuracy import Comparison, Standard, judge
+from llmspeed_lab.measure.calls import Arguments
+from llmspeed_lab.measure.op import OpCase, result_name
 from llmspeed_lab.measure.tf32 import true_fp32
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
@@ -26,6 +30,7 @@ from llmspeed_lab.widgets.topic import (
 )
 
 _SCALES = Control("input scale", [0.01, 1, 10, 100], default=1, slider=True)
+_WORST = "the worst"
 _OVERFLOW_COLOR = "#999999"
 _MEASURED_SLACK = (
     "how far rounding inside a kernel can move it, which is found as lab.compare finds it: by "
@@ -39,6 +44,9 @@ class Verdict(NamedTuple):
     pytorchs: Comparison  # of PyTorch's own op, on the same inputs
     result: torch.Tensor
     pytorchs_result: torch.Tensor
+    exact: torch.Tensor
+    # For several results, a verdict on each. The tensors above are then those of the worst.
+    parts: Mapping[str, "Verdict"] = MappingProxyType({})
 
     @property
     def passed(self) -> bool:
@@ -49,10 +57,11 @@ class Verdict(NamedTuple):
         return int((self.comparison.ratios > 1).sum())
 
     def __str__(self) -> str:
-        total, overflows = self.result.numel(), self.comparison.overflows
+        total, overflows = self.comparison.ratios.numel(), self.comparison.overflows
         if self.wrong:
             also = f", and {overflows:,} others overflow" if overflows else ""
-            return f"{self.wrong:,} of {total:,} elements are WRONG{also}"
+            where = " and ".join(name for name, part in self.parts.items() if part.wrong)
+            return f"{self.wrong:,} of {total:,} elements are WRONG{where and f' in {where}'}{also}"
         if overflows:
             rest = ", and the others are within their tolerance" if overflows < total else ""
             return f"{overflows:,} of {total:,} elements overflow to infinity{rest}"
@@ -62,13 +71,15 @@ class Verdict(NamedTuple):
 def correctness(
     fn: Measurable, *, family: FamilyLike | None = None, dtype: str | torch.dtype | None = None
 ) -> Panel:
-    """Check a stage, or any `fn(a, b)` or `fn(q, k, v, is_causal=False)`, against float64."""
+    """Check a stage or a callable against float64. For an op of your own, `family` is an `Op`."""
     topic = topic_of(fn, family, dtype, baseline=None)
     checks = topic.family.checks
     controls = {"shape": Control(checks.label, checks.shapes), "dtype": topic.dtype_control}
     controls |= {name: Control(label, [False, True]) for name, label in checks.switches.items()}
     title = f"{topic.label} against float64"
     controls |= {"scale": _SCALES} if checks.scaled else {}
+    if isinstance(case := topic.family.headline, OpCase) and len(case.outline.results) > 1:
+        controls["result"] = Control("show", [_WORST, *map(result_name, case.outline.results)])
     return Panel(title, functools.partial(_draw, topic), controls, height=4.1)
 
 
@@ -78,43 +89,88 @@ def _has_derived_tolerance(topic: Topic) -> bool:
     return topic.family.checks.same_for_all or bool(stage and not stage.edit)
 
 
-def _verdict_on(topic: Topic, case: Case, inputs: Inputs) -> Verdict:
-    contender = topic.contender
-    with true_fp32(), torch.no_grad():
-        own = case.reference(*inputs)
-        result = contender.bound_to(case)(*(x.clone() for x in inputs))
-        if not isinstance(result, torch.Tensor):
-            raise InputError(
-                f"{contender.name} returned {type(result).__name__}, but as {topic.family.op} it "
-                "must return one tensor"
-            )
-        if _has_derived_tolerance(topic):
-            expected = case.expected(*inputs)
-            return Verdict(case, judge(result, expected), judge(own, expected), result, own)
-        ours = compare(lambda *_: result, case.reference, *inputs)
-        return Verdict(case, ours, compare(lambda *_: own, case.reference, *inputs), result, own)
-
-
-def _draw(
-    topic: Topic, figure: Figure, shape: Any, dtype: str, scale: float = 1, **switches: bool
-) -> Verdict:
+def verdict_on(topic: Topic, shape: Any, dtype: str, scale: float = 1, **switches: bool) -> Verdict:
     checks = topic.family.checks
     if checks.case:
         case = checks.case(*shape, dtype=dtype, **switches)
     else:
         case = topic.family.case(dtype, None, **switches).sample(shape[0], 1)
-    contender = topic.contender
-    device = device_for(contender, case)
-    inputs = tuple(x.to(device) for x in case.make_inputs("cpu", scale=scale))
-    verdict = _verdict_on(topic, case, inputs)
+    device = device_for(topic.contender, case)
+    with true_fp32(), torch.no_grad():
+        if isinstance(case, OpCase):
+            return _verdict_on_op(topic, case, case.make_inputs(device, scale=scale))
+        inputs = tuple(x.to(device) for x in case.make_inputs("cpu", scale=scale))
+        return _verdict_on_one_tensor(topic, case, inputs)
 
-    style.headline(figure, f"{topic.label}: {verdict}")
-    if verdict.result.ndim == 1 and not verdict.result.is_floating_point():
+
+def _verdict_on_one_tensor(topic: Topic, case: Case, inputs: Inputs) -> Verdict:
+    contender, own = topic.contender, case.reference(*inputs)
+    result = contender.bound_to(case)(*(x.clone() for x in inputs))
+    if not isinstance(result, torch.Tensor):
+        raise InputError(
+            f"{contender.name} returned {type(result).__name__}, but as {topic.family.op} it "
+            "must return one tensor"
+        )
+    if _has_derived_tolerance(topic):
+        expected = case.expected(*inputs)
+        ours, theirs = judge(result, expected), judge(own, expected)
+        return Verdict(case, ours, theirs, result, own, expected.exact)
+    standard = Standard(case.reference, Arguments(inputs, {}))
+    ours, theirs = standard.judge({"": result}), standard.judge({"": own})
+    return Verdict(case, ours, theirs, result, own, standard.exact[""])
+
+
+def _verdict_on_op(topic: Topic, case: OpCase, inputs: Inputs) -> Verdict:
+    standard = Standard(case.reference, Arguments(inputs, {}))
+    results, owns = map(standard.results_of, (topic.contender.bound_to(case), case.reference))
+    ours = standard.judge(results)
+    theirs = standard.judge({place: owns[place] for place in results})
+    if case.outline.is_random and not ours:
+        raise InputError(
+            f"the reference of {topic.family.op} draws random numbers, and {topic.contender.name} "
+            "is either wrong or draws others. To tell which, draw them in inputs, and pass them to "
+            "both as an argument"
+        )
+    pairs = zip(results, ours.parts or [ours], theirs.parts or [theirs], strict=True)
+    parts = {
+        result_name(place): Verdict(case, *pair, results[place], owns[place], standard.exact[place])
+        for place, *pair in pairs
+    }
+    worst = max(parts.values(), key=lambda each: (each.comparison.worst_ratio, each.result.numel()))
+    if len(parts) == 1:
+        return worst
+    return worst._replace(comparison=ours, pytorchs=theirs, parts=parts)
+
+
+def _draw(
+    topic: Topic,
+    figure: Figure,
+    shape: Any,
+    dtype: str,
+    scale: float = 1,
+    result: str = _WORST,
+    **switches: bool,
+) -> Verdict:
+    checks, contender = topic.family.checks, topic.contender
+    verdict = whole = verdict_on(topic, shape, dtype, scale, **switches)
+    case, device, shown = whole.case, whole.result.device, ""
+    if whole.parts:
+        worst = next(name for name, part in whole.parts.items() if part.result is whole.result)
+        name = worst if result == _WORST else result
+        verdict, shown = whole.parts[name], f" Shown: {name}."
+
+    style.headline(figure, f"{topic.label}: {whole}")
+    if not verdict.result.numel():
+        style.note_instead(figure.subplots(), "This result has no elements.")
+    elif verdict.result.ndim == 1 and not verdict.result.is_floating_point():
         _draw_choices(figure.subplots(), contender.name, verdict, checks)
     else:
-        bars, error_map = figure.subplots(1, 2, width_ratios=(1, 1.15))
+        bars, right = figure.subplots(1, 2, width_ratios=(1, 1.15))
         _draw_worst_elements(bars, contender.name, verdict)
-        _draw_error_map(error_map, verdict, checks)
+        if verdict.result.ndim:
+            _draw_error_map(right, verdict, checks)
+        else:
+            _draw_values(right, contender.name, verdict)
 
     overflow = ""
     if verdict.comparison.overflows:
@@ -123,12 +179,14 @@ def _draw(
     is_derived = _has_derived_tolerance(topic) or not verdict.result.is_floating_point()
     slack = case.describe_slack() if is_derived else _MEASURED_SLACK
     inputs_text = checks.inputs + f" times {scale}" * checks.scaled
+    if isinstance(case, OpCase):
+        inputs_text = f"on {case.outline.arguments}" + f" with floats times {scale}" * (scale != 1)
     style.footnote(
         figure,
-        f"{case}, {inputs_text}, run on {describe_device(device)}.{overflow}\n"
+        f"{case}, {inputs_text}, run on {describe_device(device)}.{shown}{overflow}\n"
         + _describe_tolerance(verdict.result.dtype, slack),
     )
-    return verdict
+    return whole
 
 
 def _describe_tolerance(dtype: torch.dtype, slack: str) -> str:
@@ -149,6 +207,16 @@ def _draw_choices(axes: Axes, name: str, verdict: Verdict, checks: Checks) -> No
     axes.set(ylabel=checks.rows_and_columns[0], xlabel=checks.rows_and_columns[1])
     axes.locator_params(integer=True, min_n_ticks=1)
     axes.figure.legend(loc="outside right center")
+
+
+def _draw_values(axes: Axes, name: str, verdict: Verdict) -> None:
+    """A single number has no map."""
+    values = {name: verdict.result, "PyTorch's own": verdict.pytorchs_result}
+    for line, (label, value) in enumerate((values | {"float64": verdict.exact}).items()):
+        axes.text(0, line, label)
+        axes.text(1, line, f"{value.item():.9g}", ha="right", family="monospace")
+    axes.set(title="The result is one number", xlim=(0, 1), ylim=(4, -1.5))
+    axes.set_axis_off()
 
 
 def _draw_worst_elements(axes: Axes, name: str, verdict: Verdict) -> None:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 from llmspeed_lab.bench.results import Measurement
 from llmspeed_lab.bench.speeds import Field, Speeds, Untimed
+from llmspeed_lab.core.case import Case
 from llmspeed_lab.measure.contender import Contender
+from llmspeed_lab.measure.op import OpCase
 
 
 class Findings:
@@ -52,3 +54,9 @@ class SpeedFindings(Findings):
     def of(cls, contender: Contender, speeds: Speeds, times: Field) -> "SpeedFindings":
         untimed = None if contender in times else speeds.reason(contender)
         return cls({each.label: time for each, time in times.items()}, untimed, speeds.is_live)
+
+
+def unchecked_note(case: Case) -> str:
+    """A race checks every result that it can. This follows its footnote where it cannot."""
+    is_random = isinstance(case, OpCase) and case.outline.is_random
+    return " The op draws random numbers, so its results are NOT checked." * is_random

@@ -61,7 +61,7 @@ def _try(
     exact = case.expected(*inputs).exact
     try:
         with torch.no_grad():
-            result = contender.fn(*inputs)
+            result = contender.tuned(*inputs)
     except (BuildError, KernelError, torch.OutOfMemoryError):  # whatever the op is
         raise
     except Exception as error:
@@ -87,5 +87,6 @@ def _cannot_tell(contender: Contender, reason: str) -> InputError:
     hints = (f"family={f.name!r} if {f.recognition.hint}" for f in families() if f.recognition)
     return InputError(
         f"cannot tell what {contender.name} computes: {reason}. To say so, pass "
-        f"{', or '.join(hints)}. For any other op, use lab.compare, lab.trace and lab.benchmark"
+        f"{', or '.join(hints)}. For any other op, pass "
+        "family=lab.Op(name, reference, inputs)"
     )

@@ -23,7 +23,7 @@ def draw_speed_lines(
         series = {size: found[contender] for size, found in by_size.items() if contender in found}
         if series:
             rates = [each.rate(family.unit) for each in series.values()]
-            color = style.color_of(contender.name)
+            color = style.color_for(contender)
             axes.plot(list(series), rates, "o-", color=color, lw=2, label=contender.label)
         for size, ours in series.items():
             for peer in ours.peer_ms:

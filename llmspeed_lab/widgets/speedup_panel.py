@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from llmspeed_lab.bench.contest import usable_gpu
 from llmspeed_lab.bench.results import Measurement
 from llmspeed_lab.bench.speeds import Field, Speeds, Untimed, speeds_for
 from llmspeed_lab.core import registry
@@ -24,7 +25,8 @@ from llmspeed_lab.measure.traffic import extrapolate, sector_bytes, shared_wavef
 from llmspeed_lab.units import format_bytes, rounded
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.bandwidth import draw_bandwidth
-from llmspeed_lab.widgets.findings import SpeedFindings
+from llmspeed_lab.widgets.findings import SpeedFindings, unchecked_note
+from llmspeed_lab.widgets.kernel_bytes import draw_kernel_bytes
 from llmspeed_lab.widgets.page import Page, small_print
 from llmspeed_lab.widgets.panel import Panel
 from llmspeed_lab.widgets.roofline import INTENSITIES, draw_roofs
@@ -46,15 +48,12 @@ def speedup(
     *,
     family: FamilyLike | None = None,
     dtype: str | torch.dtype | None = None,
-    baseline: StageLike | None = None,
+    baseline: Measurable | None = None,
 ) -> Panel:
     """Time a stage or a callable on the GPU. Without one, show a stage's recorded times."""
-    topic = topic_of(fn, family, dtype, baseline)
-    if topic.contender.stage is None:
-        # Times are remembered by contender. A wrapper makes this a new one, since what the
-        # reader's function calls may have changed.
-        anew = replace(topic.contender, fn=functools.partial(topic.contender.fn))
-        topic = replace(topic, contender=anew)
+    topic = topic_of(fn, family, dtype, baseline).for_timing()
+    baseline_anew = topic.baseline and _anew(topic.baseline)
+    topic = replace(topic, contender=_anew(topic.contender), baseline=baseline_anew)
     chosen = topic.family
     if chosen.unit is Unit.TOKENS_PER_S:
         return token_speed_panel(topic)
@@ -62,7 +61,15 @@ def speedup(
     controls |= knob_controls(chosen.speed.knobs, chosen.headline)
     draw = draw_bandwidth if chosen.unit is Unit.TB_PER_S else _draw
     title = f"Speed of {topic.label}"
+    if topic.is_readers_op and not usable_gpu():
+        draw_kernels = functools.partial(draw_kernel_bytes, topic.beside_reference())
+        return Panel(title, draw_kernels, {"dtype": topic.dtype_control}, height=3.1)
     return Panel(title, functools.partial(draw, topic), controls, height=4.8)
+
+
+def _anew(contender: Contender) -> Contender:
+    """Times are remembered by contender, and what a reader's function calls may have changed."""
+    return contender if contender.stage else replace(contender, fn=functools.partial(contender.fn))
 
 
 def standing(stage: StageLike, *, dtype: str | None = None) -> Page:
@@ -123,7 +130,8 @@ def _draw(topic: Topic, figure: Figure, dtype: str, size: int, **knobs: Any) -> 
     style.footnote(
         figure,
         f"{marks_only}{speeds.provenance(field)} TF32 is off. A stage's intensity counts the bytes "
-        "that it requests. It is above the bandwidth limit if many of those hit a cache.",
+        "that it requests. It is above the bandwidth limit if many of those hit a cache."
+        + unchecked_note(case),
     )
     return findings
 
@@ -156,7 +164,7 @@ def _summary(
 def _traffic_shares(topic: Topic, speeds: Speeds, case: Case) -> dict[str, float]:
     """How an edited stage can be judged without a GPU."""
     field = topic.field(case.dtype)
-    if len(field) < 2 or topic.contender.stage is None:
+    if len(field) < 2 or not all(each.stage for each in field):
         return {}
     counters = {"sectors": sector_bytes, "wavefronts": shared_wavefronts}
     if any(unseen_in(each, case.sample(64, 1)).uses_tma_or_wgmma for each in field):
@@ -198,7 +206,7 @@ def _draw_roofline(axes: Axes, speeds: Speeds, case: Case, field: Field) -> None
         " least traffic ", (best, 0.03), xycoords=("data", "axes fraction"), ha=side, size=8.5
     )
     for contender, measurement in field.items():
-        color, rate = style.color_of(contender.name), measurement.tflops
+        color, rate = style.color_for(contender), measurement.tflops
         if contender.stage:
             traffic = extrapolate(sector_bytes, contender, case, speeds.gpu)
             axes.plot(case.flops / traffic, rate, "o", color=color, ms=9, mec="white")

@@ -10,11 +10,13 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
 from llmspeed_lab.core.family import Family
 from llmspeed_lab.core.registry import families
+from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.units import format_bytes
 
 BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}  # keeps lines out of a text
 
 OWN_COLOR = "#EE3377"  # a reader's own callable
+BASELINE_COLOR = "#8899AA"  # and one that it is compared with
 PEER_COLOR = "#BBBBBB"
 
 # Okabe and Ito's colours, which like the stages' stay apart under colour blindness.
@@ -48,6 +50,10 @@ RC: dict[Any, Any] = {
 
 def color_of(name: str) -> str:
     return _stage_colors().get(name, OWN_COLOR)
+
+
+def color_for(contender: Contender) -> str:
+    return BASELINE_COLOR if contender.is_baseline else color_of(contender.name)
 
 
 def peer_line(family: Family, peer: str) -> tuple[str, str]:

@@ -1,0 +1,88 @@
+"""A sweep over a kernel's macros."""
+
+import pytest
+import torch
+
+import llmspeed_lab as lab
+from llmspeed_lab.measure.resources import NoCompilerError
+from llmspeed_lab.widgets import sweep_panel
+from llmspeed_lab.widgets.sweep_variants import settings_of
+from tests.own_ops.ops import matrix
+from tests.test_widgets import words_of
+
+TRANSPOSE = lab.Op("transpose", lambda x: x.t().contiguous(), matrix, sizes=[40, 64, 128])
+SOURCE = """
+static_assert(PAD < 8, "too much padding");
+__global__ void transpose_kernel(const float* x, float* out, int n) {
+  __shared__ float tile[32][32 + PAD];
+  const int a = blockIdx.x * 32, b = blockIdx.y * 32, i = threadIdx.x, j = threadIdx.y;
+  if (a + i < n && b + j < n) tile[j][i] = x[(b + j) * n + a + i];
+  __syncthreads();
+  if (b + i < n && a + j < n) out[(a + j) * n + b + i] = tile[i][j] + (PAD == 2);
+}
+"""
+
+
+def transposed(module, x):
+    out, blocks = torch.empty_like(x), -(-len(x) // 32)
+    module.transpose_kernel[(blocks, blocks), (32, 32)](x, out, len(x))
+    return out
+
+
+def no_compiler(*_):
+    raise NoCompilerError
+
+
+@pytest.fixture
+def _without_nvcc(monkeypatch):
+    monkeypatch.setattr(sweep_panel, "report_for", no_compiler)
+
+
+@pytest.mark.usefixtures("_without_nvcc")
+def test_each_variant_is_checked_and_traced():
+    panel = lab.widgets.sweep(SOURCE, {"PAD": [0, 1, 2, 8]}, transposed, family=TRANSPOSE)
+    plain, padded, wrong, unbuilt = panel.verdict.values()
+    assert repr(panel).endswith("4 variants, of which PAD=2; PAD=8 failed")
+    assert plain.traffic.global_bytes == padded.traffic.global_bytes == 8 * 64**2
+    assert [each.traffic.counts.bank_conflicts for each in (plain, padded)] == [31 * 128, 0]
+    assert "WRONG" in wrong.fault
+    assert "too much padding" in unbuilt.fault
+    assert wrong.ms is None
+    assert (plain.ms is not None) == torch.cuda.is_available()
+    assert "take nvcc" in words_of(panel)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("nvcc")
+def test_a_module_is_built_anew_and_its_resources_follow_the_macro():
+    module = lab.compile_kernel(SOURCE, defines={"PAD": 0})
+    variants = lab.widgets.sweep(module, [{"PAD": 1}], transposed, family=TRANSPOSE).verdict
+    usage = variants["PAD=1"].usage
+    assert (usage.threads, usage.shared_bytes) == (1024, 4 * 32 * 33)
+
+
+def test_the_settings_of_a_dict_and_of_a_list():
+    settings = [{"A": 1, "T": "half"}, {"A": 2, "T": "half"}]
+    assert settings_of({"A": range(1, 3), "T": "half"}) == settings
+    assert settings_of([*settings, settings[0]]) == settings
+
+
+@pytest.mark.parametrize(
+    ("defines", "message"),
+    [
+        ({"PAD": range(10**12)}, "too many variants"),
+        ({"PAD": []}, "no variant"),
+        ({}, "no variant"),
+        ("PAD=1", "must be a dict of lists"),
+        ({"P D": [1]}, "cannot be the name of a macro"),
+        ({"PAD": 0, "PADD": [0, 1]}, "the value of PADD changes nothing"),
+    ],
+)
+def test_a_slip_in_the_defines_is_named(defines, message):
+    with pytest.raises(lab.InputError, match=message):
+        lab.widgets.sweep(SOURCE, defines, transposed, family=TRANSPOSE)
+
+
+def test_a_source_that_never_compiles_raises():
+    with pytest.raises(lab.BuildError, match="no other variant compiles"):
+        lab.widgets.sweep(SOURCE, {"PAD": [8]}, transposed, family=TRANSPOSE)
