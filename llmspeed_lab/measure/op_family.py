@@ -39,7 +39,7 @@ def family_of_op(op: Op, dtype: str, device: torch.device) -> Family:
         checks=Checks(
             shapes=[(size,) for size in checked],
             case=functools.partial(OpCase, case.trials),
-            rows_and_columns=("", "last dimension"),
+            rows_and_columns=("", "index in the last dimension"),
         ),
         memory=Growth(sizes=traced),
     )

@@ -1,6 +1,8 @@
 """What the speedup panel has for a reader's op without a GPU: each kernel's bytes, end to end."""
 
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from llmspeed_lab.bench.speeds import Untimed
@@ -16,7 +18,7 @@ _LETTERS_ACROSS = 85  # of the longest bar
 
 
 def draw_kernel_bytes(topic: Topic, figure: Figure, dtype: str) -> SpeedFindings:
-    case = topic.family.case(dtype, topic.family.sizes.values[0])
+    case = topic.family.case(dtype, topic.family.sizes.values[-2:][0])
     found: dict[Contender, CallTraffic] = {}
     notes = []
     for contender in topic.field(dtype):
@@ -48,9 +50,9 @@ def _draw_bars(axes: Axes, found: dict[Contender, CallTraffic], least: int) -> N
     longest = max([least, *(each.global_bytes for each in found.values())])
     for row, (contender, traffic) in enumerate(found.items()):
         kernels, start = [*traffic.traced, *traffic.counted], 0.0
+        tint = (1 + np.array(to_rgb(style.color_for(contender)))) / 2
         for name, size in kernels:
-            look = {"fc": style.color_for(contender), "ec": "white", "alpha": 0.55}
-            box = axes.barh(row, size / least, 0.62, start, **look)  # type: ignore[arg-type]
+            box = axes.barh(row, size / least, 0.62, start, fc=tint, ec="white")
             if len(name) <= _LETTERS_ACROSS * size / longest:
                 axes.bar_label(box, [name], label_type="center", fontsize=8.5)
             start += size / least

@@ -100,7 +100,8 @@ def sweep(
     on_time = f"Times are of {timed}. {speeds.provenance()}{unchecked_note(traced)}"
     notes.append(on_time if usable_gpu() else "Timing takes a GPU.")
 
-    title = f"Sweep of {topic.label}"
+    macros = dict.fromkeys(name for each in builds for name in each.defines)
+    title = f"{topic.family.op} by {', '.join(macros)}"
     draw = functools.partial(_draw, title, variants, " ".join(notes), number)
     return Panel(title, draw, height=1.7 + 0.46 * len(variants))
 
