@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 
 import pytest
 from jupyter_client.provisioning import local_provisioner
@@ -14,6 +15,8 @@ os.environ["LLMSPEED_LAB_DRIVE_CONTROLS"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # At Python's own threshold, a third of the time of an import goes into looking for garbage.
 gc.set_threshold(20_000)
+if sys.platform != "linux":  # Triton has no other wheels
+    collect_ignore_glob = ["*triton*"]
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,7 @@
 import gc
 import shlex
 import shutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,6 +27,11 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     """torch, transformers and matplotlib are a million objects, for every collection to visit."""
     gc.freeze()
+
+
+def pytest_unconfigure():
+    if "triton" in sys.modules:  # which at exit reports its frozen objects as leaks
+        gc.unfreeze()
 
 
 @pytest.fixture(params=DEVICES)

@@ -4,11 +4,12 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.measure.resources import NoCompilerError
+from llmspeed_lab.measure.resources import NoCompilerError, recorded_report
 from llmspeed_lab.widgets import sweep_panel
 from llmspeed_lab.widgets.sweep_variants import settings_of
 from tests.own_ops.ops import matrix
 from tests.test_widgets import words_of
+from tools.record_resources import swept_modules
 
 TRANSPOSE = lab.Op("transpose", lambda x: x.t().contiguous(), matrix, sizes=[40, 64, 128])
 SOURCE = """
@@ -86,3 +87,11 @@ def test_a_slip_in_the_defines_is_named(defines, message):
 def test_a_source_that_never_compiles_raises():
     with pytest.raises(lab.BuildError, match="no other variant compiles"):
         lab.widgets.sweep(SOURCE, {"PAD": [8]}, transposed, family=TRANSPOSE)
+
+
+@pytest.mark.slow
+def test_the_lessons_sweep_has_its_resources_without_nvcc():
+    reports = [recorded_report(module, 90) for module in swept_modules()]
+    assert all(reports), "run `make refresh`"
+    occupancies = [report.usages[0].check(90).occupancy for report in reports]
+    assert occupancies == [0.5, 1, 1]

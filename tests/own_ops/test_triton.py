@@ -1,19 +1,13 @@
 """Triton kernels in `compare` and the panels, with nothing set in the environment."""
 
-import sys
-
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 import llmspeed_lab as lab
 from llmspeed_lab.measure.triton_launches import with_triton
 from tests.own_ops.ops import SOFTMAX, vectors
-
-if sys.platform != "linux":
-    pytest.skip("Triton is for Linux", allow_module_level=True)
-
-import triton
-import triton.language as tl
 
 ADD = lab.Op("a + b", torch.add, vectors, sizes=[100, 256])
 
