@@ -1,6 +1,5 @@
 """Matrix products: in floating point, in INT8 and in FP8."""
 
-from llmspeed_lab.families.gemm import steps
 from llmspeed_lab.families.gemm.case import CUBLAS, GemmCase, expected_gemm
 from llmspeed_lab.families.gemm.eight_bit import accumulator
 from llmspeed_lab.families.gemm.eight_bit.case import GroupedCase, expected_fp8
@@ -15,6 +14,13 @@ from llmspeed_lab.families.gemm.eight_bit.ops import (
 )
 from llmspeed_lab.families.gemm.family import GEMM
 from llmspeed_lab.families.gemm.ops import gemm, tensor_core_gemm
+from llmspeed_lab.families.gemm.steps import (
+    MMA_STEPS,
+    PERSISTENT_STEPS,
+    REGISTER_STEPS,
+    THIN_STEPS,
+    Steps,
+)
 from llmspeed_lab.families.gemm.suites import LLAMA_LAYERS, NEAR_A_TILE, square
 
 FAMILIES = (GEMM, INT8, FP8, GROUPED)
@@ -34,13 +40,17 @@ __all__ += [
     "CUBLAS",
     "E4M3",
     "LLAMA_LAYERS",
+    "MMA_STEPS",
     "NEAR_A_TILE",
+    "PERSISTENT_STEPS",
+    "REGISTER_STEPS",
     "STEP_K",
+    "THIN_STEPS",
     "GemmCase",
     "GroupedCase",
+    "Steps",
     "accumulator",
     "expected_fp8",
     "expected_gemm",
     "square",
-    "steps",
 ]

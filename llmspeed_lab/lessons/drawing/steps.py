@@ -14,8 +14,7 @@ from llmspeed_lab.bench.speeds import RecordedSpeeds, Speeds, speeds_for
 from llmspeed_lab.core.family import Unit
 from llmspeed_lab.emulator.requests import Request
 from llmspeed_lab.emulator.tracing import log_events, log_requests
-from llmspeed_lab.families.gemm import GemmCase
-from llmspeed_lab.families.gemm import steps as gemm_steps
+from llmspeed_lab.families.gemm import GemmCase, Steps
 from llmspeed_lab.lessons.drawing.gemm_traces import addresses_of
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.measure.traffic import traced
@@ -77,7 +76,7 @@ class Gain:
 
 
 def gain_pictures(
-    steps: gemm_steps.Steps, gains: Mapping[str, Gain], small: GemmCase
+    steps: Steps, gains: Mapping[str, Gain], small: GemmCase
 ) -> dict[str, Callable[[], Panel]]:
     """Each is named STEP_gain. `small` is the case on which they count."""
 
@@ -88,14 +87,14 @@ def gain_pictures(
     return {f"{name}_gain": functools.partial(picture, name) for name in steps.steps}
 
 
-def _speeds_for(steps: gemm_steps.Steps) -> Speeds:
+def _speeds_for(steps: Steps) -> Speeds:
     speeds = speeds_for()
     if speeds.is_live and not steps.run_on(speeds.gpu):
         return RecordedSpeeds(recorded(), "this GPU lacks their instructions")
     return speeds
 
 
-def _draw(steps: gemm_steps.Steps, name: str, gain: Gain, small: GemmCase, figure: Figure) -> str:
+def _draw(steps: Steps, name: str, gain: Gain, small: GemmCase, figure: Figure) -> str:
     case, kernels = steps.steps[name]
     colors = [style.PEER_COLOR] * (len(kernels) - 1) + [style.color_of(steps.stage.name)]
     *plots, last = figure.subplots(1, len(gain.counts) + 1, sharey=True, squeeze=False)[0]

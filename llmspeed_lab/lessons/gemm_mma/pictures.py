@@ -14,7 +14,7 @@ from matplotlib.transforms import Affine2D
 
 from llmspeed_lab.core import registry
 from llmspeed_lab.emulator.tracing import log_requests
-from llmspeed_lab.families.gemm import GemmCase, steps
+from llmspeed_lab.families.gemm import MMA_STEPS, GemmCase
 from llmspeed_lab.lessons.drawing import banks
 from llmspeed_lab.lessons.drawing.gemm_traces import LANES, Cell, Run, addresses_of, run_block
 from llmspeed_lab.lessons.drawing.probing import fragment_probes
@@ -278,7 +278,7 @@ GAINS = {
 }
 
 PICTURES = {
-    **gain_pictures(steps.MMA_STEPS, GAINS, ONE_BLOCK),
+    **gain_pictures(MMA_STEPS, GAINS, ONE_BLOCK),
     "memory_levels": lambda: Panel("What moves at each level", _draw_levels, height=2.0),
     "ldmatrix_lanes": ldmatrix_lanes,
     "fragment_lanes": fragment_lanes,

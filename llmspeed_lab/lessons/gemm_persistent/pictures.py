@@ -14,7 +14,7 @@ from llmspeed_lab.core.family import Unit
 from llmspeed_lab.core.registry import stage
 from llmspeed_lab.core.stage import Tuning
 from llmspeed_lab.emulator.events import Event
-from llmspeed_lab.families.gemm import LLAMA_LAYERS, GemmCase, steps
+from llmspeed_lab.families.gemm import LLAMA_LAYERS, PERSISTENT_STEPS, THIN_STEPS, GemmCase
 from llmspeed_lab.lessons.drawing.gemm_traces import Cell
 from llmspeed_lab.lessons.drawing.hopper_traces import (
     BLOCK_K,
@@ -280,8 +280,8 @@ GAINS = {
 COUNTED = GemmCase(256, 256, 256)
 
 PICTURES = {
-    **gain_pictures(steps.PERSISTENT_STEPS, GAINS, COUNTED),
-    **gain_pictures(steps.THIN_STEPS, GAINS, COUNTED),
+    **gain_pictures(PERSISTENT_STEPS, GAINS, COUNTED),
+    **gain_pictures(THIN_STEPS, GAINS, COUNTED),
     "pipeline_in_time": pipeline_in_time,
     "tile_order": tile_order,
     "llama_layers": llama_layers,

@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.families.gemm import GemmCase, steps
+from llmspeed_lab.families.gemm import REGISTER_STEPS, GemmCase
 from llmspeed_lab.lessons.drawing.shapes import box, grid, label
 from llmspeed_lab.lessons.drawing.steps import Gain, gain_pictures
 from llmspeed_lab.lessons.drawing.timeline import bar, time_axes
@@ -99,7 +99,7 @@ GAINS = {
 }
 
 PICTURES = {
-    **gain_pictures(steps.REGISTER_STEPS, GAINS, GemmCase(128, 256, 64, "fp32")),
+    **gain_pictures(REGISTER_STEPS, GAINS, GemmCase(128, 256, 64, "fp32")),
     "tile_nest": tile_nest,
     "outer_product": outer_product,
     "lane_patches": lane_patches,
