@@ -68,7 +68,7 @@ def hand_out(folder: Path, destination: Path, address: Address | None) -> Outcom
     """
     if leak := next(_solutions_under(destination), None):
         raise InputError(f"{destination} is no place for a handout, since it holds {leak}")
-    files = {}
+    files: dict[str, bytes] = {}
     exercises = load_own_exercises([folder]).values()
     for source, exercise in zip(exercise_folders(folder), exercises, strict=True):
         given = {

@@ -14,8 +14,11 @@ from llmspeed_lab.exercises.exercise import Exercise
 from llmspeed_lab.exercises.folder import describe_fault
 from llmspeed_lab.exercises.notebooks import read_notebook
 from llmspeed_lab.exercises.resemblance import copied_share
+from llmspeed_lab.exercises.verdict import Verdict
 from llmspeed_lab.jit.libraries import load_emulator
 from llmspeed_lab.progress import progress
+
+_MOST_VERSIONS = 5
 
 Status = Literal[
     "passed", "failed", "not attempted", "no exercise", "missing", "unreadable", "error"
@@ -83,19 +86,20 @@ def _grade_notebook(submission: Submission, syllabus: Syllabus, seconds: float) 
 def _grade_cells(
     grade: partial[Grade], exercise: Exercise, cells: list[str], seconds: float
 ) -> Grade:
-    """The last cell that is not the starter counts."""
     edited = [number for number, cell in enumerate(cells) if not exercise.is_starter(cell)]
     if not edited:
         why = "it is still the starter" if cells else "it has no %%exercise cell"
         return grade(exercise.name, "not attempted", why)
-    answer = cells[edited[-1]]
-    verdict, copied = exercise.grade(answer, seconds=seconds), copied_share(exercise, answer)
+    counted, verdict = _best_version(
+        exercise, {number: cells[number] for number in edited}, seconds
+    )
+    copied = copied_share(exercise, cells[counted])
 
     message = verdict.message
     if exercise.has_levels and not verdict.passed:
         message = f"{len(verdict.praise)} of {len(exercise.levels)} levels passed. {message}"
     if len(cells) > 1:
-        which = f"Of {len(cells)} cells for this exercise, number {edited[-1] + 1} counts."
+        which = f"Of {len(cells)} cells for this exercise, number {counted + 1} counts."
         message = f"{which} {message}"
     return grade(
         exercise.name,
@@ -105,3 +109,13 @@ def _grade_cells(
         levels=len(exercise.levels),
         note=f"it has {copied:.0%} of the solution's text, names aside" if copied else "",
     )
+
+
+def _best_version(exercise: Exercise, cells: dict[int, str], seconds: float) -> tuple[int, Verdict]:
+    """The last cell, or with levels the best of the last few: a faster try may break a level."""
+    verdicts = {}
+    for number in sorted(cells, reverse=True)[: _MOST_VERSIONS if exercise.has_levels else 1]:
+        verdicts[number] = exercise.grade(cells[number], seconds=seconds)
+        if verdicts[number].passed:
+            break
+    return max(verdicts.items(), key=lambda each: len(each[1].praise))

@@ -23,6 +23,8 @@ STATEMENT_FILE, RELEASED_FILE = "statement.md", "released_starters.txt"
 def load_exercise(folder: str | os.PathLike[str], name: str | None = None) -> Exercise:
     """The exercise in this folder, as its files stand. By default it has the folder's name."""
     folder = absolute(folder)
+    if not os.path.isdir(folder):
+        raise InputError(f"there is no folder {folder}, in which that exercise's files should be")
     starter, solution = _versions_in(folder)
     module = _load_trials(folder / TRIALS_FILE)
     released = re.sub("#.*", "", _read_if_there(folder / RELEASED_FILE))

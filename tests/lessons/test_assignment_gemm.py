@@ -99,8 +99,8 @@ def test_the_grades_have_the_levels_and_note_a_copy(tmp_path, capsys):
     disguised = re.sub("//.*", "", EXERCISE.solution).replace("const int ", "int ")
     for old, new in [("accumulators", "acc"), ("TILE", "BM"), ("Four", "V4"), ("next_", "pf_")]:
         disguised = disguised.replace(old, new)
-    for student, cuda in {"honest": TILED, "sly": disguised}.items():
-        save(tmp_path / student / "80.ipynb", f"%%exercise {NAME}\n{cuda}")
+    for student, cells in {"honest": [TILED, "a try at level 4"], "sly": [disguised]}.items():
+        save(tmp_path / student / "80.ipynb", *(f"%%exercise {NAME}\n{cuda}" for cuda in cells))
     assert main(["check", "--csv", str(tmp_path)]) == 0
     assert capsys.readouterr().out.splitlines()[1:] == [
         "honest,3 of 4 levels,",

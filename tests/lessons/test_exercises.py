@@ -61,10 +61,10 @@ def test_the_solution_gives_the_same_on_a_gpu(name, monkeypatch):
     exercise, run_on_emulator, compared = exercise_for(name), Attempt.run, []
     launcher = getattr(lab.compile_kernel(exercise.solution), exercise.launcher)
 
-    def run_on_both(attempt, trial, *args):
+    def run_on_both(attempt, trial, *args, **options):
         copies = [arg.cuda() if torch.is_tensor(arg) else arg for arg in args]
         launcher(*copies)
-        trace = run_on_emulator(attempt, trial, *args)
+        trace = run_on_emulator(attempt, trial, *args, **options)
         for ours, theirs in zip(args, copies, strict=True):
             if torch.is_tensor(ours):
                 torch.testing.assert_close(theirs.cpu(), ours, rtol=2e-3, atol=2e-3, equal_nan=True)

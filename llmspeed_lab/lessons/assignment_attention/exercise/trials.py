@@ -14,7 +14,7 @@ ROOM = 1.2  # for other shapes of tile
 
 
 def attend(
-    attempt: Attempt, heads: int, length: int, mean: int = 0, overlook_races: bool = False
+    attempt: Attempt, heads: int, length: int, mean: int = 0, *, overlook_races: bool = False
 ) -> Run:
     """`mean` is that of the scores."""
     q, k, v = (attempt.normal(heads, length, D, dtype=torch.float16) for _ in range(3))

@@ -33,7 +33,7 @@ def attended(q: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> Expec
 
 
 def step(
-    attempt: Attempt, kv_heads: int, position: int, gain: int = 1, overlook_races: bool = False
+    attempt: Attempt, kv_heads: int, position: int, gain: int = 1, *, overlook_races: bool = False
 ) -> tuple[Run, list[torch.Tensor]]:
     """`gain` multiplies the queries. Returns the run, and the caches."""
     heads, capacity = kv_heads * GROUP, position + attempt.random.randrange(2, 9)

@@ -1,5 +1,7 @@
 """Assignment 80: an FP32 matmul, from right values to 8 x 8 thread tiles."""
 
+import torch
+
 from llmspeed_lab.exercises import SECTOR_BYTES, Attempt, Expected, Level, Run, summation_error
 
 LAUNCHER = "matmul"
@@ -10,12 +12,15 @@ LEAST_BLOCK_TILE = 64
 WAVEFRONTS_PER_WARP_FMA = 0.3  # 8 x 8 thread tiles need 0.25, and 8 x 4 would need 0.375
 
 
-def multiply(attempt: Attempt, m: int, n: int, k: int, overlook_races: bool = False) -> Run:
+def multiply(
+    attempt: Attempt, m: int, n: int, k: int, *, overlook_races: bool = False
+) -> tuple[Run, list[torch.Tensor]]:
+    """Returns the run, and its operands."""
     a, b, c = attempt.normal(m, k), attempt.normal(k, n), attempt.output(m, n)
     run = attempt.run(f"m={m}, n={n}, k={k}", a, b, c, m, n, k, overlook_races=overlook_races)
     slack = summation_error(k) * (a.double().abs() @ b.double().abs())
     attempt.expect(c, Expected(a.double() @ b.double(), slack), "c")
-    return run
+    return run, [a, b]
 
 
 def right(attempt: Attempt) -> str:
@@ -36,7 +41,7 @@ def no_race(attempt: Attempt) -> str:
 
 
 def global_traffic(attempt: Attempt) -> str:
-    run = multiply(attempt, M, N, K)
+    run, _ = multiply(attempt, M, N, K)
     tiled_bytes = 4 * M * N * K * 2 / LEAST_BLOCK_TILE
     attempt.require_at_most(run, "global_load_sectors", tiled_bytes / SECTOR_BYTES)
     attempt.require_at_most(run, "global_store_sectors", 2 * 4 * M * N / SECTOR_BYTES)
@@ -45,14 +50,15 @@ def global_traffic(attempt: Attempt) -> str:
 
 
 def shared_traffic(attempt: Attempt) -> str:
-    run, warp_fmas = multiply(attempt, M, N, K), M * N * K / LANES
+    run, operands = multiply(attempt, M, N, K)
+    warp_fmas = M * N * K / LANES
     attempt.require_no_conflicts(run)
     attempt.require_at_most(run, "shared_load_wavefronts", WAVEFRONTS_PER_WARP_FMA * warp_fmas)
-    width = run.global_load_bytes / run.global_load_requests / LANES
+    width = min((load.width for x in operands for load in run.loads_of(x)), default=VECTOR_BYTES)
     attempt.require(
         width >= VECTOR_BYTES,
-        f"the values are right, but a global load fetches {width:.3g} bytes for each lane on "
-        f"average, and should fetch {VECTOR_BYTES}:{run.blame('global_load_requests')}",
+        f"the values are right, but a global load fetches {width} bytes for each lane, and "
+        f"should fetch {VECTOR_BYTES}:{run.blame('global_load_requests')}",
     )
     wavefronts = run.shared_load_wavefronts / warp_fmas
     return f"{wavefronts:.2f} wavefronts for each multiply-add of a warp, and no bank conflicts."
