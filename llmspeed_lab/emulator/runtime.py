@@ -26,6 +26,7 @@ one_call_at_a_time = threading.RLock()  # the runtime's state is global
 # A dependent launch is checked against the calls before it, which may be of other libraries.
 _symbols_by_launcher: dict[int | None, Symbols] = {}
 _storages_seen: WeakSet[torch.UntypedStorage] = WeakSet()
+_may_be_running = threading.Event()  # the last call's kernels
 
 
 class Mode(IntEnum):
@@ -67,11 +68,12 @@ class Runtime:
             mode = Mode.LOGGED if observation.logged else Mode.COUNTED
         with forks_wait(), one_call_at_a_time:
             self._library.emu_begin_call(mode, max_shared_bytes)
-            self._library.emu_follow_last_call()
+            if _may_be_running.is_set():
+                self._library.emu_follow_last_call()
+            _may_be_running.set()
             for tensor in tensors:
                 self._library.emu_add_tensor(tensor.data_ptr(), _span_bytes(tensor))
-                if mode != Mode.PLAIN:
-                    self._forget_uses_if_new(tensor.untyped_storage())
+                self._forget_uses_if_new(tensor.untyped_storage())
             if mode != Mode.PLAIN:
                 _symbols_by_launcher[ctypes.cast(launcher, ctypes.c_void_p).value] = symbols
             status: int = self._library.emu_run(launcher, params)
@@ -110,6 +112,12 @@ class Runtime:
         start = getattr(self._library, f"emu_{name}_log")(ctypes.byref(count))
         size = count.value * entry.size
         return entry.iter_unpack(ctypes.string_at(start, size)) if size else ()
+
+
+def finish_launches() -> None:
+    """As synchronising does on a GPU, this leaves no kernel for a dependent launch to overlap."""
+    with one_call_at_a_time:
+        _may_be_running.clear()
 
 
 def _span_bytes(tensor: torch.Tensor) -> int:

@@ -16,6 +16,7 @@ from llmspeed_lab.engine.state import Batch, Tokens, empty_cache, rope_table
 from llmspeed_lab.engine.weights import Weights
 from llmspeed_lab.errors import InputError, KernelError
 from llmspeed_lab.families.rows import SAMPLE, Sampling
+from llmspeed_lab.jit.kernel import synchronize
 from llmspeed_lab.planning.engine.footprint import CHUNKS, MOST_RECORDINGS
 
 _LEAST_REACH = 256
@@ -156,8 +157,7 @@ class Decoder:
 
     def _finish(self) -> None:
         """The next call may come on another stream."""
-        if self._on_gpu:
-            torch.cuda.current_stream(self.device).synchronize()
+        synchronize(self.device)
 
 
 def _choose(

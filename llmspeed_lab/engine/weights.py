@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from llmspeed_lab.engine.allocation import allocate_together, release_cached
 from llmspeed_lab.engine.config import ModelConfig
 from llmspeed_lab.families.weights import QuantizedWeight, quantize_weight
+from llmspeed_lab.jit.kernel import synchronize
 from llmspeed_lab.planning.engine.matrices import type_for_rows
 from llmspeed_lab.progress import progress
 
@@ -99,8 +100,7 @@ def load_weights(
         with progress(f"Loading layer {index + 1} of {config.layers} ..."):
             layers.append(_in_one_segment(loader.layer(index), device))
     norm = loader.copy("model.norm.weight", (config.hidden,))
-    if device.type == "cuda":  # the kernels load weights before they wait for earlier work
-        torch.cuda.current_stream(device).synchronize()
+    synchronize(device)  # the kernels load weights before they wait for earlier work
     return Weights(config, embedding, tuple(layers), norm, Linear((head,)))
 
 

@@ -9,7 +9,7 @@ from time import monotonic
 
 import torch
 
-from llmspeed_lab.emulator.runtime import Runtime
+from llmspeed_lab.emulator.runtime import Runtime, finish_launches
 from llmspeed_lab.emulator.symbols import Symbols
 from llmspeed_lab.emulator.tracing import current_observation
 from llmspeed_lab.errors import BuildError, KernelError, LabError
@@ -95,6 +95,14 @@ class Kernel(Variant, ABC):
         calls, launcher = _latest_calls.setdefault(self.source, {}), params[:8]
         calls.pop(launcher, None)
         calls[launcher] = params
+
+
+def synchronize(device: torch.device) -> None:
+    """Waits for the kernels so far. A dependent launch may read their results before its wait."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+    else:
+        finish_launches()
 
 
 def kernel_for(

@@ -66,7 +66,7 @@ class Float16 {
   Float16() = default;
   EMU_INLINE Float16(float value) : bits(FORMAT == Format::fp16 ? float_to_fp16(value) : float_to_bf16(value)) {}
   EMU_INLINE constexpr Float16(Raw16<FORMAT> raw) : bits(raw.x) {}
-  EMU_INLINE operator float() const { return FORMAT == Format::fp16 ? fp16_to_float(bits) : bf16_to_float(bits); }
+  EMU_INLINE operator float() const { return widen_16_bits<FORMAT>(bits); }
   EMU_INLINE operator Raw16<FORMAT>() const { return {bits}; }
 
   static EMU_INLINE constexpr T from_bits(uint16_t bits) { return Raw16<FORMAT>{bits}; }

@@ -18,6 +18,17 @@ EMU_API uint16_t float_to_fp16(float value);
 EMU_API uint16_t float_to_bf16(float value);
 EMU_API float fp16_to_float(uint16_t bits);
 EMU_API float bf16_to_float(uint16_t bits);
+extern EMU_API float fp16_values[1 << 16];  // by their bits
+
+// An optimised kernel's inner loop is spared the call. A traced one must not be seen to load.
+template <Format FORMAT>
+EMU_INLINE float widen_16_bits(uint16_t bits) {
+#ifdef EMU_TRACED
+  return FORMAT == Format::fp16 ? fp16_to_float(bits) : bf16_to_float(bits);
+#else
+  return FORMAT == Format::fp16 ? fp16_values[bits] : __builtin_bit_cast(float, bits * 0x10000u);
+#endif
+}
 
 EMU_API double round_to_integer(double value, Rounding rounding);
 

@@ -16,8 +16,14 @@ Use use_of_flag_store(uintptr_t address) {
   return owner_of(address) && !was_written(address) ? Use::write : Use::atomic;
 }
 
+// Kernels that overlap may share counters and flags, and no update of those may get lost.
+void note_atomic(const void* address) {
+  if (is_early() && !owner_of(reinterpret_cast<uintptr_t>(address))) end_earlier_kernels();
+}
+
 void read(const void* address, void* value, size_t bytes, Use use, uintptr_t where) {
   if (self) {  // cuda::atomic is the host's too
+    note_atomic(address);
     nap_if_spinning(where);
     observe(address, bytes, use, bytes, where);
     note_poll(reinterpret_cast<uintptr_t>(address), bytes);
@@ -56,6 +62,7 @@ void atomic_load(const void* address, void* value, size_t bytes) {
 
 void atomic_store(void* address, const void* value, size_t bytes) {
   const auto flag = reinterpret_cast<uintptr_t>(address);
+  if (self) note_atomic(address);
   if (self) observe(address, bytes, use_of_flag_store(flag), bytes, CALLER);
   atomic_write(address, value, bytes);
 }

@@ -39,7 +39,7 @@ void return_to_heap(void* memory, uintptr_t where) {
   if (piece == pieces.end()) {
     fail("a kernel frees memory that no kernel has allocated, or that is free already,", where);
   }
-  footprint->forget({address, piece->second});
+  if (footprint) footprint->forget({address, piece->second});
   pieces.erase(piece);
 }
 

@@ -50,6 +50,12 @@ bool is_device_memory(uintptr_t address, size_t bytes) {
          holder_of(call.shared_tensors, address, bytes) || is_in_heap(address, bytes);
 }
 
+std::vector<Range> device_memory() {
+  std::vector<Range> all = call.tensors;
+  all.insert(all.end(), allocations.begin(), allocations.end());
+  return all;
+}
+
 size_t device_bytes() {
   size_t bytes = 0;
   for (const Range& tensor : call.tensors) bytes += tensor.bytes;

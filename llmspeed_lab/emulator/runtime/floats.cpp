@@ -132,6 +132,12 @@ float fp16_to_float(uint16_t bits) {
   return std::bit_cast<float>((bits & 0x8000u) << 16 | rebiased | infinite_or_nan);
 }
 
+float fp16_values[1 << 16];
+
+__attribute__((constructor)) static void fill_fp16_values() {
+  for (int bits = 0; bits < 1 << 16; ++bits) fp16_values[bits] = fp16_to_float(bits);
+}
+
 uint16_t float_to_fp16(float value) {
   if (value != value) return GPU_NAN;
   const uint32_t bits = std::bit_cast<uint32_t>(value) & 0x7fffffff;

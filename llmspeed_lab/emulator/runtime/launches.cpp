@@ -150,6 +150,7 @@ void run_grid(const Configuration& configuration, Closure closure) {
 
   builtins.grid_dim = grid.grid;
   builtins.block_dim = grid.block;
+  watch_for_changes();
   run_judging_shuffles([] {
     suspect_stores.clear();
     take_flags();

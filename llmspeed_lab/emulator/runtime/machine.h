@@ -89,7 +89,7 @@ struct Polling {
 struct Block;
 
 struct Thread {
-  Fiber fiber;
+  Fiber fiber = nullptr;  // until it starts
   Range stack;
   Block* block;
   int id;      // in its block
@@ -370,6 +370,7 @@ bool is_in_heap(uintptr_t address, size_t bytes);
 
 // device_memory.cpp
 bool is_device_memory(uintptr_t address, size_t bytes);
+std::vector<Range> device_memory();  // the call's tensors, and the allocations
 size_t device_bytes();
 void check_host_access(uintptr_t address, size_t bytes, bool write, uintptr_t where);
 // Of pinned or managed memory, if there is any: the host then has to wait before it touches it.
@@ -420,7 +421,10 @@ int own_last_global_read(uintptr_t address);
 void report_reads_that_were_no_peeks();
 
 // dependent_launches.cpp
+void watch_for_changes();
 void begin_overlap();
+bool is_early();  // some of the earlier kernels' stores have yet to land
+void end_earlier_kernels();
 void note_end_of(const Block& ended);
 void end_overlap();
 void check_against_running_kernels(uintptr_t address, size_t bytes, Use use, int site);

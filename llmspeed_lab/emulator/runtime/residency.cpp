@@ -35,6 +35,7 @@ size_t digest_of_threads(const std::list<Cluster>& resident) {
   for (const Cluster& its_cluster : resident) {
     for (const Block& each : its_cluster.blocks) {
       for (const Thread& thread : each.threads) {
+        if (!thread.fiber) continue;
         const std::string_view stack(
             reinterpret_cast<const char*>(thread.fiber),
             reinterpret_cast<const char*>(thread.stack.start + thread.stack.bytes));
@@ -108,7 +109,10 @@ void run_clusters() {
     if (!call.error.empty()) break;
 
     const bool more_can_start = started < grid.clusters && resident.size() < room;
-    if (more_can_start && (!is_napping || rounds_of_naps >= ROUNDS_BEFORE_MORE_START)) {
+    // A dependent launch gets ahead by a cluster on each multiprocessor, and any that never wait.
+    if (is_early() && (!more_can_start || is_napping || resident.size() == MULTIPROCESSORS)) {
+      end_earlier_kernels();
+    } else if (more_can_start && (!is_napping || rounds_of_naps >= ROUNDS_BEFORE_MORE_START)) {
       resident.emplace_back(started++, free_place(resident));
     } else if (is_napping ? cycles.is_stuck(resident) : !has_run) {
       call.error = describe_deadlock(resident, (grid.clusters - started) * grid.cluster_blocks);
@@ -119,6 +123,7 @@ void run_clusters() {
       }
     }
   }
+  end_earlier_kernels();
   if (!interrupted()) report_early_read();
   report_reads_that_were_no_peeks();
 }

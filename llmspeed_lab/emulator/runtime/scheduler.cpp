@@ -28,7 +28,7 @@ char* map_stacks() {
   return all;
 }
 
-Range stack_of(int number) {
+Range stack_of(unsigned number) {
   static char* banks[MAX_RESIDENT_THREADS / MAX_THREADS];
   char*& bank = banks[number / MAX_THREADS];
   if (!bank) bank = map_stacks();
@@ -38,9 +38,19 @@ Range stack_of(int number) {
           STACK_BYTES - GUARD_BYTES - stagger};
 }
 
-void resume(Thread& thread, Fiber* from) {
+void thread_main();
+
+void become(Thread& thread) {
   self = &thread;
   builtins.thread_idx = thread.index;
+}
+
+void resume(Thread& thread, Fiber* from) {
+  if (!thread.fiber) {
+    char* const top = reinterpret_cast<char*>(thread.stack.start + thread.stack.bytes);
+    thread.fiber = make_fiber(top, thread_main);
+  }
+  become(thread);
   switch_fiber(from, &thread.fiber);
 }
 
@@ -79,14 +89,40 @@ void release_barrier_if_complete() {
   if (call.checked()) synchronize_block();
 }
 
-void thread_main() {
-  grid.closure.run(grid.closure.arguments);
+// The running thread stops. Returns the lane of its warp that goes on, which may be itself.
+EMU_INLINE Thread* pause_thread() {
+  call.steps += 16;
   judge_suspect_stores();
-  check_nothing_is_left_in_flight();
-  warp().alive &= ~(1u << lane());
-  if (--block->alive == 0) note_end_of(*block);
-  leave_cluster();
-  wait();
+  Warp& own = warp();
+  own.runnable &= ~(1u << lane());
+  hold_complete_meetings();
+  release_barrier_if_complete();
+  release_cluster_if_complete();
+  if (own.runnable >> lane() & 1) return self;
+  return own.runnable ? self - lane() + __builtin_ctz(own.runnable) : nullptr;
+}
+
+// Straight to another lane if there is one, which halves the switches.
+EMU_INLINE void hand_over(Thread* next) {
+  if (!next) return switch_fiber(&self->fiber, &scheduler);
+  if (next != self) resume(*next, &self->fiber);
+}
+
+// A lane that has yet to start takes over the stack of one that ends, which needs no switch.
+void thread_main() {
+  while (true) {
+    grid.closure.run(grid.closure.arguments);
+    judge_suspect_stores();
+    check_nothing_is_left_in_flight();
+    warp().alive &= ~(1u << lane());
+    if (--block->alive == 0) note_end_of(*block);
+    leave_cluster();
+    Thread* const next = pause_thread();
+    if (!next || next->fiber) return hand_over(next);
+    std::swap(self->stack, next->stack);
+    std::swap(self->fiber, next->fiber);
+    become(*next);
+  }
 }
 
 // Gives each warp that can run one turn, and says whether there was any.
@@ -126,15 +162,16 @@ Block::Block(int64_t cluster_number, int rank, int first_stack)
       alive(threads.size()) {
   const dim3 size = grid.block;
   number = index.x + grid.grid.x * (index.y + int64_t(grid.grid.y) * index.z);
+  dim3 next = {0, 0, 0};
   for (int id = 0; id < alive; ++id) {
     Thread& thread = threads[id];
     thread.block = this;
     thread.id = id;
     thread.number = rank * alive + id;
-    thread.index = {id % size.x, id / size.x % size.y, id / size.x / size.y};
+    thread.index = next;
+    if (++next.x == size.x) next.x = 0, ++next.y;
+    if (next.y == size.y) next.y = 0, ++next.z;
     thread.stack = stack_of(first_stack + thread.number);
-    thread.fiber =
-        make_fiber(reinterpret_cast<char*>(thread.stack.start + thread.stack.bytes), thread_main);
     Warp& its_warp = warps[id / WARP_SIZE];
     its_warp.runnable = its_warp.alive |= 1u << id % WARP_SIZE;
   }
@@ -156,7 +193,7 @@ bool run_cluster(Cluster& resident) {
     bool progress = false;
     for (Block& each : resident.blocks) progress |= run_warps(each);
     if (interrupted()) call.error = "interrupted";
-    if (!progress && resident.lingering.empty()) break;
+    if (!progress && (resident.lingering.empty() || is_early())) break;
     if (!progress) wake_last_warp(resident.lingering);
     has_run = true;
   }
@@ -166,19 +203,7 @@ bool run_cluster(Cluster& resident) {
   return has_run;
 }
 
-// Meanwhile the processor goes straight to another lane if there is one, which halves the switches.
-void wait() {
-  call.steps += 16;
-  judge_suspect_stores();
-  Warp& own = warp();
-  own.runnable &= ~(1u << lane());
-  hold_complete_meetings();
-  release_barrier_if_complete();
-  release_cluster_if_complete();
-  if (own.runnable >> lane() & 1) return;
-  if (!own.runnable) return switch_fiber(&self->fiber, &scheduler);
-  resume((self - lane())[__builtin_ctz(own.runnable)], &self->fiber);
-}
+void wait() { hand_over(pause_thread()); }
 
 void wake(const Thread& thread) {
   thread.block->warps[thread.id / WARP_SIZE].runnable |= 1u << thread.id % WARP_SIZE;

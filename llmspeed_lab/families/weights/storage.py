@@ -11,6 +11,7 @@ from llmspeed_lab.core.layout import MAX_SIZE, Layout, check_rank, layout_key
 from llmspeed_lab.core.part import Part
 from llmspeed_lab.core.stage import ON_CUDA_CORES
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.jit.kernel import synchronize
 from llmspeed_lab.jit.structs import INT, POINTER, Struct
 
 GROUP = 32
@@ -145,8 +146,7 @@ class QuantizedWeight:
 
     def _settle(self) -> None:
         """The kernels load weights before they wait for the kernel before them."""
-        if self.planes.is_cuda:
-            torch.cuda.current_stream(self.device).synchronize()
+        synchronize(self.device)
 
 
 def quantize_weight(weight: torch.Tensor, type: str) -> QuantizedWeight:
