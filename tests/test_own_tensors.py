@@ -7,6 +7,10 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.cli import main
+from llmspeed_lab.jit import builder
+from llmspeed_lab.jit.target import Target
+from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
+from llmspeed_lab.own.module import Module
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -79,6 +83,41 @@ def test_its_signature_is_shown(extension):
 def test_a_bad_call(extension, call, message):
     with pytest.raises(lab.InputError, match=message):
         eval(call, {"m": extension, "x": torch.ones(4)})
+
+
+@pytest.mark.full
+def test_the_many_ways_to_declare_a_kernel(device):
+    module = lab.compile_kernel(ROOT / "tests" / "kernels" / "spelt_for_a_gpu.cu")
+    x, launches = module.run_all(torch.arange(4.0, device=device))
+    assert (x.tolist(), launches) == ([11111, 11113, 11115, 11117], 1)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("nvcc")
+@pytest.mark.parametrize("name", ["extension.cu", "spelt_for_a_gpu.cu"])
+def test_nvcc_is_spared_the_hosts_side(name, monkeypatch, tmp_path):
+    """Building and loading take no GPU."""
+    monkeypatch.setattr(Target, "toolkit", lambda target: toolkit_to_compile(target.arch))
+    monkeypatch.setattr(builder, "build_and_load", lambda *_: pytest.fail("nvcc has built it all"))
+    text = (ROOT / "tests" / "kernels" / name).read_text() + f"// not cached: {tmp_path}"
+    module = Module(text, checked=False, target=Target(torch.device("cuda", 0), 90, 1))
+    assert {"affine", "run_all"} & {*dir(module)}
+
+
+WITH_THRUST = """#include <thrust/execution_policy.h>
+#include <thrust/sequence.h>
+torch::Tensor count(torch::Tensor x) {
+  thrust::sequence(thrust::device, x.data_ptr<float>(), x.data_ptr<float>() + x.numel());
+  return x;
+}
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.full
+def test_a_source_whose_host_side_needs_nvcc():
+    x = torch.zeros(3, device="cuda")
+    assert lab.compile_kernel(WITH_THRUST).count(x).tolist() == [0, 1, 2]
 
 
 @pytest.mark.full

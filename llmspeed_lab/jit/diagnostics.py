@@ -25,6 +25,10 @@ _PLACE = re.compile(
 _PASSED_ON = re.compile(r"(?:is deprecated|attribute error|'error' attribute): (.*?)(?: \[-W.*)?$")
 _MEANINGS = {
     r"\[-W.*vla[\w-]*\]": "the size of an array in device code has to be a constant",
+    r"invalid template-argument-list": (
+        "in C++20, a function's name before `<` starts a template's arguments: if a variable was "
+        "meant, such as `time`, none of that name is declared here"
+    ),
     r"type_of_extern_shared|differ only in their return type": (
         "a name is declared with two types, as an extern __shared__ array is if its type differs "
         "between kernels: declare bytes, and cast them"

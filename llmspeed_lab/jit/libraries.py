@@ -6,9 +6,15 @@ import re
 from pathlib import Path
 
 from llmspeed_lab.errors import BuildError, SetupError
-from llmspeed_lab.jit import cache, host_build
+from llmspeed_lab.jit import cache, host_build, split_build
 from llmspeed_lab.jit.diagnostics import ToolFailed, first_error
-from llmspeed_lab.jit.recipes import LIBRARY_NAME, EmulatorRecipe, Recipe, runtime_recipe
+from llmspeed_lab.jit.recipes import (
+    LIBRARY_NAME,
+    EmulatorRecipe,
+    Recipe,
+    SplitRecipe,
+    runtime_recipe,
+)
 
 _MACHINE_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|Cannot allocate memory|Killed signal terminated"
@@ -32,6 +38,8 @@ def library_for(recipe: Recipe, *, try_loading: bool = True) -> Path:
 
 
 def _build(recipe: Recipe, folder: Path, log: Path, try_loading: bool) -> list[Path]:
+    if isinstance(recipe, SplitRecipe) and (built := split_build.build(recipe, folder, log)):
+        return [built]
     if not isinstance(recipe, EmulatorRecipe):
         logging.getLogger("torch.utils.cpp_extension").addFilter(_is_worth_showing)
         # Importing torch's builder takes time, and a cached library does not need it.

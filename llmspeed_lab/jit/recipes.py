@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from llmspeed_lab import emulator
+from llmspeed_lab.emulator.frontend.qualifiers import CUDA_WORDS
 from llmspeed_lab.emulator.frontend.rewrite import Options
 from llmspeed_lab.jit.cache import entry_for
 from llmspeed_lab.jit.sources import Snapshot, read_source
@@ -53,6 +54,12 @@ _WARNINGS = ("-Wno-deprecated-declarations", "-Wno-attributes", "-Wno-narrowing"
 _UNDEFINED = "bounds,integer-divide-by-zero,shift-exponent,float-cast-overflow"
 _ALWAYS_INCLUDED = "cuda_runtime.h"  # as by nvcc
 _OFTEN_INCLUDED = ("cuda_bf16.h", "cuda_fp16.h")
+_HEADERS = "include/**/*"  # the emulator's
+_HOST_SIDE = Path(__file__).with_name("host_side.h")
+_ONLY_FOR_KERNELS = (
+    *("cooperative_groups.h", "cuda_pipeline.h", "mma.h"),
+    *(f"cooperative_groups/{name}.h" for name in ("memcpy_async", "reduce", "scan")),
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,9 @@ class Dependencies:
     include: tuple[Path, ...] = ()  # folders of the reader's own headers, which may be edited
     flags: tuple[str, ...] = ()  # for the compiler, such as -isystem for a library's headers
     link_flags: tuple[str, ...] = ()
-    precompiled: tuple[str, ...] = ()  # a library's headers, which the emulator's build reads first
+    precompiled: tuple[
+        str, ...
+    ] = ()  # a library's headers, which the host compiler reads only once
     stand_ins: tuple[tuple[str, Path], ...] = ()  # a library's headers, and what takes their place
 
 
@@ -100,7 +109,8 @@ class Prelude:
     headers: tuple[str, ...]
     flags: tuple[str, ...]
     compiler: HostCompiler
-    headers_digest: str
+    files: Mapping[str, str] = field(repr=False)  # the lab's own headers, under include/
+    files_digest: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +119,14 @@ class EmulatorRecipe(Recipe):
 
     prelude: Prelude
     options: Options
+    frontend_digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitRecipe(Recipe):
+    """For a GPU, with headers that nvcc is slow to read. See split_build.py."""
+
+    prelude: Prelude
     frontend_digest: str
 
 
@@ -140,7 +158,22 @@ def gpu_recipe(
     files = source.copies("kernel.cu") | toolkit.files
     wraps = [f"-Wl,--wrap={call}" for call in _WRAPPED_CALLS if wrap_streams]
     purpose, link_flags = f"{name} for {target}", (*wraps, *needs.link_flags)
-    return Recipe(name, purpose, files, flags, toolkit.compiler, toolkit, link_flags=link_flags)
+    whole = Recipe(name, purpose, files, flags, toolkit.compiler, toolkit, link_flags=link_flags)
+    if not needs.precompiled:
+        return whole
+    prelude = _host_side_prelude(toolkit, needs)
+    return SplitRecipe(**vars(whole), prelude=prelude, frontend_digest=_digest_of("frontend/*.py"))
+
+
+def _host_side_prelude(toolkit: Toolkit, needs: Dependencies) -> Prelude:
+    flags = ["-std=c++20", "-O2", "-w", "-fvisibility=hidden", "-fPIC", *needs.flags]
+    flags += [word for folder in toolkit.header_folders for word in ("-isystem", str(folder))]
+    files = {f"include/{name}": "" for name in _ONLY_FOR_KERNELS}
+    files[f"include/{_HOST_SIDE.name}"] = read_source(_HOST_SIDE)
+    files["include/cuda_words.h"] = "".join(f"#undef {word}\n" for word in sorted(CUDA_WORDS))
+    headers = (_HOST_SIDE.name, *needs.precompiled, "cuda_words.h")  # the front end has to see them
+    digest = hashlib.sha256(repr(files).encode()).hexdigest()
+    return Prelude(headers, tuple(flags), toolkit.compiler, files, digest)
 
 
 def emulator_recipe(
@@ -163,7 +196,8 @@ def emulator_recipe(
         *_define_flags({}, target, target.arch),
     )
     headers = (_ALWAYS_INCLUDED, *sorted(source.library_headers.intersection(_OFTEN_INCLUDED)))
-    prelude = Prelude((*headers, *needs.precompiled), flags, compiler, _digest_of("include/**/*"))
+    files, digest = _emulator_files(_HEADERS), _digest_of(_HEADERS)
+    prelude = Prelude((*headers, *needs.precompiled), flags, compiler, files, digest)
     return EmulatorRecipe(
         name,
         f"{name} for {target}" + (", to be traced" if traced and not guarded else ""),
@@ -171,7 +205,7 @@ def emulator_recipe(
         (*(f"-D{name}={value}" for name, value in sorted(defines.items())), *flags),
         compiler,
         libraries=(runtime,),
-        link_flags=needs.link_flags or _linking_flags(compiler, guarded=guarded),
+        link_flags=(*needs.link_flags, *_linking_flags(compiler, guarded=guarded)),
         prelude=prelude,
         options=Options(
             target.arch,
@@ -214,16 +248,12 @@ def _linking_flags(compiler: HostCompiler, *, guarded: bool) -> tuple[str, ...]:
 
 
 def runtime_recipe() -> Recipe:
-    files = {emulator.RUNTIME_SOURCE: "", **_emulator_files("runtime/*"), **emulator_headers()}
+    files = {emulator.RUNTIME_SOURCE: ""} | _emulator_files("runtime/*") | _emulator_files(_HEADERS)
     # Fibers swap stacks behind the back of a shadow stack, so the library must not ask for one.
     flags: tuple[str, ...] = (*_HOST_FLAGS, "-w", "-Iinclude", "-O3", "-fcf-protection=none")
     flags += ("-fno-semantic-interposition",)  # or g++ inlines nothing that is exported
     flags += ("-g0",)  # its lines are never shown, and would make the library 16 times as large
     return Recipe("emulator", "the emulator", files, flags, find_host_compiler())
-
-
-def emulator_headers() -> dict[str, str]:
-    return _emulator_files("include/**/*")
 
 
 def _define_flags(defines: Defines, target: Target, arch: int) -> list[str]:

@@ -51,6 +51,14 @@ class Toolkit:
         return self.home / "bin" / "nvcc"
 
     @property
+    def header_folders(self) -> list[Path]:
+        """Those that a compiler has to be told of, which for Debian's toolkit is none."""
+        homes = (self.home, self.cudart.parent.parent)
+        folders = (home / name for home in homes for name in ("include", "include/cccl"))
+        found = dict.fromkeys(folder.resolve() for folder in folders if folder.is_dir())
+        return [folder for folder in found if folder != Path("/usr/include")]
+
+    @property
     def files(self) -> dict[str, str]:
         """What `flags` expects to find in a build's folder."""
         return {"glibc/bits/mathcalls.h": _WITHOUT_C23_MATH} if self.hides_c23_math else {}

@@ -9,7 +9,6 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,8 +112,6 @@ def _build_for_emulator(contents: Contents, target: Target, runtime: Path, *, tr
     recipe = emulator_recipe(
         _NAME, source, DEFINES, target, runtime, needs, traced=traced, guarded=True
     )
-    if not recipe.compiler.for_mac:  # whose linker always names a function that is missing
-        recipe = replace(recipe, link_flags=(*recipe.link_flags, "-Wl,-z,defs"))
     return library_for(recipe, try_loading=False)
 
 

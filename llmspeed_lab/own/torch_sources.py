@@ -33,7 +33,7 @@ _REPLACED_HEADERS = (
 _OF_THE_WHOLE = {"autograd", "fft", "indexing", "jit", "linalg", "nn", "NoGradGuard", "special"}
 # What PyTorch's headers have for nvcc needs Thrust. So they are read first, and not told of it.
 _AS_THE_HOST = """#pragma push_macro("__CUDACC__")
-#ifdef LAB_ON_EMULATOR
+#ifdef LAB_WITHOUT_NVCC
 #undef __CUDACC__
 #endif
 {}#pragma pop_macro("__CUDACC__")

@@ -36,6 +36,10 @@ REFUSED = {
     "#include <thrust/device_vector.h>": "the emulator lacks Thrust",
     "*x = tex2D<float>(0, t, t);": "the emulator lacks textures",
     'asm("nonsense.b32 %0;" : "=r"(*x));': "the emulator lacks the PTX instruction nonsense",
+    'asm("mma.sync.aligned.kind::f8f6f4.m16n8k32.row.col.f32.e2m1.e2m1.f32 {%0}, {0}, {0}, {0};"'
+    ' : "=r"(*x));': "the emulator lacks the PTX instruction mma.sync.aligned.kind::f8f6f4",
+    "cudaMemAllocNodeParams node;": "the emulator lacks cudaMemAllocNodeParams",
+    "*x = time < 0;": "(none of that name is declared here|ordered comparison|expected '>')",
 }
 
 
@@ -43,7 +47,7 @@ REFUSED = {
 def test_what_does_not_build(line):
     kernels = Kernels(HOST, only=("1, 1", f"\n{line}\n"))
     number = kernels.source.split("\n").index(line) + 1
-    message = rf"your_kernel.cu:{number}: .*{REFUSED[line]}.*\n  {re.escape(line)}"
+    message = rf"your_kernel.cu:{number}: .*{REFUSED[line]}.*\n  {re.escape(line[:60])}"
     with pytest.raises(lab.BuildError, match=message):
         kernels.run("only")
 

@@ -34,6 +34,14 @@ __device__ int hidden(const int* outer) { return outer[0]; }
 __device__ bool is_odd(int n);
 __device__ __noinline__ bool is_even(int n) { return n == 0 || is_odd(n - 1); }
 __device__ bool is_odd(int n) { return n != 0 && is_even(n - 1); }
+inline constexpr int warpSize = 32;
+template <class T> struct Half { static const T VALUE = T(0.5); };
+struct Lap {
+  __device__ bool is_void() const { return time < 0; }
+  float time;
+};
+template <class T> __device__ bool is_past(T time) { return time < 0; }
+template <class T> __device__ bool is_late(T lap) { return lap.time < 0; }
 struct Walker {
   __device__ int down(int n) { return n ? up(n - 1) : 0; }
   __device__ int up(int n) { return 1 + down(n); }
@@ -93,6 +101,9 @@ CASES = {
     "pointer": ("void (*k[])(int*) = {KERNEL}; if (x) (*k[0])<<<1, 1>>>(x)", "*x = 1;", [1]),
     "literals": ("(void)KERNEL; optional<<<1, 1>>>(x, NULL, {1, 2})", "", [7]),
     "converted": ("Owner owner(x); KERNEL<<<1, 1>>>(owner)", "*x = 1;", [1]),
+    "no_comma": ("1, 1", 'asm("add.s32 %0, %1, %2;" : "=r"(*x) : "r"(2) "r"(3));', [5]),
+    "named_time": ("1, 1", "*x = Lap{-1}.is_void() + is_past(1.0f) + is_late(Lap{-2});", [2]),
+    "constants": ("1, 1", "*x = warpSize * Half<float>::VALUE;", [16]),
     "recursion": ("1, 3", "x[t] = is_even(t) + 2 * Walker().down(t);", [1, 2, 5]),
     "sides": ("KERNEL<<<1, 1>>>(x); fill<0><<<1, 1>>>(x + host_side())", "*x = side();", [1]),
     "host": ("(void)KERNEL; inner::fill<<<1, 1>>>(x, host_side())", "", [23]),

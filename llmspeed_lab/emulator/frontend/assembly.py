@@ -1,5 +1,7 @@
 """Finds the `asm` statements of device code, and has their PTX translated."""
 
+from collections.abc import Iterator
+
 from llmspeed_lab.emulator.frontend.unit import Unit, unescape
 from llmspeed_lab.emulator.ptx import Operand, translate
 
@@ -34,22 +36,27 @@ def _translated(unit: Unit, opening: int, arch: int) -> str:
         raise unit.refusal(opening, "an asm statement starts with its PTX, in quotes")
     return translate(
         _value(unit, template),
-        [_operand(unit, span) for span in code.split(outputs)],
-        [_operand(unit, span) for span in code.split(inputs)],
+        [*_operands(unit, outputs)],
+        [*_operands(unit, inputs)],
         arch=arch,
         extended=bool(parts),
     )
 
 
-def _operand(unit: Unit, span: range) -> Operand:
-    code, start, name = unit.code, span.start, None
-    if code.texts[start] == "[":
-        name, start = code.texts[start + 1], code.after(start)
-    opening = code.find(("(",), range(start, span.stop))
-    is_quoted = all(code.tokens[at].kind == "string" for at in range(start, opening))
-    if opening == start or not is_quoted or code.after(opening) != span.stop:
-        raise unit.refusal(span.start, 'an operand of asm is written like "r"(x)')
-    return Operand(_value(unit, range(start, opening)), unit.spell(code.inside(opening)), name)
+def _operands(unit: Unit, span: range) -> Iterator[Operand]:
+    """nvcc does not insist on the commas between them."""
+    code, at = unit.code, span.start
+    while at < span.stop:
+        start, name = at, None
+        if code.texts[start] == "[":
+            name, start = code.texts[start + 1], code.after(start)
+        opening = code.find(("(",), range(start, span.stop))
+        is_quoted = all(code.tokens[each].kind == "string" for each in range(start, opening))
+        if opening in (start, span.stop) or not is_quoted:
+            raise unit.refusal(at, 'an operand of asm is written like "r"(x)')
+        yield Operand(_value(unit, range(start, opening)), unit.spell(code.inside(opening)), name)
+        at = code.after(opening)
+        at += code.texts[at] == ","
 
 
 def _value(unit: Unit, literals: range) -> str:

@@ -1,6 +1,7 @@
 """`kernel<<<grid, block>>>(arguments)` becomes a call of `emu::launch`."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from llmspeed_lab.emulator.frontend.code import KEYWORDS, Code
 from llmspeed_lab.emulator.frontend.unit import Unit
@@ -9,15 +10,21 @@ from llmspeed_lab.emulator.frontend.unit import Unit
 _NULL_POINTERS = ("0", "__null")
 
 
-def rewrite_launches(unit: Unit) -> None:
-    code, exact = unit.code, _kernels_to_convert_for(unit)
+def find_launches(unit: Unit) -> Iterator[tuple[range, int]]:
+    """Each one's kernel, which ends at the `<<`, and where its `>>>` starts."""
+    code = unit.code
     for opening in unit.positions_of("<<"):
         if code.texts[opening + 1] != "<" or code.texts[opening - 1] == "operator":
             continue
         if (function := unit.outline.function_around(opening)) and not function.runs_on_host:
             raise unit.refusal(opening, "the emulator lacks launches from a kernel")
-        closing = _closing_chevrons(unit, opening)
-        kernel = range(_start_of_operand(code, opening - 1), opening)
+        yield range(_start_of_operand(code, opening - 1), opening), _closing_chevrons(unit, opening)
+
+
+def rewrite_launches(unit: Unit) -> None:
+    code, exact = unit.code, _kernels_to_convert_for(unit)
+    for kernel, closing in find_launches(unit):
+        opening = kernel.stop
         is_pointer = any(code.texts[at] in ("[", ".", "->") for at in code.outermost(kernel))
         unit.remove(range(opening, opening + 2))
         unit.remove(range(closing, closing + 3))

@@ -6,7 +6,6 @@ It reads and writes files in a build's folder, so that it can also run as a prog
 import functools
 import gc
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -18,12 +17,11 @@ from llmspeed_lab.emulator.frontend.launches import rewrite_launches
 from llmspeed_lab.emulator.frontend.passes import merge_passes
 from llmspeed_lab.emulator.frontend.shared import rewrite_shared_variables
 from llmspeed_lab.emulator.frontend.spaces import check_spaces, guard_device_functions
-from llmspeed_lab.emulator.frontend.unit import Unit, sections_of
+from llmspeed_lab.emulator.frontend.unit import Unit, without_precompiled
 from llmspeed_lab.emulator.frontend.unwritten import watch_locals
 
 DEVICE_PASS, HOST_PASS, REWRITTEN = "device.ii", "host.ii", "kernel.cpp"
 _OPTIONS = "rewrite.json"
-_EXECUTION_SPACE = re.compile(r"\b__(?:host|device)__\b")
 
 
 @dataclass(frozen=True)
@@ -68,9 +66,10 @@ def _no_collection() -> Iterator[None]:
 @functools.lru_cache(maxsize=8)  # a stage's plain build and its traced one have the same text
 @_no_collection()
 def to_cpp(preprocessed: str, options: Options) -> str:
-    unit = Unit("".join(_without_precompiled(preprocessed, options)))
-    qualifiers.remove_qualifiers(unit)
-    qualifiers.drop_repeated_prototypes(unit)
+    unit = Unit(without_precompiled(preprocessed, options.precompiled))
+    qualifiers.remove_qualifiers(unit, range(unit.code.length))
+    qualifiers.drop_repeated_declarations(unit)
+    qualifiers.allow_constant_members(unit)
     qualifiers.introduce_kernels(unit)
     if options.is_watched:
         watch_locals(unit, for_clang=options.for_clang)
@@ -83,10 +82,3 @@ def to_cpp(preprocessed: str, options: Options) -> str:
     if options.checks_spaces:
         check_spaces(unit)
     return unit.edited_text()
-
-
-def _without_precompiled(preprocessed: str, options: Options) -> Iterator[str]:
-    """A library's functions, which are not read, serve both the host and the device."""
-    for section in sections_of(preprocessed, without=frozenset(options.precompiled)):
-        text = preprocessed[section.start : section.end]
-        yield _EXECUTION_SPACE.sub("", text) if section.is_library else text

@@ -19,6 +19,7 @@ from llmspeed_lab.emulator.frontend.tokens import Token, tokenize
 LINE_MARKER = re.compile(
     r'^# (?P<line>\d+) "(?P<file>(?:[^"\\\n]|\\.)*+)"(?P<flags>(?: \d)*)$', re.MULTILINE
 )
+_EXECUTION_SPACE = re.compile(r"\b__(?:host|device)__\b")
 
 
 class Refusal(Exception):
@@ -50,6 +51,15 @@ def sections_of(text: str, without: Collection[str] = ()) -> Iterator[Section]:
         is_library, is_left_out = entered[-1]
         stop = marker.end() + 1 if is_left_out else end
         yield Section(marker.start(), stop, marker.end() + 1, int(line), file, is_library)
+
+
+def without_precompiled(text: str, headers: Collection[str]) -> str:
+    """A library's functions, which are not read, serve both the host and the device."""
+    pieces = []
+    for section in sections_of(text, without=frozenset(headers)):
+        piece = text[section.start : section.end]
+        pieces.append(_EXECUTION_SPACE.sub("", piece) if section.is_library else piece)
+    return "".join(pieces)
 
 
 def unescape(escaped: str) -> str:

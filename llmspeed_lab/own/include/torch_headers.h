@@ -52,19 +52,25 @@ constexpr Dtype kF16 = kHalf, kF32 = kFloat, kF64 = kDouble;
 }  // namespace torch
 #endif
 
-#ifdef LAB_ON_EMULATOR
+#ifndef __CUDACC__
+#define LAB_WITHOUT_NVCC  // the host compiler has precompiled this
+
 // What the headers above give only to nvcc.
 #undef C10_DEVICE
 #undef C10_HOST_DEVICE
 #define C10_DEVICE __device__
 #define C10_HOST_DEVICE __host__ __device__
 
-namespace at {
+namespace torch::headeronly {
 template <class T>
 struct RestrictPtrTraits {
   using PtrType = T*;
 };
-}  // namespace at
+}  // namespace torch::headeronly
+
+namespace at {
+using torch::headeronly::RestrictPtrTraits;
+}
 #endif
 
 #endif
