@@ -87,9 +87,9 @@ class DecodeStage(CudaStage[DecodeProblem]):
 
     def problem_defines(self, problem: DecodeProblem) -> Defines:
         p = problem.sizes
-        kind = {"ELEMENT": DTYPE_NAMES[p.dtype], "HEAD_DIM": p.head_dim, "CACHE": problem.factors}
+        sizes = {"HEAD_DIM": p.head_dim, "CACHE": problem.factors}
         paging = {"PAGE_ID": ID_TYPES[problem.page_ids]} if problem.page_ids else {}
-        return {**kind, **paging, **p.variant}
+        return {"ELEMENT": DTYPE_NAMES[p.dtype], **sizes, **paging, **p.variant}
 
     def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[DecodeProblem]:
         head_dims, kinds = ((128, *HEAD_DIMS), (0, 2, 1)) if every_layout else ((128, 64), (0, 2))

@@ -12,11 +12,9 @@ from llmspeed_lab.core.peers import Peer
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.families.attention.decode.call import Cache
 from llmspeed_lab.families.attention.decode.tuning import DecodeProblem
-from llmspeed_lab.families.attention.forward.case import (
-    describe_attention_slack,
-    expected_attention,
-)
+from llmspeed_lab.families.attention.forward.case import describe_attention_slack
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
+from llmspeed_lab.families.attention.forward.reference import expected_attention
 from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.call import quantize
 from llmspeed_lab.families.attention.kv_cache.case import exact_contents

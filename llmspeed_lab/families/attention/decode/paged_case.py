@@ -22,7 +22,7 @@ def scatter_to_pages(cache: torch.Tensor, table: torch.Tensor, page_size: int) -
     batch, heads, length, width = cache.shape
     padded = cache.new_zeros(batch, heads, table.shape[1] * page_size, width)
     padded[:, :, :length] = cache
-    in_order = padded.unflatten(2, (-1, page_size)).transpose(1, 2).flatten(0, 1)
+    in_order: torch.Tensor = padded.unflatten(2, (-1, page_size)).transpose(1, 2).flatten(0, 1)
     return in_order.contiguous().view(torch.uint8)[table.flatten().argsort()].view(cache.dtype)
 
 

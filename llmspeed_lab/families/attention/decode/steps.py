@@ -27,7 +27,7 @@ class Step(NamedTuple):
     calls: Mapping[str, Call]  # by label; the first lacks the idea
 
 
-def _decode(window: int | None = None, **tunables: int) -> Call:
+def _decode(window: int | None = None, **tunables: Any) -> Call:
     """From the 16-bit cache, with which every case's inputs begin."""
     return Call(
         lambda *inputs: DECODE(*inputs[:3], window=window, **tunables),
@@ -104,7 +104,7 @@ def paged_steps_us(device: torch.device) -> dict[str, float]:
 
 
 def _race(steps: Mapping[str, Step], device: torch.device) -> dict[str, float]:
-    times = {}
+    times: dict[str, float] = {}
     for name, (case, calls) in steps.items():
         inputs = case.make_inputs(device)
         runs = {label: call.run for label, call in calls.items()}
