@@ -5,6 +5,7 @@ import importlib.util
 import os
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -50,7 +51,9 @@ def _page_with_cuda_cells() -> Path:
     page = Path(get_app_dir(), "static", "index.html").read_text(encoding="utf-8")
     page = page.replace("</body>", f"<script>{{% raw %}}{script}{{% endraw %}}</script></body>")
     digest = hashlib.sha256(page.encode()).hexdigest()[:16]  # each installation has its own
-    Path(jupyter_runtime_dir()).mkdir(mode=0o700, parents=True, exist_ok=True)  # as Jupyter would
+    with suppress(OSError):  # which the write reports
+        # Private, as Jupyter would make it, since its token goes there.
+        Path(jupyter_runtime_dir()).mkdir(mode=0o700, parents=True)
     folder = Path(jupyter_runtime_dir(), f"llmspeed_lab-{digest}")
     write_new_files(folder, {"index.html": page.encode()})
     return folder
