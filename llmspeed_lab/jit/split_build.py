@@ -37,11 +37,12 @@ def build(recipe: SplitRecipe, folder: Path, log: Path) -> Path | None:
     toolkit, tools = recipe.toolkit, Tools(folder / "split")
     assert toolkit
     write_sources(recipe.files, tools.folder / "device")
-    command = [toolkit.nvcc, "-ccbin", recipe.compiler.path, *recipe.flags, "-fatbin", "--keep"]
+    command = [str(toolkit.nvcc), "-ccbin", str(recipe.compiler.path), *recipe.flags]
+    command += ["-fatbin", "--keep", "kernel.cu"]
     with (
         open(tools.folder / "nvcc.log", "w+", errors="replace") as report,
         subprocess.Popen(
-            [*command, "kernel.cu"], cwd=tools.folder / "device", stdout=report, stderr=report
+            command, cwd=tools.folder / "device", stdout=report, stderr=report
         ) as nvcc,
     ):
         has_host_side = _compile_host_side(recipe, toolkit, tools)
@@ -52,7 +53,7 @@ def build(recipe: SplitRecipe, folder: Path, log: Path) -> Path | None:
         raise ToolFailed(said or f"nvcc ended with status {failed}")
     if not has_host_side or not _link(recipe, tools):
         return None
-    log.write_text("\n".join([" ".join(map(str, command)), *tools.commands, said]))
+    log.write_text("\n".join([" ".join(command), *tools.commands, said]))
     return tools.folder / LIBRARY_NAME
 
 

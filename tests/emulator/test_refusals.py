@@ -52,6 +52,11 @@ def test_what_does_not_build(line):
         kernels.run("only")
 
 
+def test_a_launch_whose_chevrons_are_too_far_apart():
+    with pytest.raises(lab.BuildError, match=r"your_kernel.cu:\d+: .* only before its last >"):
+        Kernels("", only=("KERNEL<<<1, 1> > >(x)", "")).run("only")
+
+
 UNDEFINED = {
     "sum": ("float s;\nfor (int k = 0; k < 2; ++k) s += k; // !\n*x = s;", "variable s, which"),
     "maximum": ("float a = 0, m;\nm = fmaxf(m, a); // !", "variable m, which has no value"),

@@ -104,6 +104,21 @@ CASES = {
     "no_comma": ("1, 1", 'asm("add.s32 %0, %1, %2;" : "=r"(*x) : "r"(2) "r"(3));', [5]),
     "named_time": ("1, 1", "*x = Lap{-1}.is_void() + is_past(1.0f) + is_late(Lap{-2});", [2]),
     "constants": ("1, 1", "*x = warpSize * Half<float>::VALUE;", [16]),
+    "returned_struct": (
+        "1, 1",
+        """__shared__ Pair s[1]; int n = 0;
+        auto get = [&](int a) mutable noexcept -> Pair { return {a, ++n}; };
+        s[0] = get(5); *x = s[0].a + s[0].b;""",
+        [6],
+    ),
+    "recursive_lambda": (
+        "1, 1",
+        """auto sum = [](auto again, int n) -> int { return n ? n + again(again, n - 1) : 0; };
+        int (*one)() = [] { return 1; };
+        auto [one_, two] = Pair{1, 2}; int** heap = new int*[2]{x, x}; *x = 4;
+        *x = sum(sum, 3) + one() + []<class T>(T v) { return v; }(two) + *heap[1]; delete[] heap;""",
+        [13],
+    ),
     "recursion": ("1, 3", "x[t] = is_even(t) + 2 * Walker().down(t);", [1, 2, 5]),
     "sides": ("KERNEL<<<1, 1>>>(x); fill<0><<<1, 1>>>(x + host_side())", "*x = side();", [1]),
     "host": ("(void)KERNEL; inner::fill<<<1, 1>>>(x, host_side())", "", [23]),

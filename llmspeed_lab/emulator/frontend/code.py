@@ -93,7 +93,7 @@ class Code:
         """With its braces, if the `[` here begins a lambda."""
         texts = self.texts
         is_subscript = self.is_word(at - 1) and texts[at - 1] != "return"
-        if is_subscript or texts[at - 1] in (")", "]", "[", ">") or texts[at + 1] == "[":
+        if is_subscript or texts[at - 1] in (")", "]", "[", ">", "*") or texts[at + 1] == "[":
             return None
         at = self.after(at)
         while texts[at] not in ("{", "", ";", "[", "]", ")", "}", "="):

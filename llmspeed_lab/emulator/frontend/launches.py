@@ -78,6 +78,8 @@ def _closing_chevrons(unit: Unit, opening: int) -> int:
         if texts[at] in ("", ";") or texts[at : at + 2] == ["<<", "<"]:
             raise unit.refusal(opening, "a launch is written kernel<<<grid, block>>>(arguments)")
         at = at + 1 if texts[at] == "<" else unit.code.after(at)
+    if unit.code.spell(range(at, at + 2)) != ">>":
+        raise unit.refusal(at, "a launch's >>> may have a space only before its last >")
     return at
 
 

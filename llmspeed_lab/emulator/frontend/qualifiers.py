@@ -60,6 +60,20 @@ def inline_device_functions(unit: Unit) -> None:
         unit.prepend(unit.code.after_attributes(function.head.start), " ".join(words))
 
 
+def inline_lambdas(unit: Unit) -> None:
+    """For the same reason. One that calls a parameter may be given itself, and so is left alone."""
+    code = unit.code
+    for at in unit.positions_of("["):
+        function = unit.outline.function_around(at)
+        if not (function and function.runs_on_device and (body := code.lambda_body(at))):
+            continue
+        head = range(code.after(at), body.start)
+        names = {code.texts[each] for each in head if code.is_word(each)}
+        called = {code.texts[each] for each in body if code.texts[each + 1] == "("}
+        if "auto" not in names or names.isdisjoint(called):
+            unit.prepend(code.find(("->", "requires"), head), "__attribute__((always_inline))")
+
+
 def _may_recur(unit: Unit, function: Function, last_defined: dict[str, int]) -> bool:
     """Every cycle of calls has one that leads to the caller itself, or further down."""
     texts = unit.code.texts

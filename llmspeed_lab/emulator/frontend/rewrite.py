@@ -79,6 +79,8 @@ def to_cpp(preprocessed: str, options: Options) -> str:
     qualifiers.inline_device_functions(unit)
     if options.is_watched:
         guard_device_functions(unit)
+    if options.is_watched and not options.for_clang:
+        qualifiers.inline_lambdas(unit)
     if options.checks_spaces:
         check_spaces(unit)
     return unit.edited_text()
