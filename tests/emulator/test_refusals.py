@@ -68,9 +68,16 @@ UNDEFINED = {
     "negative": ("x[t] = (unsigned)(-1.0f * t); // !", r"converting a float .* thread \(1, "),
     "large": ("x[t] = 3e9f + t; // !", "converting a float"),
     "not_a_number": ('x[t] = (int)nanf(""); // !', "converting a float"),
+    "returned": ("*(int4*)(x - 4) = apart(); // !", "out-of-bounds 16-byte write"),
+    "overloaded": ("*(int4*)(x - 4) = spread(1.0f); // !", "out-of-bounds 16-byte write"),
+    "passed": ("x[t] = first(*(int4*)(x - 4), 2); // !", "out-of-bounds 16-byte read"),
 }
 KERNELS = Kernels(
-    "__device__ int on_device() { return 1; }",
+    """__device__ int on_device() { return 1; }
+    __device__ __noinline__ int4 apart() { return {1, 2, 3, 4}; }
+    __device__ int4 spread(int v) { return {v, v, v, v}; }
+    __device__ int4 spread(float v) { return spread(int(v)); }
+    __device__ int first(int4 v, int turns) { return turns ? first(v, turns - 1) : v.x; }""",
     **{name: ("1, 2", body) for name, (body, _) in UNDEFINED.items()},
     from_host=("KERNEL<<<1, on_device()>>>(x)", ""),
 )

@@ -116,7 +116,8 @@ CASES = {
         """auto sum = [](auto again, int n) -> int { return n ? n + again(again, n - 1) : 0; };
         int (*one)() = [] { return 1; };
         auto [one_, two] = Pair{1, 2}; int** heap = new int*[2]{x, x}; *x = 4;
-        *x = sum(sum, 3) + one() + []<class T>(T v) { return v; }(two) + *heap[1]; delete[] heap;""",
+        *x = sum(sum, 3) + one() + []<class T>(T v) { return v; }(two) + *heap[1];
+        delete[] heap;""",
         [13],
     ),
     "recursion": ("1, 3", "x[t] = is_even(t) + 2 * Walker().down(t);", [1, 2, 5]),

@@ -1,7 +1,6 @@
 """CUDA's words in a declaration, such as `__global__`, go, and C++ says what they meant."""
 
 from llmspeed_lab.emulator.frontend.code import BASIC_TYPES
-from llmspeed_lab.emulator.frontend.outline import Function
 from llmspeed_lab.emulator.frontend.tokens import word_set
 from llmspeed_lab.emulator.frontend.unit import Unit
 
@@ -42,45 +41,6 @@ def allow_constant_members(unit: Unit) -> None:
         is_constant = {"static", "const"} <= words and not words & {"constexpr", "inline"}
         if variable.scope.is_class and is_constant and has_value:
             unit.prepend(unit.code.after_attributes(variable.head.start), "constexpr")
-
-
-def inline_device_functions(unit: Unit) -> None:
-    """g++ does not show the tracer a struct that is passed by value, unless the call is inlined.
-
-    And as with nvcc, no code is made for a function that nothing calls.
-    """
-    definitions = [each for each in unit.outline.functions if each.body and each.is_device]
-    last_defined = {each.name: each.span.start for each in definitions}
-    for function in definitions:
-        words = [] if function.specifiers & {"inline", "__inline__", "__inline"} else ["inline"]
-        if "__noinline__" not in function.specifiers and not _may_recur(
-            unit, function, last_defined
-        ):
-            words.append("__attribute__((always_inline))")
-        unit.prepend(unit.code.after_attributes(function.head.start), " ".join(words))
-
-
-def inline_lambdas(unit: Unit) -> None:
-    """For the same reason. One that calls a parameter may be given itself, and so is left alone."""
-    code = unit.code
-    for at in unit.positions_of("["):
-        function = unit.outline.function_around(at)
-        if not (function and function.runs_on_device and (body := code.lambda_body(at))):
-            continue
-        head = range(code.after(at), body.start)
-        names = {code.texts[each] for each in head if code.is_word(each)}
-        called = {code.texts[each] for each in body if code.texts[each + 1] == "("}
-        if "auto" not in names or names.isdisjoint(called):
-            unit.prepend(code.find(("->", "requires"), head), "__attribute__((always_inline))")
-
-
-def _may_recur(unit: Unit, function: Function, last_defined: dict[str, int]) -> bool:
-    """Every cycle of calls has one that leads to the caller itself, or further down."""
-    texts = unit.code.texts
-    return any(
-        last_defined.get(texts[at], -1) >= function.span.start and texts[at + 1] in ("(", "<")
-        for at in function.body or ()
-    )
 
 
 def introduce_kernels(unit: Unit) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from llmspeed_lab.emulator.frontend import qualifiers
 from llmspeed_lab.emulator.frontend.assembly import rewrite_assembly
+from llmspeed_lab.emulator.frontend.inlining import inline_device_functions
 from llmspeed_lab.emulator.frontend.launches import rewrite_launches
 from llmspeed_lab.emulator.frontend.passes import merge_passes
 from llmspeed_lab.emulator.frontend.shared import rewrite_shared_variables
@@ -76,11 +77,9 @@ def to_cpp(preprocessed: str, options: Options) -> str:
     rewrite_shared_variables(unit)
     rewrite_assembly(unit, options.arch)
     rewrite_launches(unit)
-    qualifiers.inline_device_functions(unit)
+    inline_device_functions(unit, thoroughly=options.is_watched and not options.for_clang)
     if options.is_watched:
         guard_device_functions(unit)
-    if options.is_watched and not options.for_clang:
-        qualifiers.inline_lambdas(unit)
     if options.checks_spaces:
         check_spaces(unit)
     return unit.edited_text()
