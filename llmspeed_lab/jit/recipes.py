@@ -91,7 +91,11 @@ class Recipe:
 
     @property
     def entry(self) -> Path:
-        return entry_for(self.name, f"{self!r} {sys.platform} {platform.machine()}")
+        return entry_for(self.name, self._description)
+
+    @functools.cached_property
+    def _description(self) -> str:
+        return f"{self!r} {sys.platform} {platform.machine()}"
 
     def checking(self, params: Struct | None, prefix: str) -> Self:
         """The same, but it fails unless the source's launcher takes `params`."""
@@ -248,12 +252,17 @@ def _linking_flags(compiler: HostCompiler, *, guarded: bool) -> tuple[str, ...]:
 
 
 def runtime_recipe() -> Recipe:
+    return _runtime_recipe(find_host_compiler())
+
+
+@functools.cache
+def _runtime_recipe(compiler: HostCompiler) -> Recipe:
     files = {emulator.RUNTIME_SOURCE: ""} | _emulator_files("runtime/*") | _emulator_files(_HEADERS)
     # Fibers swap stacks behind the back of a shadow stack, so the library must not ask for one.
     flags: tuple[str, ...] = (*_HOST_FLAGS, "-w", "-Iinclude", "-O3", "-fcf-protection=none")
     flags += ("-fno-semantic-interposition",)  # or g++ inlines nothing that is exported
     flags += ("-g0",)  # its lines are never shown, and would make the library 16 times as large
-    return Recipe("emulator", "the emulator", files, flags, find_host_compiler())
+    return Recipe("emulator", "the emulator", files, flags, compiler)
 
 
 def _define_flags(defines: Defines, target: Target, arch: int) -> list[str]:
