@@ -24,7 +24,11 @@ def box(
     axes: Axes, corner: Point, size: Point, fill: str = "none", edge: str = "none", **more: Any
 ) -> None:
     """`corner` is the top left (x, y), and `size` is (width, height)."""
-    axes.add_patch(Rectangle(corner, *size, facecolor=fill, edgecolor=edge, clip_on=False, **more))
+    # Half the cost of a patch goes into the data's limits, which a canvas has no use for.
+    add = (
+        axes.add_patch if axes.get_autoscalex_on() or axes.get_autoscaley_on() else axes.add_artist
+    )
+    add(Rectangle(corner, *size, facecolor=fill, edgecolor=edge, clip_on=False, **more))
 
 
 def grid(axes: Axes, corner: Point, rows: int, cols: int, cell: Point = (1, 1)) -> None:
