@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GPU := $(shell command -v nvidia-smi)
 # One notebook's cells have to run in one process, in order. Processes share a GPU's memory.
-PYTEST := $(BIN)/pytest -n auto $(if $(GPU),--maxprocesses 4) --dist loadscope
+# Sorted by their number of tests, the files with a few long ones would come last.
+PYTEST := $(BIN)/pytest -n auto $(if $(GPU),--maxprocesses 4) --dist loadscope --no-loadscope-reorder
 # With a GPU, the tests that need it to themselves have a run of their own.
 ALONE := $(if $(GPU),$(BIN)/pytest tests -m alone)
 # A GPU with no toolkit gets nvcc from NVIDIA's wheels.
@@ -51,6 +52,9 @@ refresh: $(VENV)/installed-test
 
 site: $(VENV)/installed-site
 	$(BIN)/mkdocs build
+
+# pip would take a minute to compile all that it installs, of which the tests import little.
+$(VENV)/installed-test: export PIP_COMPILE := 0
 
 $(VENV)/installed-%: pyproject.toml tools/install_torch.py | $(BIN)/pip
 	$(BIN)/python tools/install_torch.py
