@@ -38,10 +38,34 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item):
     """Each notebook has a kernel of its own, which finds torch and matplotlib imported."""
-    with pytest.MonkeyPatch.context() as patch:
-        if CAN_FORK and item.path.suffix == ".ipynb":
-            patch.setattr(local_provisioner, "launch_kernel", fork_kernel)
+    if item.path.suffix != ".ipynb":
         return (yield)
+    with pytest.MonkeyPatch.context() as patch:
+        if CAN_FORK:
+            patch.setattr(local_provisioner, "launch_kernel", fork_kernel)
+        if item.path.name in lessons_below_the_top() and not item.config.getoption("--full"):
+            patch.setenv("LLMSPEED_LAB_DRIVE_CONTROLS", "pictures")
+        return (yield)
+
+
+def lessons_below_the_top():
+    """A family's stages have the same panels, so only the last one's lesson need drive them."""
+    from llmspeed_lab.core.registry import families
+
+    below = {stage.notebook for family in families() for stage in family.stages[:-1]}
+    return below - {family.stages[-1].notebook for family in families()}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A lesson grades its starter anyway, but says why it fails in HTML, which nbval skips."""
+    result = yield
+    if item.path.suffix == ".ipynb" and item.cell.source.startswith("%%exercise"):
+        shown = item.test_outputs[-1].data
+        assert shown["text/plain"].endswith(": not yet")
+        assert "still the starter" in shown["text/html"]
+        assert "cannot build" not in shown["text/html"]
+    return result
 
 
 def pytest_runtest_teardown(item):

@@ -7,6 +7,7 @@ knows a notebook, or torch.utils.cpp_extension, which asks for the GPU and so ke
 import gc
 import importlib
 import os
+import sys
 
 MODULES = [
     "torch",
@@ -24,6 +25,9 @@ os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
 gc.disable()
 for name in MODULES:
     importlib.import_module(name)
+# The first dispatch mode imports this. In a build for CUDA, it might ask for the GPU.
+if not sys.modules["torch"].version.cuda:
+    importlib.import_module("torch._dynamo")
 gc.freeze()
 gc.set_threshold(20_000)  # as in ../conftest.py
 gc.enable()

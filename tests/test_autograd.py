@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 import llmspeed_lab as lab
 from llmspeed_lab.families.attention.backward.case import expected_gradients
 from llmspeed_lab.families.gemm.case import expected_gemm
-from tests.support import assert_right, fork_python, normal, output_of
+from tests.support import assert_right, normal, output_of, start_python
 
 OPS = torch.ops.llmspeed_lab
 ATTENTION_OPS = [lab.flash_attention, lab.naive_attention, lab.tiled_attention]
@@ -342,7 +342,7 @@ a = torch.ones(8, 8, requires_grad=True)
 lab.gemm(a, a).sum().backward()
 print(a.grad[0, 0].item(), "torch._dynamo" in sys.modules)
 """
-    assert output_of(fork_python(code)) == "16.0 False"
+    assert output_of(start_python(code)) == "16.0 False"
 
 
 def test_a_few_steps_of_training_follow_sdpa(device):

@@ -166,7 +166,10 @@ def test_two_processes_share_one_build(compiler):
 
 
 @pytest.mark.slow
-def test_a_read_only_install_under_a_folder_with_a_space(cache, hasty_compiler, tmp_path, device):
+@pytest.mark.parametrize("builds_runtime", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_a_read_only_install_under_a_folder_with_a_space(
+    cache, hasty_compiler, tmp_path, device, builds_runtime
+):
     site = tmp_path / "my packages"
     shutil.copytree(ROOT / "llmspeed_lab", site / "llmspeed_lab")
     for path in site.rglob("*"):
@@ -178,7 +181,8 @@ a = torch.ones(2, 2, device={device!r})
 print(lab.stage("gemm/naive")(a, a).sum().item(), lab.__file__)
 """
     read_only = {"PYTHONPATH": site, "PYTHONDONTWRITEBYTECODE": 1}
-    printed = output_of(start_python(code, CXX=hasty_compiler, **read_only))
+    other_compiler = {"CXX": hasty_compiler} if builds_runtime else {}
+    printed = output_of(start_python(code, **other_compiler, **read_only))
     assert printed == f"8.0 {site}/llmspeed_lab/__init__.py"
     # Permissions do not stop root, so check that nothing was written.
     assert {path: path.stat().st_mtime_ns for path in site.rglob("*")} == before

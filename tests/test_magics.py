@@ -65,10 +65,11 @@ def test_any_stage_can_be_copied_and_runs_clean_under_every_check(shell, stage):
 
 def test_an_edited_stage_stands_beside_the_original(shell, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("llmspeed_lab.widgets.memory_panel._EMULATED_SIZES", (64, 128))
     text = lab.stage("gemm/coalesced").source.read_text()
     mine = lab.compile_kernel(text, like="gemm/naive")
     assert lab.widgets.correctness(mine).verdict.passed
-    assert round(lab.widgets.memory(mine).verdict.traffic.counts["gemm/naive"] / 2**20) == 530
+    assert round(lab.widgets.memory(mine).verdict.traffic.counts["gemm/naive"] / 2**20) == 66
     shares = lab.widgets.speedup(mine).verdict.traffic_shares
     assert shares == {"sectors": pytest.approx(5 / 33, abs=1e-3)}
 

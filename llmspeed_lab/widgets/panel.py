@@ -19,6 +19,7 @@ from llmspeed_lab.progress import reporting_to
 from llmspeed_lab.saving import WIDGET_VIEW
 from llmspeed_lab.widgets.style import RC, WIDTH_INCHES
 
+DRIVE_CONTROLS = "LLMSPEED_LAB_DRIVE_CONTROLS"  # "1" for every panel's, or "pictures"
 _DPI = 130
 _BORDER_INCHES = 0.08  # or, in a dark theme, the text touches the edge of its white sheet
 _SHOWN_WIDTH = 900  # in CSS pixels
@@ -56,12 +57,12 @@ class Panel:
         sketch: Callable[..., object] | None = None,
     ) -> None:
         self._title, self._draw, self._controls = title, draw, dict(controls or {})
-        self._height = height
+        self._height, self._sketch = height, sketch or draw
         self._values = {name: control.start for name, control in self._controls.items()}
         self.verdict: Any = None
         self._png = b""
-        if os.environ.get("LLMSPEED_LAB_DRIVE_CONTROLS") == "1":
-            self._visit_every_option(sketch or draw)
+        if os.environ.get(DRIVE_CONTROLS) == "1":
+            self.visit_every_option()
         self.set()
 
     def set(self, **values: Any) -> "Panel":
@@ -98,13 +99,13 @@ class Panel:
         """A new one costs less than clearing the last, which sets up each of its axes again."""
         return Figure((WIDTH_INCHES, self._height), _DPI, facecolor="white", layout="constrained")
 
-    def _visit_every_option(self, draw: Callable[..., object]) -> None:
+    def visit_every_option(self) -> None:
         """Under test, so that a fault at any other position of a control fails the notebook."""
         with _in_our_style():
             for name, control in self._controls.items():
                 for option in control.options:
-                    if option != control.start:
-                        draw(self._blank_figure(), **self._values | {name: option})
+                    if option != self._values[name]:
+                        self._sketch(self._blank_figure(), **self._values | {name: option})
 
     def _live_view(self) -> ipywidgets.VBox:
         layout = {"width": f"{_SHOWN_WIDTH}px", "max_width": "100%"}

@@ -2,11 +2,12 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Callable
 
 from llmspeed_lab.curriculum import lessons_with
 from llmspeed_lab.errors import InputError, LabError
-from llmspeed_lab.widgets.panel import Panel
+from llmspeed_lab.widgets.panel import DRIVE_CONTROLS, Panel
 
 
 def picture(name: str) -> Panel:
@@ -14,7 +15,10 @@ def picture(name: str) -> Panel:
     if name not in all_pictures():
         names = ", ".join(sorted(all_pictures()))
         raise InputError(f"there is no picture {name!r}; the pictures are {names}")
-    return all_pictures()[name]()
+    panel = all_pictures()[name]()
+    if os.environ.get(DRIVE_CONTROLS) == "pictures":
+        panel.visit_every_option()
+    return panel
 
 
 @functools.cache

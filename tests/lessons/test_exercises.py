@@ -28,12 +28,12 @@ each_exercise = pytest.mark.parametrize("name", LESSONS)
 
 
 @pytest.mark.parametrize("name", LESSONS | RELEASED)
-def test_the_solution_passes_and_so_does_the_released_one(name):
+def test_the_solution_passes_and_so_does_the_released_one(name, pytestconfig):
     exercise = exercise_for(name)
     released = ["".join(RELEASED[name]["solution"])] if name in RELEASED else []
     for solution in {exercise.solution, *released}:
         with exercise.build(solution) as answer:
-            for seed in range(3):
+            for seed in range(3 if pytestconfig.getoption("--full") else 1):
                 assert exercise.trials(Attempt(answer, seed))
 
 
@@ -83,8 +83,10 @@ def test_a_hopper_solution_compiles_for_its_gpu(name, nvcc):
     assert kernel.spilled_bytes == 0
 
 
+@pytest.mark.full
 @each_exercise
 def test_the_starter_compiles_and_does_not_pass(name):
+    """Without --full, the root's conftest.py asks the same of each notebook's cell."""
     exercise = exercise_for(name)
     verdict = exercise.grade(exercise.starter)
     assert (verdict.passed, verdict.untouched) == (False, True)
