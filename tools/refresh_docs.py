@@ -32,7 +32,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CHART = "docs/images/climb.png"
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-_LADDERS = ("gemm", "attention", "token")  # the families in the README's chart
 _CARDS = {
     75: "T4, RTX 20",
     80: "A100, A30",
@@ -94,9 +93,13 @@ def machine() -> str:
     return f"Measured on an {recorded().machine}, with nvcc {recorded().machine.nvcc}.{warning}\n"
 
 
+def _long_ladders() -> list[Family]:
+    return [family for family in families() if len(family.stages) > 3]
+
+
 def chart() -> str:
     """The picture and its caption, whose figures show a test when the picture is out of date."""
-    cases = [registry.family(name).headline for name in _LADDERS]
+    cases = [family.headline for family in _long_ladders()]
     tops = [find(recorded_on([case])[-1], case) for case in cases]
     peers = [next(peer for peer in top.peer_ms if peer != LIMIT) for top in tops]
     ratios = "; ".join(
@@ -107,8 +110,7 @@ def chart() -> str:
 
 
 def draw_chart() -> None:
-    shown = [registry.family(name) for name in _LADDERS]
-    ladders_panel(RecordedSpeeds(recorded()), shown).save(ROOT / CHART)
+    ladders_panel(RecordedSpeeds(recorded()), _long_ladders()).save(ROOT / CHART)
 
 
 def lessons() -> str:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import asdict, replace
 
 from llmspeed_lab.core.family import Family, QuickCall
-from llmspeed_lab.core.suites import Command, Samples, Suite
+from llmspeed_lab.core.suites import Command, Samples, Suite, Variants
 from llmspeed_lab.core.tracer_notes import BROADCAST, CONTENTION, CP_ASYNC, MBARRIERS, TMA
 from llmspeed_lab.core.views import Checks, Climb, Growth, Recognition, Sizes, Speed
 from llmspeed_lab.families.attention.backward.case import BackwardCase
@@ -98,6 +98,14 @@ GRADIENTS = Family(
     colors={"attention/backward": "#6A3D9A"},
     peers=ATTENTION.peers,
     suites={"training": Suite(_TRAINING), "masked_training": Suite(_MASKED_TRAINING)},
+    variants={
+        "attention/backward": Variants(
+            BackwardCase(2, 8, 4096, 64),
+            [dict(units=0), *(dict(units=1, step_keys=n, step_queries=n) for n in (16, 64)), {}],
+            ["CUDA cores", "mma.sync, steps of 16", "mma.sync, steps of 64", "wgmma, if on Hopper"],
+            speed_only=True,
+        )
+    },
     experiments=(gradient_error_ratio,),
     checks=replace(
         ATTENTION.checks,

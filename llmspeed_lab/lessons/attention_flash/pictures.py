@@ -111,7 +111,7 @@ def _draw_online(figure: Figure, query: int, tile: int) -> None:
     top.set(title="Scores", ylim=(0, max(TILE_MAXIMA[query]) * 1.1))
 
     _draw_bars(bottom, old.weights, 0, color=style.PALE_BLUE, label="as they were")
-    _draw_bars(bottom, corrected, 0, color=style.BLUE, label="corrected")
+    _draw_bars(bottom, corrected, 0, color=style.BLUE, label="rescaled")
     _draw_bars(bottom, added, tile, color=style.ORANGE, label="this tile")
     bottom.set(title="Unnormalised probabilities: exp(score − the maximum so far)", ylim=(0, 1.1))
     centres = _positions(0, STEPS * TILE).reshape(STEPS, TILE).mean(-1)

@@ -159,9 +159,9 @@ def _draw_consumers(axes: Axes, consumers: Sequence[Sequence[Step]], extent: Spa
         row = 2 * consumer
         for number, (scores, maxima, exponentials, values) in enumerate(steps):
             softmax = covering(maxima + exponentials)
-            bar(axes, row, covering(scores), f"QK{number}", style.PALE_BLUE, style.BLUE)
+            bar(axes, row, covering(scores), str(number), style.PALE_BLUE, style.BLUE)
             bar(axes, row + 1, softmax, str(number), style.PALE_ORANGE, style.ORANGE)
-            bar(axes, row, covering(values), f"PV{number}", style.PALE_GREEN, style.GREEN)
+            bar(axes, row, covering(values), str(number), style.PALE_GREEN, style.GREEN)
             mark(units, exponentials, style.ORANGE)
             mark(cores, scores, style.BLUE)
             mark(cores, values, style.GREEN)
@@ -187,7 +187,7 @@ def _draw_shifts(figure: Figure, scores: str) -> str:
     one_row, warp = figure.subplots(2, sharex=True, height_ratios=(3, 1.1))
 
     edges, shift = torch.arange(LAZY_STEPS + 1) - 0.5, shifts[:, row].numpy()
-    room = f"threshold: shift + {SLACK}"
+    room = f"no rescale up to shift + {SLACK}"
     one_row.stairs(shift + SLACK, edges, baseline=shift, fill=True, fc=style.PALE_BLUE, label=room)
     one_row.stairs(shift, edges, baseline=None, color=style.BLUE, lw=2.5, label="shift")
     one_row.stairs(

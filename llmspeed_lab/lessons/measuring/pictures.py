@@ -190,7 +190,7 @@ def _draw_least_times(axes: Axes, times: dict[str, float]) -> None:
     colors = [style.ORANGE if us == max(times.values()) else style.FAINT for us in times.values()]
     bars = axes.bar(list(times), list(times.values()), color=colors)
     axes.bar_label(bars, [rounded(us) for us in times.values()], padding=2, size=9)
-    axes.set(title="The longer is the bound", ylabel="least time, µs")
+    axes.set(title="The longer one decides", ylabel="least time, µs")
     axes.margins(y=0.1)
 
 
