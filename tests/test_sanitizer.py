@@ -87,6 +87,23 @@ def launch_every_stage_on_ragged_shapes():
     torch.cuda.synchronize()
 
 
+def attend_with_every_option(device):
+    """Forward and backward, padded and packed, with offsets that have to be clamped."""
+    offsets = torch.tensor([3, 9, 9, 150, 140, 151, 10**6], device=device)
+    for dtype, head_dim in (("fp16", 100), ("fp32", 40)):
+        case = AttentionCase(1, 4, 333, head_dim, dtype, group=2)
+        *qkv, sinks = leaves = [*case.make_inputs(device), torch.ones(4, device=device)]
+        options = dict(is_causal=True, window=130, softcap=30.0, sinks=sinks)
+        for leaf in leaves:
+            leaf.requires_grad_()
+        padded = lab.flash_attention(*qkv, kv_lens=offsets[3:4], causal_offset=9, **options)
+        tokens = (x[0].transpose(0, 1) for x in qkv)
+        packed = lab.packed_attention(*tokens, offsets, offsets, **options)
+        (padded.sum() + packed.sum()).backward()
+        assert all(leaf.grad.isfinite().all() for leaf in leaves)
+    print("attended")
+
+
 def decode_with_every_option(device):
     """From pages too, which are filled and read through a table with ids outside the pool."""
     lens, sinks = torch.tensor([400, 101], device=device), torch.ones(128, device=device)
@@ -163,5 +180,14 @@ def test_decoding_is_clean(tool):
     run = sanitize(tool, "from tests.test_sanitizer import *; decode_with_every_option('cuda')")
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
     assert "decoded" in run.stdout
+    assert "0 errors" in run.stdout
+    assert "Warning" not in run.stdout
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_masked_attention_is_clean(tool):
+    run = sanitize(tool, "from tests.test_sanitizer import *; attend_with_every_option('cuda')")
+    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
+    assert "attended" in run.stdout
     assert "0 errors" in run.stdout
     assert "Warning" not in run.stdout

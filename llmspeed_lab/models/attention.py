@@ -78,7 +78,7 @@ def attend(
         query, key = (pad(each, (0, value_width - key_width)) for each in (query, key))
         scaling = key_width**-0.5 if scaling is None else scaling
 
-    scores = dict(scale=scaling, softcap=softcap, sinks=s_aux)
+    scores: dict[str, Any] = dict(scale=scaling, softcap=softcap, sinks=s_aux)
     if cu_seq_lens_q is not None or cu_seq_lens_k is not None or visible.cu_seqlens is not None:
         offsets = _packing(visible, cu_seq_lens_q, cu_seq_lens_k, query.device)
         out = _attend_packed(query, key, value, offsets, visible, scores)
@@ -122,8 +122,10 @@ def _attend_packed(
     """Returns [B, Nq, Hq, D]."""
     batch, _, q_len, _ = q.shape
     q, k, v = (each.transpose(1, 2).flatten(0, 1) for each in (q, k, v))
-    mask: dict[str, Any] = dict(is_causal=visible.is_causal, window=visible.window)
-    return packed_attention(q, k, v, *offsets, **mask, **scores).unflatten(0, (batch, q_len))
+    out = packed_attention(
+        q, k, v, *offsets, is_causal=visible.is_causal, window=visible.window, **scores
+    )
+    return out.view(batch, q_len, *out.shape[1:])
 
 
 def _packing(

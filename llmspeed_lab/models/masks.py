@@ -155,11 +155,11 @@ def _as_one_band(
     has_padding = (first > 0).any() | (last < kv_len).any()
     facts = torch.stack([*choices, has_padding, right, right - left]).tolist()
     is_full, is_causal, is_windowed, is_padded, offset, window = facts
-    bounds = (first[:, 0], last[:, 0]) if is_padded else (None, None)
+    kv_starts, kv_lens = (first[:, 0], last[:, 0]) if is_padded else (None, None)
     if is_full:
-        return VisibleKeys(lengths, False, 0, *bounds)
+        return VisibleKeys(lengths, False, 0, kv_starts, kv_lens)
     if is_causal or is_windowed:
-        return VisibleKeys(lengths, True, offset, *bounds, None if is_causal else window)
+        return VisibleKeys(lengths, True, offset, kv_starts, kv_lens, None if is_causal else window)
     return None
 
 

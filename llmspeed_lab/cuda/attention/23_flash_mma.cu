@@ -17,6 +17,7 @@
 #include "../common/swizzled_tile.cuh"
 #include "mask.cuh"
 #include "scores.cuh"
+#include "tile_scheduler.cuh"
 
 constexpr int THREADS = WARPS * WARP_SIZE;
 constexpr int WARP_Q = BLOCK_Q / WARPS;  // queries per warp
@@ -185,10 +186,8 @@ __device__ __forceinline__ void store_outputs(const AttentionParams& p, const Ma
 // One block per tile of queries.
 __global__ void __launch_bounds__(THREADS, 1) attention_flash_mma(const AttentionParams p) {
   Shared& shared = shared_memory<Shared>();
-  const int q_tiles = count_tiles(p, BLOCK_Q);
-  // Under a causal mask the last queries have the most work, so they start first.
-  const auto [head_index, rank] = longest_first(p, blockIdx.x, p.batch * p.heads, q_tiles);
-  const auto [head, first_query] = find_tile(p, head_index, q_tiles - 1 - rank, BLOCK_Q);
+  const auto [head_index, tile] = longest_first(p, blockIdx.x, BLOCK_Q);
+  const auto [head, first_query] = find_tile(p, head_index, tile, BLOCK_Q);
   const int start_key = head.first_key_of(first_query);
   const int end_key = head.end_key_of(min(first_query + BLOCK_Q, head.end_query) - 1);
 

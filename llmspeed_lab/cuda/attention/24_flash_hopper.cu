@@ -7,7 +7,7 @@
 //
 // Tunables: BLOCK_Q, BLOCK_KV, STAGES, and the switches OVERLAP, TAKE_TURNS, LAZY_RESCALE
 // (lazy_softmax.cuh) and PERSISTENT. HEAD_DIM is the head dimension rounded up: a multiple of 32.
-// Rows of q, k and v must be whole, aligned chunks.
+// Rows of q, k and v must be whole, aligned chunks. variants.cuh has the switches of lesson 26.
 // Shared memory: STAGES tiles each of k and v, one or two of q, and results on their way out.
 // Registers: at 128x128 with HEAD_DIM 128, 64 scores, 32 of weights and 64 outputs per thread.
 /* To compile it alone:
@@ -58,7 +58,6 @@ struct Params {
 struct PipelineStates {
   Shared& shared;
   unsigned round = 0, step = 0;  // counts, because three states would cost a dozen registers
-  unsigned drawn = blockIdx.x;
 
   __device__ __forceinline__ auto queries() const { return PipelineState(shared.queries, round); }
   __device__ __forceinline__ auto keys(int ahead = 0) const {
@@ -67,32 +66,11 @@ struct PipelineStates {
   __device__ __forceinline__ auto values(int ahead = 0) const {
     return PipelineState(shared.values, step + ahead);
   }
-
-  __device__ __forceinline__ unsigned tile_number() const {
-    return IS_PACKED ? drawn : AttentionScheduler::number(round, blockIdx.x, gridDim.x);
-  }
-
-  // Packed tiles are of any lengths, so no order fixed in advance would be even. Whichever block is
-  // about to run out of work draws the next one.
-  __device__ __forceinline__ void draw(TileList& list) {
-    drawn = gridDim.x + atomicAdd(&list.drawn, 1);
-  }
 };
-
-__device__ __forceinline__ unsigned count_work(const Params& p) {
-  return IS_PACKED ? p.attention.heads * TileList::of(p.attention).count : p.order.count();
-}
 
 __device__ __forceinline__ QueryWork find_work(const Params& p, unsigned number) {
   const AttentionParams& a = p.attention;
-  int index, tile;
-  if constexpr (IS_PACKED) {
-    const RankedTile next = longest_first(a, number, a.heads, TileList::of(a).count);
-    index = next.head_index;
-    tile = count_tiles(a, BLOCK_Q) - 1 - next.rank;
-  } else {
-    p.order.locate(number, index, tile);
-  }
+  const auto [index, tile] = p.order.find(a, number, BLOCK_Q);
   const auto [head, first_query] = find_tile(a, index, tile, BLOCK_Q);
   const int first_key = head.first_key_of(first_query);
   const int keys = head.end_key_of(min(first_query + BLOCK_Q, head.end_query) - 1) - first_key;
@@ -109,12 +87,12 @@ __device__ __forceinline__ QueryWork find_work(const Params& p, unsigned number)
 __device__ __forceinline__ void produce(Shared& shared, const Params& p) {
   const AttentionParams& a = p.attention;
   PipelineStates at = {shared};
-  for (; at.tile_number() < count_work(p); ++at.round) {
-    const QueryWork work = find_work(p, at.tile_number());
+  for (unsigned number = blockIdx.x; number < p.order.count_of(a); ++at.round) {
+    const QueryWork work = find_work(p, number);
     const int kv_head = work.head / (a.heads / a.kv_heads);
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step, ++at.step) {
-      if (IS_PACKED && step == work.steps - 1) at.draw(TileList::of(a));
+      if (step == work.steps - 1) number = p.order.next(a, at.round);
       const int key = work.first_key + step * BLOCK_KV;
       KeyTile& keys = at.keys().producer_acquire();
       keys.start_load(p.k, key, 0, at.keys().producer_expect(), work.sequence, kv_head);
@@ -201,7 +179,7 @@ class Consumer {
   }
 
   __device__ __forceinline__ bool has_more_work() const {
-    if (!IS_PACKED) return at.tile_number() < p.order.count();
+    if (!IS_PACKED) return p.order.next(p.attention, at.round - 1) < p.order.count();
     at.queries().consumer_wait();
     return uniform(shared.works[at.round % Q_STAGES].steps) > 0;
   }
@@ -345,7 +323,7 @@ __global__ void __launch_bounds__(Roles::THREADS, 1)
   __syncthreads();
   ptx::wait_for_previous_kernel();
   ptx::let_next_kernel_start();
-  if (IS_PACKED && blockIdx.x >= count_work(p)) return;
+  if (IS_PACKED && blockIdx.x >= p.order.count_of(p.attention)) return;
 
   if (warp >= CONSUMER_WARPS) {
     if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();

@@ -14,11 +14,12 @@
 // (backward_pass.cuh). Making P and dP twice costs seven products for five. In return every sum
 // stays in one thread's registers: no atomics, no FP32 copy of dq, and the same bits on every run.
 //
-// The kernel here is Hopper's, in the frame of attention/flash_hopper. A producer warp fills a ring
-// with steps, and each consumer warpgroup owns 64 rows. A consumer issues S behind the previous
-// step's last products, and makes P while dP is still running. While it makes dS, the tensor cores
-// have the other consumers' products to work on. Rows of q, k, v and dout must be whole, aligned
-// chunks. Other GPUs get the same pass from backward_mma.cuh, and FP32 from backward_cores.cuh.
+// The kernel here is Hopper's, in the frame of attention/flash_hopper. Its blocks are persistent: a
+// producer warp fills a ring with steps, tile after tile, and each consumer warpgroup owns 64 rows.
+// A consumer issues S behind the previous step's last products, and makes P while dP is still
+// running. While it makes dS, the tensor cores have the other consumers' products to work on. Rows
+// of q, k, v and dout must be whole, aligned chunks. Other GPUs get the same pass from
+// backward_mma.cuh, and FP32 from backward_cores.cuh. variants.cuh has the switches of lesson 26.
 //
 // Tunables: UNITS, which picks one of those three kernels; OWN_QUERIES and STEP_KEYS for the first
 // pass; OWN_KEYS and STEP_QUERIES for the second; STAGES. Workspace: two floats per query.
@@ -97,69 +98,102 @@ struct Shared {
     StepTerms<Pass::STEP> terms;
   };
   static constexpr int WARPS = Roles<Pass>::CONSUMER_WARPS;
-  static constexpr int ROOM =  // each ring's barriers take 1 KB
-      MAX_SHARED_BYTES - sizeof(OwnTiles) - WARPS * sizeof(Box<Element>) - 2 * 1024;
+  static constexpr int ROOM =  // each ring's barriers take 1 KB, and so does `tile`
+      MAX_SHARED_BYTES - sizeof(OwnTiles) - WARPS * sizeof(Box<Element>) - 3 * 1024;
   static constexpr int SLOTS = ROOM / sizeof(Slot) < STAGES ? ROOM / sizeof(Slot) : STAGES;
   static_assert(SLOTS >= 2, "a consumer holds two slots at a time");
 
   Ring<OwnTiles, 1> own;
   Ring<Slot, SLOTS> steps;
   TmaEpilogue<Element, 1> epilogues[WARPS];
+  NumberedTile tile;  // that `own` holds
 };
+
+constexpr int NO_MORE_TILES = -1;
 
 struct Params {
   Operands<CUtensorMap> own, gradients;
   Operands<ClippedRows> step;
   BackwardParams backward;
+  AttentionScheduler order;
   bool has_gradient_maps;
 };
 
 // The whole warp copies a step's terms, and one lane starts its tiles.
+template <class Pass, class State>
+__device__ __forceinline__ void start_step(const State& state, const Params& p, const Pass& pass,
+                                           Step step) {
+  auto& [tiles, terms] = state.producer_acquire();
+  if constexpr (Pass::BY_KEYS) {
+    state.wait_for_readers(Roles<Pass>::CONSUMER_THREADS);
+#pragma unroll
+    for (int first = 0; first < Pass::STEP; first += WARP_SIZE) {
+      const int column = first + threadIdx.x % WARP_SIZE;
+      if (column < Pass::STEP) terms.set(column, pass.terms_of(step.head, step.first + column));
+    }
+  }
+  Mbarrier& full = state.producer_expect(sizeof tiles / WARP_SIZE);  // each lane with its share
+  if (!ptx::elect_one()) return;
+  const int end = Pass::BY_KEYS ? pass.mask.end_query : pass.end_of_keys();
+  const int length = Pass::BY_KEYS ? p.backward.forward.q_len : p.backward.forward.kv_len;
+  p.step.qk.start_load(tiles.qk, step.first, end, length, full, pass.sequence, step.head);
+  p.step.vo.start_load(tiles.vo, step.first, end, length, full, pass.sequence, step.head);
+}
+
 template <class Pass>
 __device__ __forceinline__ void produce(Shared<Pass>& shared, const Params& p) {
-  const Pass pass(p.backward);
   const AttentionParams& a = p.backward.forward;
-  const int end = Pass::BY_KEYS ? pass.mask.end_query : pass.end_of_keys();
-  const int length = Pass::BY_KEYS ? a.q_len : a.kv_len;
-  if (ptx::elect_one()) {
-    const PipelineState own(shared.own);
-    Mbarrier& full = own.producer_expect();
-    own.slot->qk.start_load(p.own.qk, pass.first_own, 0, full, pass.sequence, pass.own_head);
-    own.slot->vo.start_load(p.own.vo, pass.first_own, 0, full, pass.sequence, pass.own_head);
+  PipelineState state(shared.steps);
+  unsigned round = 0;
+  for (unsigned number = blockIdx.x; number < p.order.count_of(a); ++round) {
+    const NumberedTile tile = p.order.template find<Pass::OWN_SIDE>(a, number, Pass::OWN);
+    const Pass pass(p.backward, tile);
+    const auto start_own = [&] {
+      if (!ptx::elect_one()) return;
+      const PipelineState own(shared.own, round);
+      auto& [qk, vo] = own.producer_acquire();
+      shared.tile = tile;
+      Mbarrier& full = own.producer_expect();
+      qk.start_load(p.own.qk, pass.first_own, 0, full, pass.sequence, pass.own_head);
+      vo.start_load(p.own.vo, pass.first_own, 0, full, pass.sequence, pass.own_head);
+    };
+
+    const int steps = pass.steps();
+    Step step = pass.first_step();
+#pragma unroll 1
+    for (int done = 0; done < max(steps, 1); ++done, step = pass.after(step)) {
+      if (steps > 0) {
+        start_step(state, p, pass, step);
+        state.advance();
+      }
+      __syncwarp();
+      if (done == 0) start_own();  // after the first step, whose slot is free sooner
+      __syncwarp();
+    }
+    if (threadIdx.x % WARP_SIZE == 0) number = p.order.next(a, round);
+    number = uniform(number);
   }
 
-  PipelineState state(shared.steps);
-  Step step = pass.first_step();
-#pragma unroll 1
-  for (int left = pass.steps(); left > 0; --left, step = pass.after(step), state.advance()) {
-    auto& [tiles, terms] = state.producer_acquire();
-    if constexpr (Pass::BY_KEYS) {
-      state.wait_for_readers(Roles<Pass>::CONSUMER_THREADS);
-#pragma unroll
-      for (int first = 0; first < Pass::STEP; first += WARP_SIZE) {
-        const int column = first + threadIdx.x % WARP_SIZE;
-        if (column < Pass::STEP) terms.set(column, pass.terms_of(step.head, step.first + column));
-      }
-    }
-    Mbarrier& full =
-        state.producer_expect(sizeof tiles / WARP_SIZE);  // every lane arrives, with its share
-    if (!ptx::elect_one()) continue;
-    p.step.qk.start_load(tiles.qk, step.first, end, length, full, pass.sequence, step.head);
-    p.step.vo.start_load(tiles.vo, step.first, end, length, full, pass.sequence, step.head);
+  if (ptx::elect_one()) {
+    const PipelineState own(shared.own, round);
+    own.producer_acquire();
+    shared.tile = {NO_MORE_TILES};
+    own.producer_expect(0);
   }
+  __syncwarp();
   // No named barrier is left half full.
   for (int i = 0; Pass::BY_KEYS && i < Shared<Pass>::SLOTS; ++i, state.advance()) {
     state.wait_for_readers(Roles<Pass>::CONSUMER_THREADS);
   }
 }
 
-// Starts sums = own @ step^T, for the 64 own rows from `row` on.
-template <int BLOCKS, class OwnTile, class StepTile>
+// Starts sums = own @ step^T, or += if ADDS, for the 64 own rows from `row` on.
+template <bool ADDS, int BLOCKS, class OwnTile, class StepTile>
 __device__ __forceinline__ void start_rows(Sums (&sums)[BLOCKS], const OwnTile& own, int row,
                                            const StepTile& step) {
   const uint64_t a = own.descriptor(row, 0), b = step.descriptor(0, 0);
   ptx::wgmma_fence(sums);
-  ptx::wgmma<true, true, false>(sums, a, b);
+  ptx::wgmma<true, true, ADDS>(sums, a, b);
 #pragma unroll
   for (int d = 16; d < HEAD_DIM; d += 16) {
     ptx::wgmma<true, true>(sums, moved_by(a, OwnTile::distance_to(0, d)),
@@ -189,43 +223,46 @@ __device__ __forceinline__ void start_accumulating(Sums (&sums)[HEAD_DIM / 8],
   ptx::wgmma_commit();
 }
 
-template <class Pass>
-__device__ __forceinline__ void consume(Shared<Pass>& shared, const Params& p, int warp) {
-  const Pass pass(p.backward);
+template <class Pass, class State>
+__device__ __forceinline__ void consume_tile(Shared<Pass>& shared, const Params& p,
+                                             const Pass& pass, State& state, int warp) {
   WarpTile<Pass> warp_tile(pass, warp);
-  const auto& own = PipelineState(shared.own).consumer_wait();
+  const auto& own = shared.own.slots[0];
   const int row = warp / 4 * WARPGROUP_M;
 
-  PipelineState state(shared.steps), previous = state;
+  State previous = state;
   Step step = pass.first_step();
-  ptx::wgmma_fence(
-      warp_tile.grad_qk);  // or the compiler may set them to zero in the midst of it all
+  ptx::wgmma_fence(warp_tile.grad_qk);  // or the compiler may zero them in the midst of it all
   if constexpr (Pass::MAKES_V) ptx::pin(warp_tile.grad_v);
 #pragma unroll 1
   for (int done = 0; done < pass.steps(); ++done, step = pass.after(step), state.advance()) {
     const auto& [tiles, terms] = state.consumer_wait();
-    start_rows(warp_tile.weights, own.qk, row, tiles.qk);
-    ptx::wgmma_wait<1>(
-        warp_tile.grad_qk);  // the previous step's, which leave their registers to dP
+    start_rows<false>(warp_tile.weights, own.qk, row, tiles.qk);
+    ptx::wgmma_wait<1>(warp_tile.grad_qk);  // the step before's, which leave registers to dP
     if (done > 0) previous.consumer_release();
     previous = state;
-    start_rows(warp_tile.grads, own.vo, row, tiles.vo);
+    warp_tile.preset_grads(terms);
+    start_rows<true>(warp_tile.grads, own.vo, row, tiles.vo);
     ptx::wgmma_wait<1>(warp_tile.weights);
-    warp_tile.make_weights(step, terms);
-    FragmentA weights[Pass::STEP / 16], grads[Pass::STEP / 16];
-    // Under a soft cap dS does without P, which can make room at once.
-    if constexpr (Pass::MAKES_V && HAS_SOFTCAP) round_to(weights, warp_tile.weights);
+    // There are no registers to hold both P and the slope of a soft cap until dP is done.
+    constexpr bool P_WAITS = HAS_SOFTCAP && Pass::MAKES_V;
+    warp_tile.cap_scores(step);
+    if constexpr (!P_WAITS) warp_tile.exponentiate(step, terms);
     ptx::wgmma_wait<0>(warp_tile.grads);
-    warp_tile.make_grads(terms);
+    if constexpr (P_WAITS) warp_tile.exponentiate(step, terms);
+    warp_tile.weigh_grads();
     if constexpr (Pass::BY_KEYS) state.finish_reading(Roles<Pass>::CONSUMER_THREADS);
 
+    FragmentA weights[Pass::STEP / 16], grads[Pass::STEP / 16];
     round_to(grads, warp_tile.grads);
-    if constexpr (Pass::MAKES_V && !HAS_SOFTCAP) round_to(weights, warp_tile.weights);
+    if constexpr (Pass::MAKES_V) round_to(weights, warp_tile.weights);
     start_accumulating(warp_tile.grad_qk, grads, tiles.qk);
     if constexpr (Pass::MAKES_V) start_accumulating(warp_tile.grad_v, weights, tiles.vo);
   }
+  PipelineState(shared.own).consumer_release();  // the next tile's rows come during the epilogue
   ptx::wgmma_wait<0>(warp_tile.grad_qk);
   if constexpr (Pass::MAKES_V) ptx::pin(warp_tile.grad_v);
+  if (pass.steps() > 0) previous.consumer_release();
 
   const auto store = [&](const auto& sums, const Heads<Element>& gradient, const CUtensorMap& map) {
     store_rows(shared.epilogues[warp], sums, gradient, map, p.has_gradient_maps,
@@ -235,6 +272,18 @@ __device__ __forceinline__ void consume(Shared<Pass>& shared, const Params& p, i
   warp_tile.finish();
   store(warp_tile.grad_qk, Pass::BY_KEYS ? p.backward.grad_k : p.backward.grad_q, p.gradients.qk);
   if constexpr (Pass::MAKES_V) store(warp_tile.grad_v, p.backward.grad_v, p.gradients.vo);
+}
+
+template <class Pass>
+__device__ __forceinline__ void consume(Shared<Pass>& shared, const Params& p, int warp) {
+  PipelineState state(shared.steps);
+  for (unsigned round = 0;; ++round) {
+    PipelineState(shared.own, round).consumer_wait();
+    const NumberedTile tile = {uniform(shared.tile.head_index), uniform(shared.tile.tile)};
+    __syncwarp();  // one lane will release it for all
+    if (tile.head_index == NO_MORE_TILES) break;
+    consume_tile(shared, p, Pass(p.backward, tile), state, warp);
+  }
   ptx::tma_store_wait<0>();
 }
 
@@ -244,12 +293,12 @@ __global__ void __launch_bounds__(Roles<Pass>::THREADS, 1)
   using Warps = Roles<Pass>;
   Shared<Pass>& shared = tma_shared_memory<Shared<Pass>>();
   const int warp = warp_index();
-  if (IS_PACKED && Pass(p.backward).end_own() == 0) return;  // one of the list's empty tiles
   if (warp == 0 && ptx::elect_one()) {
     shared.own.init(Warps::CONSUMER_WARPS);
     shared.steps.init(Warps::CONSUMER_WARPS, WARP_SIZE);
   }
   __syncthreads();
+  if constexpr (!Pass::BY_KEYS) ptx::let_next_kernel_start();
 
   if (warp >= Warps::CONSUMER_WARPS) {
     if constexpr (Warps::MOVES_REGISTERS) ptx::give_up_registers<Warps::PRODUCER_REGISTERS>();
@@ -257,6 +306,7 @@ __global__ void __launch_bounds__(Roles<Pass>::THREADS, 1)
   } else {
     if constexpr (Warps::MOVES_REGISTERS) ptx::claim_registers<Warps::CONSUMER_REGISTERS>();
     consume(shared, p, warp);
+    if constexpr (Pass::BY_KEYS) ptx::wait_for_previous_kernel();  // what follows may need dq
   }
 }
 
@@ -269,7 +319,11 @@ cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
   const Operands<Heads<const Element>> queries = {a.q, backward.grad_out}, keys = {a.k, a.v};
   const Operands<Heads<Element>> gradients = {BY_KEYS ? backward.grad_k : backward.grad_q,
                                               BY_KEYS ? backward.grad_v : backward.grad_q};
+  const int workers = count_multiprocessors();
   Params p = {.backward = backward};
+  p.order = AttentionScheduler::covering(a.batch * Pass::own_heads(a),
+                                         count_tiles<OWN_ROWS>(a, Pass::OWN), workers,
+                                         a.causal_offset < a.kv_len - 1);
   p.has_gradient_maps = suits_tma(gradients.qk, a.head_dim) && suits_tma(gradients.vo, a.head_dim);
   const auto &own = BY_KEYS ? keys : queries, &step = BY_KEYS ? queries : keys;
   if (!describe(p.own.qk, own.qk, OWN_ROWS, a, Pass::OWN) ||
@@ -281,8 +335,13 @@ cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
          describe_clipping(p.gradients.vo, gradients.vo, OWN_ROWS, a, 16)))) {
     return cudaErrorInvalidValue;
   }
-  return launch_clusters<Shared<Pass>>(attention_backward_hopper<Pass>, Pass::blocks(a), 1,
-                                       Roles<Pass>::THREADS, false, stream, p);
+  // A fixed order cannot allow for padding, so there the GPU deals out the tiles, one to a block.
+  const bool persistent = !a.kv_starts && !a.kv_lens;
+  const unsigned blocks = persistent ? min(p.order.count(), unsigned(workers)) : p.order.count();
+  // The pass by keys needs nothing of the other, so it takes each multiprocessor as it falls idle.
+  const bool early = BY_KEYS && !IS_PACKED;
+  return launch_clusters<Shared<Pass>>(attention_backward_hopper<Pass>, blocks, 1,
+                                       Roles<Pass>::THREADS, early, stream, p);
 }
 
 #elif UNITS == MMA

@@ -12,6 +12,7 @@
 #include "../common/ptx.cuh"
 #include "mask.cuh"
 #include "scores.cuh"
+#include "tile_scheduler.cuh"
 
 // What turns a query's scores into P, and its dP into dS.
 struct alignas(8) RowTerms {
@@ -93,9 +94,17 @@ struct Pass {
     return a.batch * own_heads(a) * count_tiles<OWN_SIDE>(a, OWN);
   }
 
-  __device__ __forceinline__ explicit Pass(const BackwardParams& p) : p(p) {
+  // For a kernel with a block for each tile.
+  __device__ __forceinline__ explicit Pass(const BackwardParams& p)
+      : Pass(p, longest_first<OWN_SIDE>(p.forward, blockIdx.x, OWN)) {}
+
+  __device__ __forceinline__ Pass(const BackwardParams& p, NumberedTile tile) : p(p) {
     const AttentionParams& a = p.forward;
-    take_tile(a);
+    sequence = unsigned(tile.head_index) / own_heads(a);
+    own_head = unsigned(tile.head_index) % own_heads(a);
+    const HeadTile found = find_tile<OWN_SIDE>(a, sequence * a.heads, tile.tile, OWN);
+    mask = found.head;
+    first_own = found.first_row;
     const int group = a.heads / a.kv_heads;
     if constexpr (BY_KEYS) {
       first_live = max(first_own, mask.first_key_of(mask.first_query));
@@ -178,18 +187,6 @@ struct Pass {
   }
 
  private:
-  // Under a causal mask the first keys and the last queries have the most work.
-  __device__ __forceinline__ void take_tile(const AttentionParams& a) {
-    const unsigned tiles = count_tiles<OWN_SIDE>(a, OWN);
-    const auto [index, rank] = longest_first(a, blockIdx.x, a.batch * own_heads(a), tiles);
-    sequence = unsigned(index) / own_heads(a);
-    own_head = unsigned(index) % own_heads(a);
-    const int tile = BY_KEYS ? rank : tiles - 1 - rank;
-    const HeadTile found = find_tile<OWN_SIDE>(a, sequence * a.heads, tile, OWN);
-    mask = found.head;
-    first_own = found.first_row;
-  }
-
   __device__ __forceinline__ Operands<Matrix<const Element>> matrices(bool keys, int head) const {
     const AttentionParams& a = p.forward;
     if (keys) return {a.k.matrix(sequence, head), a.v.matrix(sequence, head)};

@@ -10,11 +10,11 @@
 // The RowTerms of a step's queries, in shared memory. Only the pass by keys uses them.
 template <int STEP>
 struct alignas(8) StepTerms {
-  float lse[STEP], delta[STEP];
+  float lse[STEP], minus_delta[STEP];
 
   __device__ __forceinline__ void set(int column, RowTerms terms) {
     lse[column] = terms.lse;
-    delta[column] = terms.delta;
+    minus_delta[column] = -terms.delta;
   }
 };
 
@@ -45,10 +45,17 @@ struct WarpTile {
 
   // P = exp(scale * S - lse)
   __device__ __forceinline__ void make_weights(Step step, const StepTerms<STEP>& terms) {
-    const AttentionParams& a = pass.p.forward;
-    cap(weights, a);
-    // A cap is positive, as a scale need not be, so there one mask can serve P and `sloped`.
+    cap_scores(step);
+    exponentiate(step, terms);
+  }
+
+  // A cap is positive, as a scale need not be, so here one mask can serve both P and `sloped`.
+  __device__ __forceinline__ void cap_scores(Step step) {
+    cap(weights, pass.p.forward);
     if (HAS_SOFTCAP && pass.is_masked(first_row, 16, step)) mask(step, -INFINITY);
+  }
+
+  __device__ __forceinline__ void exponentiate(Step step, const StepTerms<STEP>& terms) {
 #pragma unroll
     for (int j = 0; j < STEP / 8; ++j) {
       const Pair columns = pair_in(terms.lse, j);
@@ -56,7 +63,7 @@ struct WarpTile {
       for (int e = 0; e < 4; ++e) {
         const float lse = Pass::BY_KEYS ? columns.at[e % 2] : own_terms[e / 2].lse;
         const float score = weights[j].at[e];
-        weights[j].at[e] = weight_of(score, score_scale(a), lse);
+        weights[j].at[e] = weight_of(score, score_scale(pass.p.forward), lse);
         if (HAS_SOFTCAP) sloped[j].at[e] = weights[j].at[e] * slope_of_cap(score);
       }
     }
@@ -66,13 +73,20 @@ struct WarpTile {
   // dS = P * (dP - delta)
   __device__ __forceinline__ void make_grads(const StepTerms<STEP>& terms) {
 #pragma unroll
-    for (int j = 0; j < STEP / 8; ++j) {
-      const Pair columns = pair_in(terms.delta, j);
+    for (int i = 0; i < STEP / 2; ++i) grads[i / 4].at[i % 4] += minus_delta(terms, i / 4, i % 4);
+    weigh_grads();
+  }
+
+  // The same in two halves. If dP is summed on top of -delta, less is left to do once it is there.
+  __device__ __forceinline__ void preset_grads(const StepTerms<STEP>& terms) {
 #pragma unroll
-      for (int e = 0; e < 4; ++e) {
-        const float delta = Pass::BY_KEYS ? columns.at[e % 2] : own_terms[e / 2].delta;
-        grads[j].at[e] = (HAS_SOFTCAP ? sloped : weights)[j].at[e] * (grads[j].at[e] - delta);
-      }
+    for (int i = 0; i < STEP / 2; ++i) grads[i / 4].at[i % 4] = minus_delta(terms, i / 4, i % 4);
+  }
+
+  __device__ __forceinline__ void weigh_grads() {
+#pragma unroll
+    for (int i = 0; i < STEP / 2; ++i) {
+      grads[i / 4].at[i % 4] *= (HAS_SOFTCAP ? sloped : weights)[i / 4].at[i % 4];
     }
   }
 
@@ -93,6 +107,10 @@ struct WarpTile {
   static __device__ __forceinline__ Pair pair_in(const float (&terms)[STEP], int j) {
     if constexpr (Pass::BY_KEYS) return vector_at<2>(&terms[8 * j + first_column()]);
     return {};
+  }
+
+  __device__ __forceinline__ float minus_delta(const StepTerms<STEP>& terms, int j, int e) const {
+    return Pass::BY_KEYS ? pair_in(terms.minus_delta, j).at[e % 2] : -own_terms[e / 2].delta;
   }
 
   __device__ __forceinline__ void mask(Step step, float hidden) {

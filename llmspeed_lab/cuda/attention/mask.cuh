@@ -59,18 +59,3 @@ __device__ __forceinline__ HeadTile find_tile(const AttentionParams& p, int head
   head.causal_offset += packed.end_key - packed.end_query;  // the last query meets the last key
   return {{head, packed.first_query, packed.end_query, p.window}, packed.first_row};
 }
-
-// A head, and a place among its tiles: rank 0 has the most work.
-struct RankedTile {
-  int head_index, rank;
-};
-
-// Where tiles differ in work the longest start first: those of several heads, or the last head's
-// longest tiles would still be running when all else is done.
-__device__ __forceinline__ RankedTile longest_first(const AttentionParams& p, unsigned number,
-                                                    unsigned heads, unsigned tiles) {
-  const unsigned together = IS_PACKED || p.causal_offset < p.kv_len ? 8 : 1;
-  const unsigned first_head = number / tiles & -together;
-  const unsigned width = min(together, heads - first_head), place = number - first_head * tiles;
-  return {int(first_head + place % width), int(place / width)};
-}

@@ -1,6 +1,26 @@
-// The tile scheduler of persistent attention: which tiles of queries a block takes, in what order.
+// Attention's tile schedulers: which tiles a block takes, and in what order.
 #pragma once
-#include "params.cuh"
+#include "packing.cuh"
+
+// A head, numbered through the whole batch, and one of its count_tiles().
+struct NumberedTile {
+  int head_index, tile;
+};
+
+// Under a causal mask the last queries and the first keys have the most work, so they start first:
+// those of several heads, or the last head's longest tiles would still be running when all else is
+// done. A packed head may have fewer tiles in use than count_tiles() allows for.
+template <HeadRows SIDE = HeadRows::QUERIES>
+__device__ __forceinline__ NumberedTile longest_first(const AttentionParams& p, unsigned number,
+                                                      int tile_rows, unsigned in_use = 0) {
+  const unsigned heads = p.batch * (SIDE == HeadRows::KEYS ? p.kv_heads : p.heads);
+  const unsigned tiles = count_tiles<SIDE>(p, tile_rows), taken = in_use ? in_use : tiles;
+  const unsigned together = IS_PACKED || p.causal_offset < p.kv_len ? 8 : 1;
+  const unsigned first_head = number / taken & -together;
+  const unsigned width = min(together, heads - first_head), place = number - first_head * taken;
+  const unsigned rank = place / width;
+  return {int(first_head + place % width), int(SIDE == HeadRows::KEYS ? rank : tiles - 1 - rank)};
+}
 
 // One tile of queries, and the keys that it has to go through.
 struct QueryWork {
@@ -10,6 +30,8 @@ struct QueryWork {
   int end_query, causal_offset;  // of its sequence
 };
 
+// For persistent kernels, whose blocks are workers that take tile after tile.
+//
 // The heads are cut into groups whose keys and values stay in L2, and the tiles are numbered group
 // by group. Under a causal mask a tile's work grows with its place in the sequence, so the groups
 // run from short tiles to long and from long to short in turn, the last ending on its shortest.
@@ -41,5 +63,27 @@ struct AttentionScheduler {
     const unsigned width = min(group_heads, heads - group * group_heads);
     head = group * group_heads + index % width;
     tile = (groups - group) % 2 ? tiles_per_head - 1 - index / width : index / width;
+  }
+
+  // The same three for any variant. Packed tiles are of any lengths, so no order fixed in advance
+  // would be even: whichever worker is running out of work draws the longest that is left.
+  __device__ __forceinline__ unsigned count_of(const AttentionParams& p) const {
+    return IS_PACKED ? heads * TileList::of(p).count : count();
+  }
+
+  // One thread of a block asks, once per round. Round 0 has the block's own number.
+  static __device__ __forceinline__ unsigned next(const AttentionParams& p, unsigned round) {
+    if constexpr (IS_PACKED) return gridDim.x + atomicAdd(&TileList::of(p).drawn, 1);
+    return number(round + 1, blockIdx.x, gridDim.x);
+  }
+
+  template <HeadRows SIDE = HeadRows::QUERIES>
+  __device__ __forceinline__ NumberedTile find(const AttentionParams& p, unsigned number,
+                                               int tile_rows) const {
+    if constexpr (IS_PACKED)
+      return longest_first<SIDE>(p, number, tile_rows, TileList::of(p).count);
+    int head, tile;
+    locate(number, head, tile);
+    return {head, SIDE == HeadRows::KEYS ? int(tiles_per_head) - 1 - tile : tile};
   }
 };

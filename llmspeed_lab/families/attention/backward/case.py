@@ -103,7 +103,9 @@ def expected_gradients(
         delta_error += (weights * dot_error).sum(-1, keepdim=True)
         centred_error = delta_error + dot_error
         grads, errors = weights * centred, weights * (weight_error * centred.abs() + centred_error)
-        if softcap is not None:  # the slope of tanh changes by less than its argument does
+        if (
+            slopes is not None and softcap
+        ):  # the slope of tanh changes by less than its argument does
             slope_error = summation_error(head_dim) * largest_score / softcap
             grads, errors = grads * slopes, errors + grads.abs() * slope_error.clamp(max=1)
         if sinks is not None:  # a score like the others, whose dP is zero

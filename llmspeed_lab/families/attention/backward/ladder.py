@@ -12,6 +12,8 @@ def _tiles(problem: AttentionProblem, target: Target, units: Units) -> Tuning:
     head_dim, has_64_kb = problem.head_dim, target.arch < 80
     if units == Units.WGMMA:
         own, step_keys, step_queries, stages = 128, 128, 128 if head_dim <= 64 else 64, 4
+        if problem.capped:  # tanh takes registers of its own
+            step_queries = min(step_queries, 96)
     elif units == Units.MMA:
         own = 32 if has_64_kb and head_dim > 192 else 64
         step_keys = step_queries = 64 if head_dim <= 64 else 32 if head_dim <= 128 else 16

@@ -1,5 +1,6 @@
 """The attention stages, and the rule by which each picks its tiles."""
 
+import math
 from typing import NamedTuple
 
 from llmspeed_lab.core.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Tuning
@@ -31,6 +32,13 @@ _HOPPER_TILES = {
     256: [_HopperTile(128, 64, 2, 1)],
 }
 
+# A soft cap takes registers of its own.
+_CAPPED_HOPPER_TILES = _HOPPER_TILES | {
+    64: [_HopperTile(128, 128, 4, 1), _HopperTile(64, 128, 4, 1.5)],
+    192: [_HopperTile(128, 80, 2, 1)],
+    256: [_HopperTile(128, 48, 2, 1)],
+}
+
 
 def _fp32_scores(problem: AttentionProblem, defines: Defines) -> int:
     return problem.batch * problem.heads * problem.q_len * problem.kv_len * 4
@@ -55,9 +63,10 @@ def _tune_cuda_cores(problem: AttentionProblem, target: Target) -> Tuning:
 def _tune_flash_mma(problem: AttentionProblem, target: Target) -> Tuning:
     """128 queries halve the reads of shared memory, if they leave two blocks per multiprocessor."""
     blocks = problem.batch * problem.heads * ceil_div(problem.q_len, 128)
+    widest = 128 if target.arch == 90 and not problem.variant else 64
     if target.arch < 80:  # copies pass through registers, and shared memory ends at 64 KB
         block_q, block_kv = 64, 64 if problem.head_dim <= 128 else 16
-    elif problem.head_dim > (128 if target.arch == 90 else 64):  # more would spill registers
+    elif problem.head_dim > widest:  # more would spill registers
         block_q, block_kv = 64, 64
     elif target.emulated or blocks >= 1.8 * target.multiprocessors:
         block_q, block_kv = 128, 64
@@ -66,10 +75,23 @@ def _tune_flash_mma(problem: AttentionProblem, target: Target) -> Tuning:
     return dict(block_q=block_q, block_kv=block_kv, warps=4)
 
 
+def _time_with_short_runs(problem: AttentionProblem, target: Target, tile: _HopperTile) -> float:
+    """Tall tiles waste more of a window or a packed sequence. Only the mean length is known."""
+    sequences = problem.sequences or 1
+    queries, keys = problem.q_len / sequences, problem.kv_len / sequences
+    tiles = problem.batch * problem.heads * sequences * max(queries / tile.block_q + 0.5, 1)
+    if problem.causal:
+        keys = min(keys - (queries - tile.block_q) / 2, problem.most_keys_for(tile.block_q))
+    steps = max(math.ceil(keys / tile.block_kv), 1)
+    return max(tiles / target.multiprocessors, 1) * steps * tile.block_q * tile.block_kv * tile.cost
+
+
 def _tune_flash_hopper(problem: AttentionProblem, target: Target) -> Tuning:
     """The tile with which the busiest multiprocessor is done soonest."""
 
     def time(tile: _HopperTile) -> float:
+        if problem.window or problem.sequences:
+            return _time_with_short_runs(problem, target, tile)
         tiles = problem.batch * problem.heads * ceil_div(problem.q_len, tile.block_q)
         if not problem.causal:
             return ceil_div(tiles, target.multiprocessors) * tile.block_q * tile.cost
@@ -79,7 +101,8 @@ def _tune_flash_hopper(problem: AttentionProblem, target: Target) -> Tuning:
         keys = (problem.kv_len + tile.block_q) / 2 + straddling
         return max(tiles / target.multiprocessors, 2) * tile.block_q * tile.cost * keys
 
-    choices = _HOPPER_TILES[min(dim for dim in _HOPPER_TILES if dim >= problem.head_dim)]
+    tiles = _CAPPED_HOPPER_TILES if problem.capped else _HOPPER_TILES
+    choices = tiles[min(dim for dim in tiles if dim >= problem.head_dim)]
     block_q, block_kv, stages, _ = choices[0] if target.emulated else min(choices, key=time)
     switches = dict(overlap=1, take_turns=1, lazy_rescale=1, persistent=1)
     return dict(block_q=block_q, block_kv=block_kv, stages=stages) | switches

@@ -67,13 +67,16 @@ class AttentionProblem:
 
 
 def with_each_variant(head_dims: Iterable[int], dtype: torch.dtype) -> Iterator[AttentionProblem]:
-    """For the compile checks: the switches that take the most registers, alone and together."""
+    """For the compile checks: all the switches together, and at the usual width each alone."""
+    if dtype == torch.bfloat16:  # which takes the registers that float16 does
+        return
     for head_dim in head_dims:
         plain = AttentionProblem(1, 32, 8, 16384, 16384, head_dim, dtype, causal=True)
-        yield replace(plain, window=4096)
-        yield replace(plain, capped=True)
-        yield replace(plain, sequences=8)
         yield replace(plain, window=4096, capped=True, has_sinks=True, sequences=8)
+        if head_dim == 128:
+            yield replace(plain, window=4096)
+            yield replace(plain, capped=True)
+            yield replace(plain, sequences=8)
 
 
 def check_attention(
