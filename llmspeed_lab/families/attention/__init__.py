@@ -8,6 +8,7 @@ from llmspeed_lab.families.attention.decode.case import DecodeCase
 from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
 from llmspeed_lab.families.attention.decode.steps import STEP_CASES
 from llmspeed_lab.families.attention.families import ATTENTION, GRADIENTS
+from llmspeed_lab.families.attention.flex import FLEX
 from llmspeed_lab.families.attention.footprint import estimate_attention_memory, max_batch_size
 from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.attention.forward.options import AttentionOptions
@@ -49,6 +50,7 @@ __all__ += [
     "BACKWARD",
     "DECODE",
     "PAGED",
+    "FLEX",
     "SDPA_CUDNN",
     "SDPA_LINES",
     "SMALL_ATTENTION",

@@ -1,0 +1,3 @@
+"""Lesson 26. The tiles that are never visited."""
+
+NAME = "attention/masks"
