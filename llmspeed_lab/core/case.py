@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 
@@ -44,6 +44,9 @@ class Case(ABC):
     """A frozen dataclass, whose fields are what a results file stores."""
 
     dtype: str  # a key of ALL_DTYPES
+
+    # Fields that a results file has only where they are set, so that other cases' rows stay short.
+    rare_fields: ClassVar[tuple[str, ...]] = ()
 
     def __str__(self) -> str:
         fields = (f"{name}={value}" for name, value in vars(self).items() if name != "dtype")

@@ -52,6 +52,8 @@ class AttentionCase(Case):
     softcap: float = 0  # 0 for none
     documents: tuple[int, ...] = ()  # lengths, which repeat until they fill a batch of one
 
+    rare_fields = ("window", "softcap", "documents")
+
     def __str__(self) -> str:
         heads = f"{self.heads}/{self.kv_heads}" if self.group > 1 else self.heads
         shape = f"B={self.batch} H={heads} N={self.length} D={self.head_dim}"
