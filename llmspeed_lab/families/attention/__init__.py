@@ -49,8 +49,8 @@ __all__ = [
 __all__ += [
     "BACKWARD",
     "DECODE",
-    "PAGED",
     "FLEX",
+    "PAGED",
     "SDPA_CUDNN",
     "SDPA_LINES",
     "SMALL_ATTENTION",
