@@ -85,7 +85,7 @@ WRONG = {
     r"keys=\d\d+, .* wrong. The first is dk": [(FIRST, "key")],
     "out-of-bounds 4-byte read": [(FIRST, "key - (in.keys - in.queries)")],
     "around 120: .* wrong": [(WEIGHT, "expf(sum_over_lanes<32>(q * k)) / expf(in.lse[query])")],
-    "keeps it in registers": [("my_dv = 0;", "&my_dv = dv[key * D + d] = 0;")],
+    "accumulate each gradient": [("my_dv = 0;", "&my_dv = dv[key * D + d] = 0;")],
     "two passes over the pairs that the mask lets through": [
         ("query = first_to_see", "query = 0"),
         (WEIGHT, f"{WEIGHT} * (query >= first_to_see)"),
