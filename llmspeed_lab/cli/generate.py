@@ -43,7 +43,9 @@ def generate(
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="fp16 or bf16; by default its own.")] = None,
     device: Annotated[str | None, typer.Option(help="Such as cuda:1, or cpu.")] = None,
-    stage: Annotated[str | None, typer.Option(help="A rung; by default the fastest.")] = None,
+    stage: Annotated[
+        str | None, typer.Option(help="A token/ stage; by default the fastest.")
+    ] = None,
 ) -> None:
     """Stream a model's text from the lab's kernels, and say how near the limit it came."""
     sampling = Sampling(temperature, top_k, top_p).checked()

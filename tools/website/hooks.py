@@ -51,6 +51,7 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
 def on_page_markdown(markdown: str, **_: Any) -> str:
     """Links lead to this site's lessons and glossary."""
     markdown = re.sub(r"(\]\([\w./]+)\.ipynb\b", r"\1.md", markdown)
+    markdown = re.sub(r"\]\(#[\w-]+\)", lambda link: link[0].lower(), markdown)  # not as in Jupyter
     return re.sub(r"\]\(https:\S+/docs/glossary\.md#", "](../docs/glossary.md#", markdown)
 
 
