@@ -30,6 +30,10 @@ PLAYS = {
         {"300, dtype": "255, dtype", "(2, 16, 4096).bfloat16()": "(2, 3, 1000).bfloat16()"},
         ["squared in FP16: 1.0", "falls from 7× the size of an input to 2×"],
     ),
+    "06_cpp_primer": (
+        {"[1:, ::2]  #": ".t()  #", "TILE=16": "TILE=6"},
+        ["strides: (1, 6) read correctly: True", "a tile has 144 bytes, and its block 2 warps"],
+    ),
     "10_gemm_naive": (
         {"SIDE = 4": "SIDE = 3", "m = n = k = 64": "m, n, k = 10, 30, 7"},
         ["bytes loaded, predicted: 16,800", "bytes loaded, counted: 16,800"],
