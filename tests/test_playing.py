@@ -70,7 +70,7 @@ PLAYS = {
         {"(136, 64)": "(200, 64)", "tokens, n = 16,": "tokens, n = 40,"},
         [
             "in place: 200 rows stored for 200",
-            "swap, 64×16 192 blocks for 132 SMs, and 83% of the work is useful",
+            "swap, 64×16 48 blocks for 132 SMs, and 83% of the work is useful",
         ],
     ),
     "20_attention_naive": (

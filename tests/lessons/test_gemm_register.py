@@ -67,6 +67,10 @@ NOT_PREFETCHED = {
 test_a_typical_mistake_in_prefetching_is_refused = refusing(f"{NAME}_prefetch", NOT_PREFETCHED)
 
 PREFETCHED = {
+    "fetched after the barrier": [
+        ("__syncthreads();", ""),
+        ("    a_next = fetch", "__syncthreads(); a_next = fetch"),
+    ],
     "stored at the end of the step": [
         *STORED_AT_ONCE[:2],
         (END_OF_STEP, END_OF_STEP.replace("}", "}" + STORES.replace("buffer", "buffer ^ 1"), 1)),

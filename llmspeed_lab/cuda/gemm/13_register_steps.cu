@@ -148,8 +148,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) gemm_step(const GemmPa
     Fetched next = fetch(p, block, 0);
     for (int k = 0, buffer = 0; k < p.k; k += BLOCK_K, buffer ^= 1) {
       store(tiles[buffer], next);
-      __syncthreads();
       if (k + BLOCK_K < p.k) next = fetch(p, block, k + BLOCK_K);  // nothing waits for it yet
+      __syncthreads();  // it also keeps nvcc from moving those loads below the multiply-adds
       multiply(sums, tiles[buffer], own);
     }
   }  // the two main loops

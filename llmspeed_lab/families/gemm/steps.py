@@ -88,14 +88,6 @@ def _check(label: str, expected: Expected, output: torch.Tensor) -> None:
         raise KernelError(f"the kernel with {label} is wrong, so its time means nothing")
 
 
-def _climb(case: GemmCase, **kernels: tuple[str, Contender]) -> dict[str, Step]:
-    """Each kernel but the first is a step, from the kernel before it."""
-    return {
-        name: Step(case, dict([before, kernels[name]]))
-        for before, name in zip(kernels.values(), list(kernels)[1:], strict=False)
-    }
-
-
 def _register_probe(step: int) -> Contender:
     return Contender.of(REGISTER_PROBE, {"step": step})
 
@@ -106,24 +98,27 @@ def _register(thread_n: int) -> Contender:
 
 
 _FP32, _FP16 = square(4096, "fp32"), square(4096, "fp16")
+# With 128 tiles of 128×128, each of an H100's SMs has one block, and no other to hide its latency.
+_ONE_BLOCK_EACH = (1024, 2048, 4096)
+_WIDE_B = GemmCase(4096, 16384, 4096)  # far larger than L2
+
+_THREAD_TILES = {"8×8 thread tiles": _register_probe(1)}
+_VECTORS = {"vectorized loads": _register_probe(2)}
+_WARP_TILES = {"warp tiles": _register_probe(3)}
 
 REGISTER_STEPS = Steps(
     "register_steps_us",
     REGISTER,
     OLDEST_ARCH,
-    _climb(
-        _FP32,
-        start=("gemm/tiled", Contender.of(TILED)),
-        thread_tile=("8×8 thread tiles", _register_probe(1)),
-        vectors=("vectorized loads", _register_probe(2)),
-        warp_tile=("warp tiles", _register_probe(3)),
-        prefetch=("prefetching", _register_probe(4)),
-    )
-    | _climb(
-        _FP32,
-        start=("gemm/register, 8×8", _register(8)),
-        wide_thread_tile=("gemm/register, 8×16", _register(16)),
-    ),
+    {
+        "thread_tile": Step(_FP32, {"gemm/tiled": Contender.of(TILED)} | _THREAD_TILES),
+        "vectors": Step(_FP32, _THREAD_TILES | _VECTORS),
+        "warp_tile": Step(_FP32, _VECTORS | _WARP_TILES),
+        "prefetch": Step(
+            GemmCase(*_ONE_BLOCK_EACH, "fp32"), _WARP_TILES | {"prefetching": _register_probe(4)}
+        ),
+        "wide_thread_tile": Step(_FP32, {f"gemm/register, 8×{n}": _register(n) for n in (8, 16)}),
+    },
 )
 
 
@@ -132,31 +127,34 @@ def _mma_probe(swizzle: int = 1, stages: int = 3, warps_n: int = 2, band: int = 
 
 
 _MMA_TILE = dict(block_m=128, block_n=128, block_k=64)
-_MMA_WARPS = dict(warps_m=2, warps_n=2, stages=3, swizzle=1)
+_UNPADDED = {"gemm/wmma, unpadded": Contender.of(WMMA, _MMA_TILE | dict(padding=0))}
+_UNSWIZZLED = {"ldmatrix and mma.sync": _mma_probe(swizzle=0, stages=1, warps_n=4, band=1)}
+_SWIZZLED = _mma_probe(stages=1, warps_n=4, band=1)
+_FINISHED = Contender.of(MMA, _MMA_TILE | dict(warps_m=2, warps_n=2, stages=3, swizzle=1))
 
 MMA_STEPS = Steps(
     "mma_steps_us",
     MMA,
     _AMPERE,
-    _climb(
-        _FP16,
-        start=("gemm/wmma, unpadded", Contender.of(WMMA, _MMA_TILE | {"padding": 0})),
-        ldmatrix=("ldmatrix and mma.sync", _mma_probe(swizzle=0, stages=1, warps_n=4, band=1)),
-        swizzle=("swizzled", _mma_probe(stages=1, warps_n=4, band=1)),
-        cp_async=("2 pipeline stages", _mma_probe(stages=2, warps_n=4, band=1)),
-        multistage=("3 pipeline stages", _mma_probe(warps_n=4, band=1)),
-        wide_warp_tile=("64×64 warp tiles", _mma_probe(band=1)),
-    )
-    | _climb(
-        square(8192, "fp16"),
-        start=("row by row", _mma_probe(band=1)),
-        block_order=("bands of 8", _mma_probe()),
-    )
-    | _climb(
-        _FP16,
-        start=("steps 1 to 7", _mma_probe()),
-        fragment_prefetch=("gemm/mma", Contender.of(MMA, _MMA_TILE | _MMA_WARPS)),
-    ),
+    {
+        "ldmatrix": Step(_FP16, _UNPADDED | _UNSWIZZLED),
+        "swizzle": Step(_FP16, _UNSWIZZLED | {"swizzled": _SWIZZLED}),
+        "cp_async": Step(
+            _FP16,
+            {"waiting at once": _SWIZZLED, "two buffers": _mma_probe(stages=2, warps_n=4, band=1)},
+        ),
+        "multistage": Step(
+            GemmCase(*_ONE_BLOCK_EACH),
+            {f"{n} pipeline stages": _mma_probe(stages=n, warps_n=4, band=1) for n in (2, 3)},
+        ),
+        "wide_warp_tile": Step(
+            _FP16, {f"64×{128 // n} warp tiles": _mma_probe(warps_n=n, band=1) for n in (4, 2)}
+        ),
+        "block_order": Step(
+            _WIDE_B, {"row by row": _mma_probe(band=1), "bands of 8": _mma_probe()}
+        ),
+        "fragment_prefetch": Step(_FP16, {"steps 1 to 7": _mma_probe(), "gemm/mma": _FINISHED}),
+    },
 )
 
 _WIDE_TILE = dict(block_m=128, block_n=256, stages=4)
@@ -200,9 +198,9 @@ PERSISTENT_STEPS = Steps(
         "wide_block_tile": _switch(_FP16, "block_n", 128),
         "persistence": _switch(_SHORT_K, "persistent", 0),
         "tma_store": _switch(_SHORT_K, "tma_store", 0),
-        "early_launch": _switch(square(1024, "fp16"), "early_launch", 0, **_SMALL_TILE),
+        "early_launch": _switch(square(512, "fp16"), "early_launch", 0, **_SMALL_TILE),
         "tile_scheduler": _switch(GemmCase(4096, 16384, 8192), "band", 1),
-        "multicast": _switch(square(8192, "fp16"), "multicast", 1),
+        "multicast": _switch(GemmCase(256, 28672, 4096), "multicast", 1),
         "edge_tile": Step(
             GemmCase(136, 4096, 4096, linear=True),
             {
@@ -221,11 +219,11 @@ THIN_STEPS = Steps(
     HOPPER,
     {
         "thin": Step(
-            GemmCase(16, 4096, 4096, linear=True),
+            GemmCase(16, 1024, 4096, linear=True),
             {
                 "128×256": _persistent(multicast=1),
                 "swap, 64×16": _persistent(**_SWAPPED),
-                "and split_k=2": _persistent(**_SWAPPED, split_k=2),
+                "and split_k=4": _persistent(**_SWAPPED, split_k=4),
             },
         )
     },

@@ -37,9 +37,9 @@ __global__ void gradient_kernel(const float* a, const float* b, float* out, int 
   for (int first_k = 0, buffer = 0; first_k < k; first_k += DEPTH, buffer ^= 1) {
     *(float4*)&a_tile[buffer][y][4 * x] = a_next;
     *(float4*)&b_tile[buffer][y][4 * x] = b_next;
-    __syncthreads();
     a_next = fetch(a, k, m, first_k + DEPTH, top);
     b_next = fetch(b, k, n, first_k + DEPTH, left);
+    __syncthreads();
 #endif
     for (int d = 0; d < DEPTH; ++d) {
 #ifdef STARTER

@@ -12,12 +12,12 @@ HINT = [
     "The starter already stores `float4`s, and a load is the same cast. For the third part: "
     "which line waits for `fetch`, and what could the thread be doing in the meantime?",
     "Fetch the first tiles before the loop, into two `float4` variables. In each iteration, store "
-    "those to shared memory, pass one barrier, fetch the next tiles into the same variables, and "
+    "those to shared memory, fetch the next tiles into the same variables, pass one barrier, and "
     "only then multiply. With one barrier, the iterations have to use two buffers in turn.",
     "Declare `a_tile[2][DEPTH][TILE]`, and flip `buffer ^= 1` after each iteration. One is "
-    "`*(float4*)&a_tile[buffer][y][4 * x] = a_next;`, the same for b, `__syncthreads();`, "
-    "`a_next = fetch(a, k, m, first_k + DEPTH, top);`, the same for b, and the multiply-adds. "
-    "Past the last tile, `fetch` loads nothing.",
+    "`*(float4*)&a_tile[buffer][y][4 * x] = a_next;`, then `a_next = fetch(a, k, m, first_k + "
+    "DEPTH, top);`, each for b too, and then `__syncthreads();` and the multiply-adds. Past the "
+    "last tile, `fetch` loads nothing.",
 ]
 
 DEPTH, TILE = 16, 64  # as in the starter
