@@ -104,11 +104,21 @@ def test_nvcc_is_spared_the_hosts_side(name, monkeypatch, tmp_path):
     assert {"affine", "run_all"} & {*dir(module)}
 
 
-WITH_THRUST = """#include <thrust/execution_policy.h>
-#include <thrust/sequence.h>
-torch::Tensor count(torch::Tensor x) {
-  thrust::sequence(thrust::device, x.data_ptr<float>(), x.data_ptr<float>() + x.numel());
-  return x;
+@pytest.mark.full
+def test_a_source_that_needs_more_than_the_lean_headers(device):
+    text = """torch::Tensor plus_a_setting(torch::Tensor x) {
+      const at::OptionalDeviceGuard guard(device_of(x));
+      return x + at::globalContext().deterministicAlgorithms();
+    }"""
+    assert lab.compile_kernel(text).plus_a_setting(torch.ones(1, device=device)).item() == 1
+
+
+WITH_MANAGED_MEMORY = """__managed__ int total;
+__global__ void add_up(const float* x) { atomicAdd(&total, int(x[threadIdx.x])); }
+int sum(torch::Tensor x) {
+  add_up<<<1, x.numel()>>>(x.data_ptr<float>());
+  cudaDeviceSynchronize();
+  return total;
 }
 """
 
@@ -116,8 +126,7 @@ torch::Tensor count(torch::Tensor x) {
 @pytest.mark.gpu
 @pytest.mark.full
 def test_a_source_whose_host_side_needs_nvcc():
-    x = torch.zeros(3, device="cuda")
-    assert lab.compile_kernel(WITH_THRUST).count(x).tolist() == [0, 1, 2]
+    assert lab.compile_kernel(WITH_MANAGED_MEMORY).sum(torch.ones(3, device="cuda")) == 3
 
 
 @pytest.mark.full

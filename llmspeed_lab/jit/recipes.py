@@ -56,6 +56,7 @@ _ALWAYS_INCLUDED = "cuda_runtime.h"  # as by nvcc
 _OFTEN_INCLUDED = ("cuda_bf16.h", "cuda_fp16.h")
 _HEADERS = "include/**/*"  # the emulator's
 _HOST_SIDE = Path(__file__).with_name("host_side.h")
+_ONLY_FOR_NVCC = ("cub/", "cute/", "cutlass/", "thrust/")  # so no time is lost on a split build
 _ONLY_FOR_KERNELS = (
     *("cooperative_groups.h", "cuda_pipeline.h", "mma.h"),
     *(f"cooperative_groups/{name}.h" for name in ("memcpy_async", "reduce", "scan")),
@@ -69,6 +70,7 @@ class Dependencies:
     include: tuple[Path, ...] = ()  # folders of the reader's own headers, which may be edited
     flags: tuple[str, ...] = ()  # for the compiler, such as -isystem for a library's headers
     link_flags: tuple[str, ...] = ()
+    lean_flags: tuple[str, ...] = ()  # with these it builds the same kernels faster, or not at all
     precompiled: tuple[
         str, ...
     ] = ()  # a library's headers, which the host compiler reads only once
@@ -132,6 +134,7 @@ class SplitRecipe(Recipe):
 
     prelude: Prelude
     frontend_digest: str
+    lean_flags: tuple[str, ...]
 
 
 def nvcc_flags(defines: Defines, target: Target, toolkit: Toolkit) -> tuple[str, ...]:
@@ -163,14 +166,19 @@ def gpu_recipe(
     wraps = [f"-Wl,--wrap={call}" for call in _WRAPPED_CALLS if wrap_streams]
     purpose, link_flags = f"{name} for {target}", (*wraps, *needs.link_flags)
     whole = Recipe(name, purpose, files, flags, toolkit.compiler, toolkit, link_flags=link_flags)
-    if not needs.precompiled:
+    if not needs.precompiled or any(h.startswith(_ONLY_FOR_NVCC) for h in source.library_headers):
         return whole
     prelude = _host_side_prelude(toolkit, needs)
-    return SplitRecipe(**vars(whole), prelude=prelude, frontend_digest=_digest_of("frontend/*.py"))
+    return SplitRecipe(
+        **vars(whole),
+        prelude=prelude,
+        frontend_digest=_digest_of("frontend/*.py"),
+        lean_flags=needs.lean_flags,
+    )
 
 
 def _host_side_prelude(toolkit: Toolkit, needs: Dependencies) -> Prelude:
-    flags = ["-std=c++20", "-O2", "-w", "-fvisibility=hidden", "-fPIC", *needs.flags]
+    flags = ["-std=c++20", "-O1", "-w", "-fvisibility=hidden", "-fPIC", *needs.flags]
     flags += [word for folder in toolkit.header_folders for word in ("-isystem", str(folder))]
     files = {f"include/{name}": "" for name in _ONLY_FOR_KERNELS}
     files[f"include/{_HOST_SIDE.name}"] = read_source(_HOST_SIDE)

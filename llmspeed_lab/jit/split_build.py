@@ -8,6 +8,7 @@ the errors are its own. The host compiler has the headers precompiled.
 import ctypes
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from llmspeed_lab.emulator.frontend.host_side import host_side_of
@@ -36,25 +37,30 @@ def build(recipe: SplitRecipe, folder: Path, log: Path) -> Path | None:
     """The library, loaded once. None if the host's side needs nvcc too, as with Thrust."""
     toolkit, tools = recipe.toolkit, Tools(folder / "split")
     assert toolkit
-    write_sources(recipe.files, tools.folder / "device")
-    command = [str(toolkit.nvcc), "-ccbin", str(recipe.compiler.path), *recipe.flags]
-    command += ["-fatbin", "--keep", "kernel.cu"]
-    with (
-        open(tools.folder / "nvcc.log", "w+", errors="replace") as report,
-        subprocess.Popen(
-            command, cwd=tools.folder / "device", stdout=report, stderr=report
-        ) as nvcc,
-    ):
+    device = tools.folder / "device"
+    write_sources(recipe.files, device)
+    with ThreadPoolExecutor(1) as pool:
+        device_side = pool.submit(_compile_device_side, recipe, toolkit, device)
         has_host_side = _compile_host_side(recipe, toolkit, tools)
-        failed = nvcc.wait()
-        report.seek(0)
-        said = report.read()
-    if failed:
-        raise ToolFailed(said or f"nvcc ended with status {failed}")
-    if not has_host_side or not _link(recipe, tools):
+        report = device_side.result()
+    if not has_host_side or not _link(recipe, tools, device):
         return None
-    log.write_text("\n".join([" ".join(command), *tools.commands, said]))
+    log.write_text("\n".join([*tools.commands, report]), errors="replace")
     return tools.folder / LIBRARY_NAME
+
+
+def _compile_device_side(recipe: SplitRecipe, toolkit: Toolkit, folder: Path) -> str:
+    """Returns the command, and what ptxas has said."""
+    nvcc = [str(toolkit.nvcc), "-ccbin", str(recipe.compiler.path), *recipe.flags]
+    for shortcut in dict.fromkeys([recipe.lean_flags, ()]):
+        command = [*nvcc, *shortcut, "-fatbin", "--keep", "kernel.cu"]
+        finished = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        said = finished.stderr.decode(errors="replace")
+        if finished.returncode == 0:
+            return f"{' '.join(command)}\n{said}"
+        if finished.returncode < 0:  # as by an interrupt
+            break
+    raise ToolFailed(said or f"nvcc ended with status {finished.returncode}")
 
 
 def _compile_host_side(recipe: SplitRecipe, toolkit: Toolkit, tools: Tools) -> bool:
@@ -73,8 +79,7 @@ def _compile_host_side(recipe: SplitRecipe, toolkit: Toolkit, tools: Tools) -> b
     return True
 
 
-def _link(recipe: SplitRecipe, tools: Tools) -> bool:
-    device = tools.folder / "device"
+def _link(recipe: SplitRecipe, tools: Tools, device: Path) -> bool:
     (device / "kernel.fatbin").rename(tools.folder / "kernel.fatbin")
     symbols = [name for ptx in device.glob("*.ptx") for name in _PTX_SYMBOL.findall(read_pass(ptx))]
     source = _DEVICE_SIDE.format(

@@ -81,7 +81,11 @@ def with_torch(
     flags = [word for folder in folders for word in ("-isystem", str(folder))]
     flags += [f"-DLAB_TORCH_VERSION={version}"]
     flags += ["-DLAB_ON_EMULATOR"] * target.emulated
-    flags += ["-DLAB_WHOLE_TORCH"] * bool(_OF_THE_WHOLE & _names_after(contents, "torch"))
+    needs_the_whole = bool(_OF_THE_WHOLE & _names_after(contents, "torch"))
+    flags += ["-DLAB_WHOLE_TORCH"] * needs_the_whole
+    lean_flags = [] if needs_the_whole else ["-I", str(_INCLUDE / "lean")]
+    if not any("complex" in word.lower() for word in contents.words):
+        lean_flags += ["-DLAB_NO_COMPLEX_NUMBERS"]
     # A process without Python's torch has to load the kernels for CUDA by itself.
     others = ["-ltorch_python"] if in_python else [] if target.emulated else ["-ltorch_cuda"]
     libraries = str(_TORCH / "lib")
@@ -91,6 +95,7 @@ def with_torch(
         needs,
         flags=(*needs.flags, *flags),
         link_flags=(*link_flags, *needs.link_flags),
+        lean_flags=tuple(lean_flags),
         precompiled=(_PRELUDE.name,),
         stand_ins=tuple((name, _BINDINGS) for name in _REPLACED_HEADERS),
     )

@@ -8,6 +8,17 @@
 #define AT_PER_OPERATOR_HEADERS
 #endif
 
+#ifdef LAB_NO_COMPLEX_NUMBERS
+// Under nvcc, PyTorch's bring in much of Thrust.
+#include <c10/util/Half.h>
+
+#include <complex>
+#pragma push_macro("__CUDACC__")
+#undef __CUDACC__
+#include <c10/util/complex.h>
+#pragma pop_macro("__CUDACC__")
+#endif
+
 #ifdef LAB_ON_EMULATOR
 // CUDA_KERNEL_ASSERT expects this of the C library's <assert.h>, and the emulator has its own.
 #define __assert_fail(...) emu::reject("an assertion failed")
