@@ -174,9 +174,8 @@ def random_normal(
     seed: int,
     scale: float,
 ) -> Inputs:
-    is_meta = torch.device(device).type == "meta"  # shapes and no values
-    generator = None if is_meta else torch.Generator(device).manual_seed(seed)
-    return tuple(
-        torch.empty(shape, dtype=dtype, device=device).normal_(std=scale, generator=generator)
-        for shape in shapes
-    )
+    blanks = tuple(torch.empty(shape, dtype=dtype, device=device) for shape in shapes)
+    if torch.device(device).type == "meta":  # no values, and `normal_` would import the compiler
+        return blanks
+    generator = torch.Generator(device).manual_seed(seed)
+    return tuple(each.normal_(std=scale, generator=generator) for each in blanks)

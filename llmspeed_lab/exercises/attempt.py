@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from llmspeed_lab.core.case import Expected
@@ -118,7 +119,8 @@ class Attempt:
             return
         wrong = (comparison.ratios > 1).flatten().nonzero()
         offset = int(wrong[0])
-        index = [int(each) for each in torch.unravel_index(wrong[0], result.shape)]
+        # torch's own would first import sympy.
+        index = [int(each) for each in np.unravel_index(offset, result.shape)]
         found, exact = float(result.flatten()[offset]), float(right.flatten()[offset])
         if _is_blank(result).flatten()[offset] and self._is_unwritten(result, offset):
             complaint = f"is never written, and should be {exact:.5g}"
