@@ -14,7 +14,7 @@ os.environ["LLMSPEED_LAB_DRIVE_CONTROLS"] = "1"
 # Tests run one per core, where PyTorch's own threads would only get in each other's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # At Python's own threshold, a third of the time of an import goes into looking for garbage.
-gc.set_threshold(20_000)
+gc.set_threshold(500_000)
 if sys.platform != "linux":  # Triton has no other wheels
     collect_ignore_glob = ["*triton*"]
 

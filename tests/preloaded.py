@@ -29,5 +29,5 @@ for name in MODULES:
 if not sys.modules["torch"].version.cuda:
     importlib.import_module("torch._dynamo")
 gc.freeze()
-gc.set_threshold(20_000)  # as in ../conftest.py
+gc.set_threshold(500_000)  # as in ../conftest.py
 gc.enable()
