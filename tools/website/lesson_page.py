@@ -11,8 +11,9 @@ from typing import Any
 Cell = dict[str, Any]
 
 NOTE = (
-    '<p class="lesson-note" markdown>This page shows the lesson as it ran without a GPU. To move '
-    "its controls and do its exercises, [open it in JupyterLab](../docs/install.md).</p>"
+    '<p class="lesson-note" markdown>This page shows the lesson as it ran without a GPU. Select a '
+    "picture to enlarge it. To move the controls and do the exercises, "
+    "[open the lesson in JupyterLab](../docs/install.md).</p>"
 )
 
 
