@@ -61,6 +61,14 @@ def test_under_test_every_option_is_visited(monkeypatch):
         counting_panel()
 
 
+def test_the_visits_can_be_kept_to_the_lessons_pictures(monkeypatch):
+    monkeypatch.setenv("LLMSPEED_LAB_DRIVE_CONTROLS", "pictures")
+    monkeypatch.setattr("llmspeed_lab.widgets.pictures.all_pictures", lambda: {"a": counting_panel})
+    assert counting_panel().verdict == "1 steps"
+    with pytest.raises(ValueError, match="three"):
+        lab.widgets.picture("a")
+
+
 def test_a_saved_notebook_keeps_the_picture_and_drops_the_widget():
     bundle, _ = counting_panel()._repr_mimebundle_()
     assert bundle["text/plain"] == "Counting: 1 steps"
