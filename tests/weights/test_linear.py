@@ -5,12 +5,20 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.core.case import Expected
-from llmspeed_lab.families.weights import BLOCKS, MMA, TYPES, expected_linear, multiply_into, ops
+from llmspeed_lab.families.weights import (
+    BLOCKS,
+    MMA,
+    TYPES,
+    WGMMA,
+    expected_linear,
+    multiply_into,
+    ops,
+)
 from llmspeed_lab.measure.accuracy import judge
 from tests.support import assert_repeatable, assert_right, checked, laid_out, normal
 from tests.weights.blocks import random_weight
 
-STAGES = pytest.mark.parametrize("stage", [BLOCKS, MMA], ids=lambda stage: stage.name)
+STAGES = pytest.mark.parametrize("stage", [BLOCKS, MMA, WGMMA], ids=lambda stage: stage.name)
 
 
 def check(fn, m, n, k, device, kind="Q4_0", dtype=torch.float16):
@@ -130,6 +138,7 @@ def test_a_dense_weight_is_refused():
         lab.quantized_linear(normal(2, 96), normal(9, 96))
 
 
+@pytest.mark.parametrize("stage", [MMA, WGMMA], ids=lambda stage: stage.name)
 @pytest.mark.parametrize("splits", [1, 3, 11])
-def test_any_split_of_k(splits, device):
-    check(lambda x, w: MMA(x, w, splits=splits), 5, 130, 1184, device)
+def test_any_split_of_k(stage, splits, device):
+    check(lambda x, w: stage(x, w, tokens=16, splits=splits), 19, 130, 1184, device)

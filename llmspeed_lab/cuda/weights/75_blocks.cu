@@ -49,9 +49,9 @@ struct Activations {
     const float inverse = __frcp_rn(step);
 #pragma unroll
     for (int pair = 0; pair < GROUP / 2; ++pair) {
-      const int i = pair / 2 * 4 + pair % 2;  // in the order of the codes' bytes
+      const int i = pair / 8 * 16 + pair % 8;  // in the order of the codes' bytes
       pairs[pair] = __byte_perm(__float_as_uint(fmaf(x[i], inverse, ROUNDER)),
-                                __float_as_uint(fmaf(x[i + 2], inverse, ROUNDER)), 0x5410);
+                                __float_as_uint(fmaf(x[i + 8], inverse, ROUNDER)), 0x5410);
     }
   }
 };
@@ -66,10 +66,10 @@ __device__ __forceinline__ float dot(const Group<TYPE>& group, const Activations
     int products = 0;
 #pragma unroll
     for (int i = part * WORDS; i < (part + 1) * WORDS; ++i) {
-      const int codes = group.codes(i) ^ LOWERED * 0x01010101;
+      const int codes = group.quarter(i % 4).codes(i / 4) ^ LOWERED * 0x01010101;
       products = __dp2a_hi(x.pairs[2 * i + 1], codes, __dp2a_lo(x.pairs[2 * i], codes, products));
     }
-    auto [scale, offset] = group.affine(4 * part * WORDS);
+    auto [scale, offset] = group.scales.affine(4 * part * WORDS);
     if (LOWERED) offset += LOWERED * scale;
     sum = fmaf(scale, x.step * products, fmaf(offset, x.sums[part], sum));
   }

@@ -24,7 +24,7 @@ __global__ void repack(const ConvertParams p) {
   const uint32_t index = blockIdx.x * THREADS + threadIdx.x, g = index % BLOCK_GROUPS;
   if (index >= uint32_t(p.rows) * p.matrix.groups) return;
   const Type& block = static_cast<const Type*>(p.other)[index / BLOCK_GROUPS];
-  Group<Type> group = {{}, {}, block.block_scale, block.group_scale(g)};
+  Group<Type> group = {{}, {}, {block.block_scale, block.group_scale(g)}};
 #pragma unroll
   for (int i = 0; i < GROUP; ++i) group.set_code(i, block.code(g * GROUP + i));
   Planes<Type>(p.matrix).store(index, group);
@@ -41,10 +41,10 @@ __global__ void __launch_bounds__(THREADS, 1) quantize(const ConvertParams p) {
   for (int i = 0; i < GROUP; ++i) weights[i] = to_float(own[i]);
 
   Group<Type> group = {};
-  Type::fit(weights, group.block_scale, group.group_scale);
+  Type::fit(weights, group.scales.block_scale, group.scales.group_scale);
 #pragma unroll
   for (int i = 0; i < GROUP; ++i) {
-    group.set_code(i, nearest_code(weights[i], group.affine(i), (1 << Type::BITS) - 1));
+    group.set_code(i, nearest_code(weights[i], group.scales.affine(i), (1 << Type::BITS) - 1));
   }
   if (index < count) Planes<Type>(p.matrix).store(index, group);
 }
@@ -52,22 +52,21 @@ __global__ void __launch_bounds__(THREADS, 1) quantize(const ConvertParams p) {
 // Four threads share a group, so that a warp writes neighbouring vectors.
 template <class Type>
 __global__ void dequantize(const ConvertParams p) {
-  const uint32_t index = blockIdx.x * (THREADS / 4) + threadIdx.x / 4, quarter = threadIdx.x % 4;
+  const uint32_t index = blockIdx.x * (THREADS / 4) + threadIdx.x / 4, part = threadIdx.x % 4;
   const uint32_t row = index / p.matrix.groups;
   if (row >= p.rows) return;
   const uint32_t from = p.picks ? p.picks[row] : p.first_row + row;
   const Group<Type> group = Planes<Type>(p.matrix).load(index + (from - row) * p.matrix.groups);
 
-  uint32_t codes[2] = {};
-#pragma unroll
-  for (int i = 0; i < 8; ++i) codes[i % 2] = i / 2 == quarter ? group.codes(i) : codes[i % 2];
-  const auto [scale, offset] = group.affine(8 * quarter);
+  const auto [scale, offset] = group.scales.affine(8 * part);
   Vector<float, 8> weights;
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    weights.at[i] = scale * (codes[i / 4] >> 8 * group.byte_of(i) & 255) + offset;
+  for (int t = 0; t < 4; ++t) {
+    const uint32_t pair = group.quarter(t).pair_in(0, part);
+    weights.at[2 * t] = scale * (pair & 255) + offset;
+    weights.at[2 * t + 1] = scale * (pair >> 16) + offset;
   }
-  Element* out = static_cast<Element*>(p.other) + size_t(index) * GROUP + 8 * quarter;
+  Element* out = static_cast<Element*>(p.other) + size_t(index) * GROUP + 8 * part;
   vector_at<8>(out) = from_float<Element>(weights);
 }
 

@@ -31,47 +31,64 @@ __device__ __forceinline__ uint32_t masked_into(uint32_t rest, uint32_t bits, ui
   return result;
 }
 
-// A group in registers. Four codes at a time come out as the bytes of a word, by masks and shifts.
-template <class Type>
-struct Group {
-  static constexpr int HIGH_BITS = Type::BITS - 4;
-  using High = Vector<uint32_t, HIGH_BITS ? HIGH_BITS : 1>;
+// Eight codes of a group: pairs t, t + 4, t + 8 and t + 12 of its sixteen, for t from 0 to 3. They
+// are the ones that a tensor core wants from lane t of four. A pair's codes lie two bytes apart,
+// where one mask leaves them as the halves of a word.
+template <int BITS>
+struct Quarter {
+  static constexpr int HIGH_BITS = BITS - 4, HIGH_MASK = (1 << HIGH_BITS) - 1;
 
-  Vector<uint32_t, 4> low;  // four bits of each code
-  High high;                // and the rest
+  uint32_t low, high;  // four bits of each code, and the rest
+
+  // Its four codes in one half of the group, as the bytes of a word.
+  __device__ __forceinline__ uint32_t codes(int half) const {
+    const uint32_t lower = low >> 4 * half & 0x0f0f0f0f;
+    return lower | (high >> HIGH_BITS * half & HIGH_MASK * 0x01010101) << 4;
+  }
+
+  // Its n-th pair, in the low bits of the two halves of `rest`.
+  __device__ __forceinline__ uint32_t pair_in(uint32_t rest, int n) const {
+    const int half = n / 2, byte = n % 2 * 8;
+    rest = masked_into(rest, low >> (byte + 4 * half), 0x000f000f);
+    if (HIGH_BITS == 0) return rest;
+    return masked_into(rest, high >> (byte + HIGH_BITS * half) << 4, HIGH_MASK * 0x00100010);
+  }
+
+  // Which word of the group's high bits has those of quarter t, and where in each byte they start.
+  static __device__ __forceinline__ int high_word(int t) { return t * HIGH_BITS / 4; }
+  static __device__ __forceinline__ int high_shift(int t) { return t * HIGH_BITS % 4 * 2; }
+};
+
+template <class Type>
+struct Scales {
   typename Type::BlockScale block_scale;
   typename Type::GroupScale group_scale;
 
-  // Neighbours lie two bytes apart, where one mask leaves them as the halves of a word.
-  static __device__ __forceinline__ int byte_of(int weight) {
-    return weight % 2 * 2 + weight / 2 % 2;
+  __device__ __forceinline__ Affine affine(int weight) const {
+    return Type::affine(block_scale, group_scale, weight * Type::SCALES / GROUP);
   }
+};
 
-  // Those of weights 4 i to 4 i + 3.
-  __device__ __forceinline__ uint32_t codes(int i) const {
-    constexpr uint32_t HIGH_MASK = ((1 << HIGH_BITS) - 1) * 0x01010101;
-    const uint32_t lower = low.at[i / 2] >> i % 2 * 4 & 0x0f0f0f0f;
-    return lower | (high.at[i * HIGH_BITS / 8] >> i * HIGH_BITS % 8 & HIGH_MASK) << 4;
-  }
+// A group in registers.
+template <class Type>
+struct Group {
+  using Codes = Quarter<Type::BITS>;
+  using High = Vector<uint32_t, Codes::HIGH_BITS ? Codes::HIGH_BITS : 1>;
 
-  // Those of weights 2 n and 2 n + 1, in the low bits of the two halves of `rest`.
-  __device__ __forceinline__ uint32_t pair_in(uint32_t rest, int n) const {
-    const int i = n / 2, byte = n % 2 * 8;
-    rest = masked_into(rest, low.at[i / 2] >> (byte + i % 2 * 4), 0x000f000f);
-    if (HIGH_BITS == 0) return rest;
-    const uint32_t upper = high.at[i * HIGH_BITS / 8] >> (byte + i * HIGH_BITS % 8) << 4;
-    return masked_into(rest, upper, ((1 << HIGH_BITS) - 1) * 0x00100010);
+  Vector<uint32_t, 4> low;
+  High high;
+  Scales<Type> scales;
+
+  __device__ __forceinline__ Codes quarter(int t) const {
+    return {low.at[t], high.at[Codes::high_word(t)] >> Codes::high_shift(t)};
   }
 
   // Its codes must have been zero.
   __device__ __forceinline__ void set_code(int weight, uint32_t code) {
-    const int i = weight / 4, byte = 8 * byte_of(weight);
-    low.at[i / 2] |= (code & 15) << (byte + i % 2 * 4);
-    high.at[i * HIGH_BITS / 8] |= (code >> 4) << (byte + i * HIGH_BITS % 8);
-  }
-
-  __device__ __forceinline__ Affine affine(int weight) const {
-    return Type::affine(block_scale, group_scale, weight * Type::SCALES / GROUP);
+    const int t = weight / 2 % 4, half = weight / 16, byte = weight % 2 * 16 + weight / 8 % 2 * 8;
+    low.at[t] |= (code & 15) << (byte + 4 * half);
+    high.at[Codes::high_word(t)] |= (code >> 4)
+                                    << (byte + Codes::high_shift(t) + Codes::HIGH_BITS * half);
   }
 };
 
@@ -102,11 +119,16 @@ struct Planes {
     block_scales = reinterpret_cast<BlockScale*>(group_scales + (BLOCK_GROUPS > 1 ? count : 0));
   }
 
+  __device__ __forceinline__ Scales<Type> load_scales(uint32_t index) const {
+    Scales<Type> scales = {block_scales[index / BLOCK_GROUPS]};
+    if constexpr (BLOCK_GROUPS > 1) scales.group_scale = group_scales[index];
+    return scales;
+  }
+
   __device__ __forceinline__ Group<Type> load(uint32_t index) const {
     Group<Type> group = {low[index]};
     if constexpr (Type::BITS > 4) group.high = high[index];
-    if constexpr (BLOCK_GROUPS > 1) group.group_scale = group_scales[index];
-    group.block_scale = block_scales[index / BLOCK_GROUPS];
+    group.scales = load_scales(index);
     return group;
   }
 
@@ -119,8 +141,8 @@ struct Planes {
   __device__ __forceinline__ void store(uint32_t index, const Group<Type>& group) const {
     low[index] = group.low;
     if constexpr (Type::BITS > 4) high[index] = group.high;
-    if constexpr (BLOCK_GROUPS > 1) group_scales[index] = group.group_scale;
-    if (index % BLOCK_GROUPS == 0) block_scales[index / BLOCK_GROUPS] = group.block_scale;
+    if constexpr (BLOCK_GROUPS > 1) group_scales[index] = group.scales.group_scale;
+    if (index % BLOCK_GROUPS == 0) block_scales[index / BLOCK_GROUPS] = group.scales.block_scale;
   }
 };
 

@@ -73,6 +73,9 @@ FAMILY = Family(
             [GenerationCase(name) for name in ("qwen2.5-0.5b", "qwen3-4b", "mistral-7b")], _TOP
         ),
         "batch": Suite([GenerationCase(_LARGE, batch) for batch in (1, 16)], _TOP),
+        "quantized_generation": Suite(
+            [GenerationCase(_LARGE, quantized_to=kind) for kind in ("Q4_K", "Q6_K")], _TOP
+        ),
         "first_token": Suite([GenerationCase(_LARGE, prompt=4096, new=1)], _TOP),
     },
     variants={

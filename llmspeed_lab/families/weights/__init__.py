@@ -19,6 +19,7 @@ from llmspeed_lab.families.weights.storage import (
     dequantize_rows,
     quantize_weight,
 )
+from llmspeed_lab.families.weights.wgmma import WGMMA
 
 FAMILIES = (FAMILY,)
 
@@ -33,6 +34,7 @@ __all__ += [
     "MMA",
     "MOST_UNPACKED_BYTES",
     "TYPES",
+    "WGMMA",
     "checked_type",
     "dequantize_rows",
     "multiply_into",

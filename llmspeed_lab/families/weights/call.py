@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
@@ -47,8 +47,7 @@ class _LinearLaunch(Launch):
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearStage(CudaStage[LinearProblem]):
     family = "quantized"
-
-    tensor_cores: bool = False
+    tensor_cores: ClassVar[bool] = False
 
     def __call__(self, x: torch.Tensor, w: QuantizedWeight, **tunables: Any) -> torch.Tensor:
         overrides = self.check_tunables(tunables)
@@ -92,8 +91,8 @@ class LinearStage(CudaStage[LinearProblem]):
 
     def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[LinearProblem]:
         for kind in ("Q4_K", *TYPES) if every_layout else ("Q4_K",):
-            for m in (16, 64, 8) if self.tensor_cores else (1, 4):
-                yield LinearProblem(m, 4096, 4096, dtype, kind)
+            for m in (16, 64, 8, 128) if self.tensor_cores else (1, 4):
+                yield LinearProblem(m, 28672, 4096, dtype, kind)
                 yield LinearProblem(m, 4096, 14336, dtype, kind)
 
 

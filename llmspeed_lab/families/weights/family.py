@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from llmspeed_lab.core.family import Family, Unit
 from llmspeed_lab.core.suites import Suite
-from llmspeed_lab.core.tracer_notes import CP_ASYNC
+from llmspeed_lab.core.tracer_notes import CP_ASYNC, TMA
 from llmspeed_lab.core.views import (
     TRACING,
     Breakdown,
@@ -21,14 +21,16 @@ from llmspeed_lab.families.weights.experiments import quantized_prompt_speedup
 from llmspeed_lab.families.weights.mma import MMA
 from llmspeed_lab.families.weights.ops import FEW_TOKENS, quantized_linear
 from llmspeed_lab.families.weights.storage import CONVERT
+from llmspeed_lab.families.weights.wgmma import WGMMA
 from llmspeed_lab.units import format_bytes
 
 _HEADLINE = QuantizedCase(16, 28672, 4096)  # Llama 3 8B's gate and up projections
 
 
 def _suite(tokens: int) -> Suite:
-    """For the stage that `quantized_linear` takes."""
-    return Suite(llama_layers(tokens), [(BLOCKS if tokens <= FEW_TOKENS else MMA).name])
+    """For the stages that `quantized_linear` takes, on Hopper and off it."""
+    stages = (BLOCKS,) if tokens <= FEW_TOKENS else (MMA, WGMMA)
+    return Suite(llama_layers(tokens), [stage.name for stage in stages])
 
 
 def _memory_bars(case: QuantizedCase, measured: Measured) -> MemoryBars:
@@ -57,10 +59,10 @@ FAMILY = Family(
     "quantized",
     "x @ w.T, with quantised w",
     _HEADLINE,
-    (BLOCKS, MMA),
+    (BLOCKS, MMA, WGMMA),
     Unit.TB_PER_S,
     Sizes("tokens", "tokens", (1, 2, 4, 8, 16)),
-    colors={BLOCKS.name: "#9467BD", MMA.name: "#1B7F8C"},
+    colors={BLOCKS.name: "#9467BD", MMA.name: "#1B7F8C", WGMMA.name: "#B8500F"},
     peers=(DENSE, INT4),
     suites={f"quantized_{tokens}": _suite(tokens) for tokens in (1, 16, 64)},
     experiments=(quantized_prompt_speedup,),
@@ -77,5 +79,8 @@ FAMILY = Family(
     climb=Climb("Quantised weights"),
     ops_like={quantized_linear: BLOCKS},
     parts=(CONVERT,),
-    tracer_notes={MMA.name: f"nvcc stores a fragment's four sums at once. {CP_ASYNC}"},
+    tracer_notes={
+        MMA.name: f"nvcc stores a fragment's four sums at once. {CP_ASYNC}",
+        WGMMA.name: f"{TMA} {CP_ASYNC}",
+    },
 )

@@ -7,9 +7,10 @@ from llmspeed_lab.core.dispatch import check_tensors, define, lowered, needs_dis
 from llmspeed_lab.core.plan import cached_plan
 from llmspeed_lab.families.gemm import tensor_core_gemm
 from llmspeed_lab.families.weights.blocks import BLOCKS
-from llmspeed_lab.families.weights.call import check_weight, operands
+from llmspeed_lab.families.weights.call import LinearStage, check_weight, operands
 from llmspeed_lab.families.weights.mma import MMA
 from llmspeed_lab.families.weights.storage import QuantizedWeight, dequantize_rows
+from llmspeed_lab.families.weights.wgmma import WGMMA
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.multiples import ceil_div, round_up
 
@@ -31,10 +32,11 @@ def quantized_linear(x: Tensor, w: QuantizedWeight) -> Tensor:
 def multiply_into(out: Tensor, x: Tensor, w: QuantizedWeight, bias: Tensor | None = None) -> None:
     """On checked operands, by the fastest way. `out` may be float32."""
     few = len(x) <= FEW_TOKENS and out.dtype == x.dtype
-    if few or not _has_tensor_cores(x.device, x.dtype):
+    on_tensor_cores = _best_on_tensor_cores(x.device, x.dtype)
+    if few or not on_tensor_cores:
         BLOCKS.multiply(x, w, out, bias)
     elif len(x) <= MANY_TOKENS or not w.nbytes:
-        MMA.multiply(x, w, out, bias)
+        on_tensor_cores.multiply(x, w, out, bias)
     else:
         _unpack_and_multiply(out, x, w, bias)
 
@@ -58,8 +60,8 @@ def _unpack_and_multiply(out: Tensor, x: Tensor, w: QuantizedWeight, bias: Tenso
 
 
 @cached_plan
-def _has_tensor_cores(device: torch.device, dtype: torch.dtype) -> bool:
-    return MMA.runs_on(target_for(device), dtype)
+def _best_on_tensor_cores(device: torch.device, dtype: torch.dtype) -> LinearStage | None:
+    return next((stage for stage in (WGMMA, MMA) if stage.suits(target_for(device), dtype)), None)
 
 
 _QUANTIZED_LINEAR = define(
