@@ -288,6 +288,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "cards": cards,
     "stages_by_gpu": stages_by_gpu,
     "ladders": ladders,
+    "awkward": lambda: side_by_side("awkward"),
     "alignment": lambda: side_by_side("alignment"),
     "other_suites": other_suites,
     "attention_errors": lambda: experiment("attention_error_ratio", ["Case", "Ours / SDPA's"]),

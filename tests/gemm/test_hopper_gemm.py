@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import llmspeed_lab as lab
-from llmspeed_lab.core.layout import Layout, layout_key
 from llmspeed_lab.families.gemm.case import GemmCase, expected_gemm
 from llmspeed_lab.families.gemm.hopper_tiles import TILES, Tile
 from llmspeed_lab.families.gemm.ladder import PERSISTENT, fastest_on_tensor_cores
@@ -186,5 +185,8 @@ def test_the_tile_for_a_linear_layer(sizes, expected, device):
     ],
 )
 def test_the_stage_that_tensor_core_gemm_takes(size, arch, name):
-    square = Layout(*layout_key("a", torch.empty(size, size, dtype=torch.float16)))
-    assert fastest_on_tensor_cores(square, square, Target(H100.device, arch, 132)).name == name
+    target = Target(H100.device, arch, 132)
+    assert (
+        fastest_on_tensor_cores(GemmCase(size, size, size).problem, size % 8 > 0, target).name
+        == name
+    )

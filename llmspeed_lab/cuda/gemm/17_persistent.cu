@@ -167,13 +167,6 @@ __global__ void __launch_bounds__(Roles::THREADS, RESIDENT)
   }
 }
 
-// TMA writes only whole, aligned 16-byte chunks.
-inline bool suits_tma(const Matrix<Output>& out, int cols) {
-  constexpr int CHUNK_COLS = 16 / sizeof(Output);
-  return out.col_stride == 1 && out.row_stride % CHUNK_COLS == 0 && cols % CHUNK_COLS == 0 &&
-         reinterpret_cast<uintptr_t>(out.data) % 16 == 0;
-}
-
 inline bool describe(TensorMaps& maps, const GemmParams& gemm) {
   const auto& [a, b, c, out, m, n, k, alpha, beta] = gemm;
   maps.has_operands = k > 0;

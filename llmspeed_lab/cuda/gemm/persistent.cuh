@@ -15,6 +15,14 @@ struct TensorMaps {
   bool has_out;       // TMA writes only whole, aligned 16-byte chunks
 };
 
+// TMA writes only whole, aligned 16-byte chunks.
+template <class Out>
+bool suits_tma(const Matrix<Out>& out, int cols) {
+  constexpr int CHUNK_COLS = 16 / sizeof(Out);
+  return out.col_stride == 1 && out.row_stride % CHUNK_COLS == 0 && cols % CHUNK_COLS == 0 &&
+         reinterpret_cast<uintptr_t>(out.data) % 16 == 0;
+}
+
 // One step's operands.
 template <class TileA, class TileB>
 struct TilePair {

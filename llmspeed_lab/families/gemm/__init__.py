@@ -21,6 +21,7 @@ from llmspeed_lab.families.gemm.steps import (
     THIN_STEPS,
     Steps,
 )
+from llmspeed_lab.families.gemm.stream_k import Schedule
 from llmspeed_lab.families.gemm.suites import LLAMA_LAYERS, NEAR_A_TILE, square
 
 FAMILIES = (GEMM, INT8, FP8, GROUPED)
@@ -48,6 +49,7 @@ __all__ += [
     "THIN_STEPS",
     "GemmCase",
     "GroupedCase",
+    "Schedule",
     "Steps",
     "accumulator",
     "expected_fp8",

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -27,7 +27,7 @@ from llmspeed_lab.jit.structs import FLOAT, INT, Struct
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.multiples import round_up
 
-_PARAMS = Struct(
+GEMM_PARAMS = Struct(
     "GemmParams",
     a=MATRIX,
     b=MATRIX,
@@ -41,11 +41,14 @@ _PARAMS = Struct(
 )
 _NO_MATRIX = (0, 0, 0)
 
+# Takes the fields of GemmParams, and the tensors that they point into: a, b, c and out.
+Launcher = Callable[[tuple[float, ...], tuple[Any, ...]], None]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GemmStage(CudaStage[GemmProblem]):
     family = "gemm"
-    params = _PARAMS
+    params = GEMM_PARAMS
 
     tensor_cores: bool = False  # then the result is float32, unless asked otherwise
     built_per_layout: bool = False  # the source wants A_K_MAJOR and B_K_MAJOR
@@ -69,6 +72,10 @@ class GemmStage(CudaStage[GemmProblem]):
         overrides = self.check_tunables(tunables)
         return run_gemm(self, a, b, alpha, beta, trans_a, trans_b, c, out, out_dtype, overrides)
 
+    def launcher(self, problem: GemmProblem, target: Target, overrides: Overrides) -> Launcher:
+        kernel, pack = self.kernel(problem, target, overrides), GEMM_PARAMS.pack
+        return lambda fields, used: kernel.launch(pack(*fields), used)
+
     def problem_defines(self, problem: GemmProblem) -> Defines:
         defines: dict[str, int | str] = {
             "ELEMENT": DTYPE_NAMES[problem.dtype],
@@ -88,14 +95,15 @@ class GemmStage(CudaStage[GemmProblem]):
             yield GemmProblem(*sizes, dtype, out_dtype, *majors)
 
 
-# Picks a stage for operands that are laid out as [M, K] and [K, N].
-Choice = Callable[[Layout, Layout, Target], GemmStage]
+# Picks a stage on tensor cores. It is also told whether an operand lacks rows of whole vectors.
+Choice = Callable[[GemmProblem, bool, Target], GemmStage]
 
 
 @dataclass(frozen=True, slots=True)
 class _Plan(Plan):
     stage: GemmStage
     problem: GemmProblem
+    launch: Launcher
     copy_a: bool
     copy_b: bool
 
@@ -159,7 +167,7 @@ def run_gemm(
         a = with_vector_rows(a) if problem.a_k_major else with_vector_rows(a.t()).t()
     if plan.copy_b:
         b = with_vector_rows(b.t()).t() if problem.b_k_major else with_vector_rows(b)
-    params = _PARAMS.pack(
+    fields = (
         *(a.data_ptr(), *a.stride()),
         *(b.data_ptr(), *b.stride()),
         *(_NO_MATRIX if c is None else (c.data_ptr(), *c.stride())),
@@ -168,7 +176,7 @@ def run_gemm(
     )
     if observers.get():
         announce(_GemmLaunch(a.device, plan.stage.tensor_cores, problem, _distinct_bytes(c)))
-    plan.kernel.launch(params, (a, b, c, out))
+    plan.launch(fields, (a, b, c, out))
     return out
 
 
@@ -187,15 +195,18 @@ def plan_gemm(
     a, b = check_operands(Layout(*a_key), Layout(*b_key), trans_a, trans_b)
     c, out = (key and Layout(*key) for key in (c_key, out_key))
     target = target_for(a.device)
+    (m, k), n = a.shape, b.shape[1]
+    majors = is_k_major(a), is_k_major(b.transposed())
+    result = out_dtype or (out.dtype if out else torch.float32)
+    problem = GemmProblem(m, n, k, a.dtype, result, *majors, may_allocate=out is None)
     if not isinstance(stage, GemmStage):
-        stage = stage(a, b, target)
+        in_place = all(x.has_vector_rows() or x.transposed().has_vector_rows() for x in (a, b))
+        stage = stage(problem, not in_place, target)
     stage.check_runs_on(target, "a", a.dtype)
 
-    (m, k), n = a.shape, b.shape[1]
-    majors = (
-        (is_k_major(a), is_k_major(b.transposed())) if stage.built_per_layout else (True, False)
-    )
-    problem = GemmProblem(m, n, k, a.dtype, _result_dtype(stage, a, out, out_dtype), *majors)
+    problem = replace(problem, out_dtype=_result_dtype(stage, a, out, out_dtype))
+    if not stage.built_per_layout:
+        problem = replace(problem, a_k_major=True, b_k_major=False)
     check_outputs(problem, a, c, out)
 
     a_as_read = a if problem.a_k_major else a.transposed()
@@ -206,6 +217,7 @@ def plan_gemm(
         emulated_work=_work(problem, kernel.defines) if target.emulated else 0,
         stage=stage,
         problem=problem,
+        launch=stage.launcher(problem, target, overrides),
         copy_a=stage.needs_vector_rows and not a_as_read.has_vector_rows(),
         copy_b=stage.needs_vector_rows and not b_as_read.has_vector_rows(),
     )

@@ -27,6 +27,7 @@ GEMM = Family(
         "gemm/mma": "#332288",
         "gemm/wgmma": "#AA4499",
         "gemm/persistent": "#117733",
+        "gemm/stream_k": "#661100",
     },
     peers=(CUBLAS,),
     suites=SUITES,
@@ -55,5 +56,6 @@ GEMM = Family(
         "gemm/mma": f"{CP_ASYNC} {CLASHES}",
         "gemm/wgmma": TMA,
         "gemm/persistent": TMA,
+        "gemm/stream_k": TMA,
     },
 )

@@ -8,7 +8,8 @@ from llmspeed_lab.families.gemm.problem import GemmProblem
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div, round_up
 
-_BLOCK_K = 64
+BLOCK_K = 64
+FEW_TOKENS = 32
 _SWITCHES = dict(band=8, persistent=1, tma_store=1, early_launch=1)
 
 # In clock cycles, fitted to an H100's times for products of many shapes.
@@ -73,14 +74,15 @@ SAMPLE_SIZES = (
 
 
 def tune_persistent(problem: GemmProblem, target: Target) -> Tuning:
-    if target.emulated:
-        tile = TILES[0]
-    elif problem.m <= 32 and problem.a_k_major:
-        tile = _swapped_tile(problem, target)
-    else:
-        suitable = (tile for tile in TILES if not tile.swap or _may_swap(tile, problem))
-        tile = min(suitable, key=lambda tile: _cycles(tile, problem, target))
-    return tile._asdict() | _SWITCHES
+    return (TILES[0] if target.emulated else tile_for(problem, target))._asdict() | _SWITCHES
+
+
+def tile_for(problem: GemmProblem, target: Target) -> Tile:
+    is_short_and_wide = problem.k <= 1024 and problem.n >= 3072  # which fills the GPU as it is
+    if problem.m <= FEW_TOKENS and problem.a_k_major and not is_short_and_wide:
+        return _swapped_tile(problem, target)
+    suitable = (tile for tile in TILES if not tile.swap or _may_swap(tile, problem))
+    return min(suitable, key=lambda tile: cycles(tile, problem, target))
 
 
 def step_cycles(
@@ -90,7 +92,7 @@ def step_cycles(
     b_rows, detours, gains_by_sharing = tile.block_n, 0.0, tile.multicast > 1
     if problem:
         if not problem.b_k_major:
-            b_rows = round_up(b_rows, _BLOCK_K)  # it comes in whole panels
+            b_rows = round_up(b_rows, BLOCK_K)  # it comes in whole panels
         a_detour = _detour(problem.k if problem.a_k_major else problem.m)
         b_detour = _detour(problem.k if problem.b_k_major else problem.n)
         if b_rows != tile.block_n:  # then its panels start off a line
@@ -102,7 +104,7 @@ def step_cycles(
         received *= _SPLIT_LOADING
     sharing_a_path = 2 if 2 * blocks > target.multiprocessors else 1  # they load in pairs
     loading = sharing_a_path * received + detours
-    multiplying = tile.block_m * tile.block_n * _BLOCK_K / _MULTIPLY_ADDS_PER_CYCLE
+    multiplying = tile.block_m * tile.block_n * BLOCK_K / _MULTIPLY_ADDS_PER_CYCLE
     return max(multiplying, loading) + _UNHIDDEN_LOADING * loading
 
 
@@ -116,11 +118,11 @@ def _may_swap(tile: Tile, problem: GemmProblem) -> bool:
     return problem.m <= tile.block_n and problem.a_k_major and problem.b_k_major
 
 
-def _cycles(tile: Tile, problem: GemmProblem, target: Target) -> float:
+def cycles(tile: Tile, problem: GemmProblem, target: Target) -> float:
     """Small tiles are slower, but they leave less of the GPU idle in the last round."""
     blocks = count_blocks(tile, problem.m, problem.n)
     step = step_cycles(tile, blocks, target, problem)
-    steps = ceil_div(problem.k or 1, _BLOCK_K * tile.split_k)
+    steps = ceil_div(problem.k or 1, BLOCK_K * tile.split_k)
     meeting = _MULTICAST_CYCLES * (tile.multicast > 1)
     partial_sums = tile.split_k * tile.block_m * tile.block_n * (tile.split_k > 1)
     adding_up = _ADDING_UP_CYCLES * math.sqrt(partial_sums)
@@ -137,7 +139,7 @@ def _detour(pitch: int) -> int:
 
 def _swapped_tile(problem: GemmProblem, target: Target) -> Tile:
     """Such a product only streams b, which takes loads in flight on most multiprocessors."""
-    tiles, steps = ceil_div(problem.n, 64), ceil_div(problem.k, _BLOCK_K)
+    tiles, steps = ceil_div(problem.n, 64), ceil_div(problem.k, BLOCK_K)
     if 4 * tiles <= target.multiprocessors and steps >= 64:
         parts = 4
     elif steps < 8 or tiles <= target.multiprocessors < 2 * tiles:  # a split would be uneven

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import torch
 
-from llmspeed_lab.core.layout import Layout
 from llmspeed_lab.core.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Tuning
+from llmspeed_lab.families.gemm import hopper_tiles, stream_k_tiles
 from llmspeed_lab.families.gemm.call import GemmStage
-from llmspeed_lab.families.gemm.hopper_tiles import SAMPLE_SIZES, tune_persistent
 from llmspeed_lab.families.gemm.problem import GemmProblem
+from llmspeed_lab.families.gemm.stream_k import StreamKStage
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div
 
@@ -47,7 +47,10 @@ def _tune_mma(problem: GemmProblem, target: Target) -> Tuning:
         dict(block_m=64, block_n=64, block_k=64, stages=4),
         dict(block_m=32, block_n=64, block_k=64, stages=5),
     ]
-    tuning = _largest_that_fills(tiles, problem, target) | dict(warps_m=2, warps_n=2, swizzle=1)
+    if roomy and not target.emulated:  # one block of eight warps, which loads a quarter less
+        tiles.insert(0, dict(block_m=128, block_n=256, block_k=64, stages=3))
+    tuning = _largest_that_fills(tiles, problem, target)
+    tuning |= dict(warps_m=2, warps_n=max(tuning["block_n"] // 64, 2), swizzle=1)
     return tuning if target.arch >= 80 else tuning | dict(stages=2)  # no copy is ever in flight
 
 
@@ -144,23 +147,44 @@ PERSISTENT = GemmStage(
         "tma_store": (0, 1),
         "early_launch": (0, 1),
     },
-    tuning_rule=tune_persistent,
-    more_samples=SAMPLE_SIZES,
+    tuning_rule=hopper_tiles.tune_persistent,
+    more_samples=hopper_tiles.SAMPLE_SIZES,
+    hopper_only=True,
+    tensor_cores=True,
+    built_per_layout=True,
+    needs_vector_rows=True,
+)
+STREAM_K = StreamKStage(
+    "gemm/stream_k",
+    18,
+    "equal shares of steps, whatever the tiles",
+    ON_HOPPER,
+    tunables={
+        "block_m": (64, 128, 192, 256),
+        "block_n": tuple(range(64, 257, 16)),
+        "stages": tuple(range(2, 13)),
+        "multicast": (1, 2),
+        "swap": (0, 1),
+        "streamed_waves": (0, 1, 2),
+        "parts": (2, 3, 4, 6, 8),
+        "team": tuple(range(1, 9)),
+    },
+    tuning_rule=stream_k_tiles.tune_stream_k,
+    more_samples=stream_k_tiles.SAMPLE_SIZES,
     hopper_only=True,
     tensor_cores=True,
     built_per_layout=True,
     needs_vector_rows=True,
 )
 
-LADDER = (NAIVE, COALESCED, TILED, REGISTER, WMMA, MMA, WGMMA, PERSISTENT)
+LADDER = (NAIVE, COALESCED, TILED, REGISTER, WMMA, MMA, WGMMA, PERSISTENT, STREAM_K)
 
 
-def fastest_on_tensor_cores(a: Layout, b: Layout, target: Target) -> GemmStage:
+def fastest_on_tensor_cores(problem: GemmProblem, needs_copies: bool, target: Target) -> GemmStage:
     """gemm/wmma reads any layout in place, and two of its steps take less than padded copies."""
-    if not PERSISTENT.suits(target, a.dtype):
+    if not PERSISTENT.suits(target, problem.dtype):
         return MMA
-    if all(each.has_vector_rows() or each.transposed().has_vector_rows() for each in (a, b)):
-        return PERSISTENT
-    (m, k), n = a.shape, b.shape[1]
-    steps = ceil_div(k, 64) * ceil_div(m * n, 128 * 128 * target.multiprocessors)
-    return WMMA if steps <= 2 else PERSISTENT
+    waves = ceil_div(problem.m * problem.n, 128 * 128 * target.multiprocessors)
+    if needs_copies and waves * ceil_div(problem.k, 64) <= 2:
+        return WMMA
+    return STREAM_K if stream_k_tiles.prefers_stream_k(problem, target) else PERSISTENT

@@ -23,6 +23,7 @@ class GemmProblem:
     out_dtype: torch.dtype
     a_k_major: bool = True  # whether k is the operand's contiguous direction
     b_k_major: bool = False
+    may_allocate: bool = True  # a call with `out` takes no workspace, unless its tunables say so
 
 
 def check_operands(a: Layout, b: Layout, trans_a: bool, trans_b: bool) -> tuple[Layout, Layout]:

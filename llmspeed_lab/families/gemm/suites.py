@@ -43,7 +43,7 @@ SUITES = {
     "llama_layers": Suite([case for case in LLAMA_LAYERS if case.m > 128], _FASTEST),
     "thin_llama_layers": Suite([case for case in LLAMA_LAYERS if case.m <= 128], _FASTEST),
     "off_the_tile": Suite(OFF_THE_TILE, _FASTEST),
-    "awkward": Suite(AWKWARD, ["gemm/persistent"]),
+    "awkward": Suite(AWKWARD, ["gemm/persistent", "gemm/stream_k"]),
     "alignment": Suite(NEAR_A_TILE, ["gemm/wmma", *_FASTEST]),
 }
 
@@ -62,7 +62,10 @@ VARIANTS = {
     "gemm/wmma": Variants(_FP16, [{"padding": padding} for padding in (0, 8, 16)]),
     "gemm/mma": Variants(
         _FP16,
-        [dict(stages=3, swizzle=0), *(dict(stages=count, swizzle=1) for count in (2, 3, 4))],
+        [
+            dict(block_n=128, warps_n=2, stages=stages, swizzle=swizzle)
+            for stages, swizzle in ((3, 0), (2, 1), (3, 1), (4, 1))
+        ],
     ),
     "gemm/wgmma": Variants(
         _FP16,
@@ -78,6 +81,12 @@ VARIANTS = {
         | dict(persistent=1, tma_store=1, early_launch=1),
         dict(stages=2, block_n=128, multicast=1, band=1)
         | dict(persistent=0, tma_store=0, early_launch=0),
+    ),
+    "gemm/stream_k": Variants.one_change_each(
+        AWKWARD[1],
+        dict(block_m=128, block_n=144, stages=6, multicast=2, swap=1)
+        | dict(streamed_waves=2, parts=4, team=2),
+        dict(streamed_waves=0, swap=0, team=1),
     ),
 }
 

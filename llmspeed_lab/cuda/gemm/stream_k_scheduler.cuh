@@ -1,0 +1,60 @@
+// Stream-K's schedule. Workers take whole tiles for as many waves as are full. The steps of the
+// remaining tiles are laid end to end, and cut into equal shares.
+#pragma once
+#include "../common/launch.cuh"
+
+// A run of one tile's steps.
+struct Segment {
+  int tile, first_step, end_step;
+};
+
+// families/gemm/stream_k.py packs the same fields, and chooses them.
+struct StreamKSchedule {
+  int workers, tiles, steps;
+  int whole_tiles, shares;  // of the rest; each is at least a step, and later workers get none
+
+  // Where a worker's share starts, among the steps that are laid end to end.
+  __device__ __forceinline__ int share_start(int worker) const {
+    const unsigned streamed = (tiles - whole_tiles) * steps;
+    const unsigned share = min(worker, shares);
+    return streamed / shares * share + streamed % shares * share / shares;
+  }
+
+  // How many workers before this one have steps of the tile.
+  __device__ __forceinline__ int others_in(int tile, int worker) const {
+    int first = worker;
+    while (share_start(first) > (tile - whole_tiles) * steps) --first;
+    return worker - first;
+  }
+};
+
+// One worker's segments. It goes through its share backwards, tile by tile. So it begins with the
+// head of a tile that a later worker will finish, and that worker comes to the tail last. It also
+// keeps the workers at about the same k, where they can share their loads in L2.
+class Segments {
+ public:
+  __device__ __forceinline__ Segments(const StreamKSchedule& schedule, int worker)
+      : schedule_(schedule),
+        tile_(worker),
+        start_(schedule.share_start(worker)),
+        end_(schedule.share_start(worker + 1)) {}
+
+  // False once there are no more.
+  __device__ __forceinline__ bool next(Segment& segment) {
+    const int steps = schedule_.steps;
+    if (tile_ < schedule_.whole_tiles) {
+      segment = {tile_, 0, steps};
+      tile_ += schedule_.workers;
+      return true;
+    }
+    if (end_ == start_) return false;
+    const int tile = unsigned(end_ - 1) / steps, first = max(start_, tile * steps);
+    segment = {schedule_.whole_tiles + tile, first - tile * steps, end_ - tile * steps};
+    end_ = first;
+    return true;
+  }
+
+ private:
+  const StreamKSchedule& schedule_;
+  int tile_, start_, end_;
+};

@@ -1,0 +1,3 @@
+"""Lesson 18."""
+
+NAME = "gemm/stream_k"

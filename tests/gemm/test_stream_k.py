@@ -1,0 +1,143 @@
+"""gemm/stream_k: its schedule, and each of its forms with tiles cut in every way."""
+
+import functools
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import llmspeed_lab as lab
+from llmspeed_lab.families.gemm import call
+from llmspeed_lab.families.gemm.case import GemmCase, expected_gemm
+from llmspeed_lab.families.gemm.ladder import STREAM_K, fastest_on_tensor_cores
+from llmspeed_lab.families.gemm.stream_k import schedule_of
+from llmspeed_lab.families.gemm.stream_k_tiles import TILES
+from llmspeed_lab.jit.target import Target
+from tests.support import (
+    assert_repeatable,
+    assert_right,
+    assert_wrote_only,
+    blank,
+    checked,
+    laid_out,
+    normal,
+    require_hopper,
+)
+
+H100 = Target(torch.device("cuda", 0), 90, multiprocessors=132)
+FORMS = {
+    "plain": dict(block_m=64, block_n=80, stages=3, multicast=1, swap=0),
+    "swapped": dict(block_m=128, block_n=80, stages=3, multicast=2, swap=1),
+}
+EACH_FORM = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+
+
+@pytest.fixture
+def ten_multiprocessors(monkeypatch):
+    real = call.target_for
+    monkeypatch.setattr(
+        call, "target_for", lambda device: replace(real(device), multiprocessors=10)
+    )
+    monkeypatch.setattr(call, "plan_gemm", call.plan_gemm.__wrapped__)
+
+
+@EACH_FORM
+@pytest.mark.usefixtures("ten_multiprocessors")
+@pytest.mark.parametrize(
+    ("m", "n", "k", "waves", "parts", "team"),
+    [
+        (200, 328, 136, 2, 4, 1),
+        (150, 600, 72, 1, 2, 2),
+        (9, 24, 456, 1, 8, 1),
+        (70, 100, 0, 2, 4, 1),
+        (90, 136, 8, 0, 4, 1),
+    ],
+    ids=["two waves", "teams", "many parts", "no k", "whole tiles"],
+)
+def test_overlapping_tiles_add_to_the_output_once(form, m, n, k, waves, parts, team, hopper):
+    a, b = GemmCase(m, n, k, linear=True).make_inputs(hopper)
+    c, out = normal(m, n, device=hopper, seed=2), blank((m, n), "padded", a.dtype, hopper)
+    out.copy_(c)
+    schedule = dict(streamed_waves=waves, parts=parts, team=team)
+    checked(STREAM_K, a, b, -0.5, 2, c=out, out=out, **form, **schedule)
+    assert_right(out, expected_gemm(a, b, -0.5, 2, c=c))
+    assert_wrote_only(out)
+
+
+@EACH_FORM
+@pytest.mark.usefixtures("ten_multiprocessors")
+@pytest.mark.parametrize("out_dtype", [torch.float16, torch.float32], ids=["fp16", "fp32"])
+def test_any_layout_of_the_output(form, out_dtype, hopper):
+    linear = out_dtype == torch.float16
+    for m, n, k, layout in [
+        (100, 200, 136, "padded"),
+        (9, 131, 72, "offset"),
+        (70, 9, 8, "transposed"),
+    ]:
+        a, b = GemmCase(m, n, k, linear=linear).make_inputs(hopper)
+        c = laid_out(normal(m, n, dtype=out_dtype, device=hopper, seed=2), layout)
+        out = blank((m, n), layout, out_dtype, hopper)
+        checked(STREAM_K, a, b, 1, 2, c=c, out=out, streamed_waves=1, **form)
+        assert_right(out, expected_gemm(a, b, 1, 2, c=c))
+        assert_wrote_only(out)
+
+
+@given(
+    st.tuples(st.integers(1, 9000), st.integers(1, 9000), st.integers(0, 9000)),
+    st.sampled_from([*FORMS.values()]),
+    st.fixed_dictionaries(
+        {name: st.sampled_from(STREAM_K.tunables[name]) for name in STREAM_K.arguments}
+    ),
+    st.integers(2, 140),
+)
+def test_a_schedule_fits_the_gpu_and_has_no_empty_share(sizes, form, choices, multiprocessors):
+    schedule = schedule_of(*sizes, form | choices, multiprocessors)
+    assert 0 < schedule.workers * schedule.team * form["multicast"] <= multiprocessors
+    assert 0 < schedule.shares <= min(schedule.workers, schedule.streamed_steps or 1)
+    assert not schedule.streamed_steps or schedule.whole_tiles % schedule.workers == 0
+
+
+@pytest.mark.gpu
+@EACH_FORM
+def test_200_launches_on_two_streams_give_the_same_bits(form):
+    require_hopper("cuda")
+    case = GemmCase(777, 2120, 1224, linear=True)
+    inputs = case.make_inputs("cuda")
+    product = functools.partial(case.bind(STREAM_K), *inputs, streamed_waves=2, **form)
+    assert_right(product(), case.expected(*inputs))
+    assert_repeatable(product)
+
+
+def test_the_samples_reach_every_tile():
+    problems = STREAM_K.sample_problems(torch.float16, every_layout=False)
+    tunings = [STREAM_K.tuning_rule(problem, H100) for problem in problems]
+    reached = {(each["block_m"], each["block_n"], each["swap"]) for each in tunings}
+    assert reached == {(tile.block_m, tile.block_n, tile.swap) for tile in TILES}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "name"),
+    [
+        ((4096, 4096, 4096), "gemm/persistent"),
+        ((16, 4096, 4096), "gemm/persistent"),
+        ((64, 0, 64), "gemm/persistent"),
+        ((275, 11008, 5120), "gemm/stream_k"),
+        ((291, 2560, 18944), "gemm/stream_k"),
+    ],
+)
+def test_the_stage_that_tensor_core_gemm_takes(sizes, name):
+    assert fastest_on_tensor_cores(GemmCase(*sizes, linear=True).problem, False, H100).name == name
+
+
+@pytest.mark.gpu
+def test_a_call_with_out_takes_no_workspace():
+    require_hopper("cuda")
+    case = GemmCase(291, 2560, 18944, linear=True)
+    a, b = case.make_inputs("cuda")
+    out = lab.tensor_core_gemm(a, b, out_dtype=a.dtype)
+    assert_right(out, case.expected(a, b))
+    assert lab.peak_memory(lab.tensor_core_gemm, a, b, out_dtype=a.dtype) > 2 * out.nbytes
+    assert lab.peak_memory(lab.tensor_core_gemm, a, b, out=out.zero_()) == 0
+    assert_right(out, case.expected(a, b))
