@@ -1,7 +1,7 @@
 """Runs one launch in Triton's interpreter, with its accesses checked and counted.
 
 The interpreter runs a kernel's Python on NumPy arrays, one program after the other. It follows any
-address, and computes with BF16 as if it were an integer, so both are mended here for the launch.
+address, computes with BF16 as if it were an integer, and lacks libdevice: this mends all three.
 """
 
 import functools
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 import triton.language as tl
 from torch.utils._python_dispatch import _disable_current_modes
+from triton.language.extra import libdevice
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import InterpreterError
@@ -24,6 +25,10 @@ from triton.runtime.jit import JITFunction, KernelInterface
 from llmspeed_lab.errors import KernelError
 from llmspeed_lab.measure.pytorch_traffic import report_kernel
 
+_LIBDEVICE = (
+    *("exp", "exp2", "expm1", "log", "log2", "log1p", "pow", "sqrt", "rsqrt", "erf", "erfc"),
+    *("tanh", "sin", "cos", "tan", "asin", "acos", "atan", "floor", "ceil", "trunc"),
+)
 _ARITHMETIC = ("unary_op", "binary_op", "ternary_op", "create_fma", "create_dot")
 # Of each kind of access: what to call it, and the place of its mask among the arguments.
 _ACCESSES = {"create_masked_load": ("load", 1), "create_masked_store": ("store", 2)}
@@ -40,7 +45,13 @@ def interpret(
     while isinstance(function, KernelInterface):  # under triton.autotune and the like
         function = function.fn
     memory = _Memory(function, tensors)
-    with _interpreting(), _with_bf16(), memory.watched(), _disable_current_modes():
+    with (
+        _interpreting(),
+        _with_bf16(),
+        _with_libdevice(function),
+        memory.watched(),
+        _disable_current_modes(),
+    ):
         try:
             with np.errstate(all="ignore"):  # masked lanes compute too
                 kernel.run(*args, grid=grid, warmup=False, **kwargs)
@@ -98,6 +109,34 @@ def _run_first_configuration(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         config.pre_hook(tuner.nargs | kwargs)
     tuner.nargs = None
     return tuner.fn.run(*args, **kwargs)
+
+
+@contextmanager
+def _with_libdevice(function: Any) -> Iterator[None]:
+    """CUDA's mathematical functions are empty stubs to the interpreter."""
+
+    def elementwise(op: Callable[..., torch.Tensor], *operands: Any) -> Any:
+        like = next(each for each in operands if isinstance(each, tl.tensor))
+        values = (each.handle.data if isinstance(each, tl.tensor) else each for each in operands)
+        result = op(*(torch.tensor(np.array(each)) for each in values)).numpy()
+        return tl.tensor(TensorHandle(result.astype(like.handle.data.dtype), like.dtype), like.type)
+
+    ops = {name: getattr(torch, name) for name in _LIBDEVICE} | {"rint": torch.round}
+    stand_ins = {name: functools.partial(elementwise, op) for name, op in ops.items()}
+    imported = {
+        alias: stand_ins[value.__name__]
+        for alias, value in function.__globals__.items()
+        if isinstance(value, types.FunctionType)
+        and value.__module__ == libdevice.__name__
+        and value.__name__ in stand_ins
+    }
+    originals = {alias: function.__globals__[alias] for alias in imported}
+    function.__globals__.update(imported)
+    try:
+        with _patched(*((libdevice, name, each) for name, each in stand_ins.items())):
+            yield
+    finally:
+        function.__globals__.update(originals)
 
 
 def _with_bf16() -> Any:

@@ -133,8 +133,8 @@ def _verdict_on_op(topic: Topic, case: OpCase, inputs: Inputs) -> Verdict:
         )
     pairs = zip(results, ours.parts or [ours], theirs.parts or [theirs], strict=True)
     parts = {
-        result_name(place): Verdict(case, *pair, results[place], owns[place], standard.exact[place])
-        for place, *pair in pairs
+        result_name(place): Verdict(case, a, b, results[place], owns[place], standard.exact[place])
+        for place, a, b in pairs
     }
     worst = max(parts.values(), key=lambda each: (each.comparison.worst_ratio, each.result.numel()))
     if len(parts) == 1:
@@ -214,7 +214,7 @@ def _draw_values(axes: Axes, name: str, verdict: Verdict) -> None:
     values = {name: verdict.result, "PyTorch's own": verdict.pytorchs_result}
     for line, (label, value) in enumerate((values | {"float64": verdict.exact}).items()):
         axes.text(0, line, label)
-        axes.text(1, line, f"{value.item():.9g}", ha="right", family="monospace")
+        axes.text(0.55, line, f"{value.item():.9g}", family="monospace")
     axes.set(title="The result is one number", xlim=(0, 1), ylim=(4, -1.5))
     axes.set_axis_off()
 

@@ -153,7 +153,7 @@ def _draw_allocation(
     least = [case.resized(size).output_bytes for size in sizes]
     axes.plot(sizes, least, label="least possible", **_LEAST)
     style.size_axis(axes, sizes[:: 1 if len(sizes) < 7 else 2], family.sizes.axis)
-    if any(max(each.get_ydata(), default=0) for each in axes.lines):
+    if axes.dataLim.ymax > 0:
         style.bytes_axis(axes, "result and workspace")
     else:
         axes.set_yticks([0], ["0 B"])
@@ -225,6 +225,9 @@ def _draw_traffic(
         unknown = Traffic({}, least[-1], left_out[field[-1]])
         return unknown, f"Its traffic is unknown: a trace does not count {missing}."
 
+    for baseline in list(lines)[:-1]:
+        if is_global and not all(lines[baseline]):  # it is a view, or it works by other means
+            del lines[baseline]
     for contender, values in lines.items():
         color, width = style.color_for(contender), 2 if contender is field[-1] else 4
         look = "^--" if left_out[contender] else "o-"

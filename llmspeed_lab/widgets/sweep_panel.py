@@ -81,7 +81,7 @@ def sweep(
     topic = topic_of(next(iter(contenders.values())).fn, family, dtype, None).for_timing()
     traced, timed = _case_to_trace(topic), topic.family.case(topic.dtype, topic.size_control.start)
 
-    variants = Variants({each.label: Variant(f"does not build: {each.error}") for each in builds})
+    variants = Variants({each.label: Variant(str(each.error or "")) for each in builds})
     for label, contender in contenders.items():
         with progress(f"Checking {label} ..."):
             variants[label] = _examined(replace(topic, contender=contender), traced)

@@ -81,7 +81,7 @@ EXAMPLES = {
     "a scalar from integer labels": Example(
         lab.Op("cross-entropy", F.cross_entropy, logits_and_labels),
         loss_by_hand,
-        lambda logits, labels: loss_by_hand(logits[1:], labels[1:]),
+        lambda logits, labels: loss_by_hand(logits, labels) * len(labels) / (len(labels) - 1),
         lambda n: 208 * n + 4,
     ),
     "four bits": Example(

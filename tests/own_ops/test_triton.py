@@ -4,6 +4,8 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
+from triton.language.extra.libdevice import tanh
 
 import llmspeed_lab as lab
 from llmspeed_lab.measure.triton_launches import with_triton
@@ -72,6 +74,20 @@ def test_bf16_is_computed_with_and_not_its_bits(device):
     a, b = torch.randn(2, 16, 16, generator=torch.Generator().manual_seed(0)).bfloat16().to(device)
     assert lab.compare(narrow, lambda a, b: (2 * a @ b, torch.where(a > b, -a, b / 2).sum(1)), a, b)
     assert torch.equal(with_triton(add)(a[0], b[0]), a[0] + b[0])
+
+
+@triton.jit
+def libdevice_kernel(x, out):
+    at = tl.arange(0, 16)
+    tl.store(out + at, libdevice.pow(tanh(tl.load(x + at)), 2.0))
+
+
+def test_libdevice_by_its_module_and_by_name(device):
+    def squared_tanh(x):
+        libdevice_kernel[(1,)](x, out := torch.empty_like(x))
+        return out
+
+    assert lab.compare(squared_tanh, lambda x: x.tanh() ** 2, torch.linspace(-3, 3, 16).to(device))
 
 
 def test_its_loads_and_stores_are_counted():
