@@ -44,8 +44,8 @@ def refuse_gradient(name: str, tensor: torch.Tensor) -> None:
         raise InputError(
             f"{name} requires a gradient, and this call has no backward pass. To train through a "
             "kernel, wrap it in torch.library.custom_op and give that a backward, as lesson 52 "
-            "does; docs/training.md lists the lab's ops that have one. If you are not training, "
-            "call it under torch.no_grad()"
+            "does; docs/training.md lists the lab's ops that have one (only without out=). If "
+            "you are not training, call it under torch.no_grad()"
         )
 
 

@@ -1,0 +1,3 @@
+"""Lesson 53. The same kernels in Triton."""
+
+NAME = "triton"
