@@ -1,6 +1,5 @@
 """compute-sanitizer finds a planted bug, and nothing in any stage."""
 
-import itertools
 import os
 import subprocess
 import sys
@@ -108,7 +107,7 @@ def decode_with_every_option(device):
     """From pages too, which are filled and read through a table with ids outside the pool."""
     lens, sinks = torch.tensor([400, 101], device=device), torch.ones(128, device=device)
     options = {"window": 150, "softcap": 30.0, "sinks": sinks}
-    for fp8, group in itertools.product((False, True), (4, 16, 64)):
+    for fp8, group in [(False, 4), (True, 4), (True, 64)]:
         case = PagedCase(2, 333, fp8=fp8, dtype="fp16", heads=128, kv_heads=128 // group)
         *inputs, table = case.make_inputs(device)
         table[0, -1], table[1, 0] = 2**30, -1

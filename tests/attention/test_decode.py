@@ -101,6 +101,23 @@ def test_a_pipeline_reads_the_cache_once_and_without_bank_conflicts(head_dim):
     assert long.bank_conflicts == short.bank_conflicts
 
 
+@pytest.mark.parametrize("arch", [75, 80, 86, 90, 120])
+def test_every_block_that_the_rule_chooses_fits_its_gpu(arch):
+    gpu = Target(torch.device("cuda", 0), arch, 100)
+    sizes = itertools.product((1, 500), (0, 200, 10**7), (64, 128, 256), (1, 12, 24, 71), (0, 1))
+    for batch, length, head_dim, group, fp8 in sizes:
+        problem = DecodeCase(batch, length, head_dim, "fp16", bool(fp8), group, 1).problem
+        block = DECODE.tuning(problem, gpu)
+        DECODE.check_tunables(block)
+        warp_heads = 8 if head_dim == 256 else min(block["query_heads"], 16)
+        teams = block["warps"] * warp_heads // block["query_heads"]
+        token_bytes = 2 * (head_dim + 8 if fp8 else 2 * head_dim)
+        pipeline = block["buffers"] * teams * block["step"] * token_bytes
+        results = block["warps"] * warp_heads * (head_dim + 4) * 4
+        assert teams > 0
+        assert max(pipeline, results) <= gpu.max_shared_bytes, (problem, block)
+
+
 def window_mask(lens, length, window):
     keys = torch.arange(length, device=lens.device)
     return ((keys < lens[:, None] - window) | (keys >= lens[:, None]))[:, None, :, None]
@@ -252,9 +269,9 @@ def test_when_flash_attention_decodes(head_dim, dtype, decodes):
 
 @pytest.mark.parametrize("fp8", [False, True])
 def test_a_group_reads_its_cache_once_and_copies_nothing(fp8):
-    case = DecodeCase(1, 512, 128, "fp16", fp8, heads=8, kv_heads=1)
+    case = DecodeCase(1, 768, 128, "fp16", fp8, heads=8, kv_heads=1)
     inputs, call = case.make_inputs("cpu"), case.bind(DECODE)
-    shorter = case.resized(256).make_inputs("cpu")
+    shorter = case.resized(512).make_inputs("cpu")
     long, short = (lab.trace(call, *x, splits=1).global_load_sectors for x in (inputs, shorter))
     row_bytes = 128 + 2 * 8 if fp8 else 2 * 128  # a sector of factors takes two loads
     assert 32 * (long - short) == 256 * 2 * row_bytes  # the difference leaves out the queries

@@ -127,9 +127,9 @@ def test_nothing_to_read(device):
 
 
 def test_pages_cost_one_look_up_for_16_keys_and_no_copy():
-    case = PagedCase(1, 512, 64, "fp16", heads=4, kv_heads=1)
+    case = PagedCase(1, 768, 64, "fp16", heads=4, kv_heads=1)
     inputs, call = case.make_inputs("cpu"), case.bind(PAGED)
-    shorter = case.resized(256).make_inputs("cpu")
+    shorter = case.resized(512).make_inputs("cpu")
     long, short = (lab.trace(call, *x, splits=1).global_load_sectors for x in (inputs, shorter))
     assert long - short == 256 * 2 * 128 // 32 + 256 // 16
     assert lab.peak_memory(call, *inputs, splits=1) == case.output_bytes

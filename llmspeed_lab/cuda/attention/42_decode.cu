@@ -3,9 +3,9 @@
 // With one query there are no tiles of queries to spread over the GPU, so the keys are split: over
 // blocks, and within a block over warps. Each part keeps its own maximum and sum, and they merge at
 // the end (decode_splits.cuh). The query heads that share a key head go through its keys together,
-// as the rows of a fragment (decode_warp.cuh). Up to 16 fit in one warp, which then loads its keys
-// straight into registers. More take several warps, which share them through a pipeline in shared
-// memory (decode_steps.cuh).
+// as the rows of a fragment (decode_warp.cuh). Up to 16 fit in one warp, which can then load its
+// keys straight into registers. More take several warps, which share them through a pipeline in
+// shared memory (decode_steps.cuh). On Hopper that pipeline is a little quicker for few heads too.
 //
 // Tunables: QUERY_HEADS, those of a block; WARPS; STEP, the keys that a warp takes at once;
 // BUFFERS, the depth of that pipeline, or 0 for none; and RESIDENT, the blocks that have to fit on
@@ -16,7 +16,7 @@
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      42_decode.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DHEAD_DIM=128 -DCACHE=0 \
-     -DQUERY_HEADS=8 -DWARPS=8 -DSTEP=32 -DBUFFERS=0 -DRESIDENT=1
+     -DQUERY_HEADS=8 -DWARPS=4 -DSTEP=16 -DBUFFERS=3 -DRESIDENT=2
 */
 #include "decode_steps.cuh"
 
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(Shape::BLOCK_THREADS, RESIDENT)
   follow_previous_kernel();
 
   const auto keys = split_keys<Shape>(decode, work);
-  WarpAttention<Shape> warp(decode.attention, work.first_query, work.queries);
+  WarpAttention<Shape> warp(decode.attention, work.sequence, work.first_head, work.heads);
   for_each_step<Shape>(decode, cache, work.kv_head, keys,
                        [&](const KvStep<Shape>& step, int first) {
                          warp.take(decode.attention, step, first, keys);

@@ -12,7 +12,7 @@
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      43_paged.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DHEAD_DIM=128 -DCACHE=0 \
-     -DPAGE_ID=int32_t -DQUERY_HEADS=8 -DWARPS=8 -DSTEP=32 -DBUFFERS=0 -DRESIDENT=1
+     -DPAGE_ID=int32_t -DQUERY_HEADS=8 -DWARPS=4 -DSTEP=16 -DBUFFERS=3 -DRESIDENT=2
 */
 #include "../token/stream.cuh"
 #include "block_table.cuh"
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(Shape::BLOCK_THREADS, RESIDENT)
   follow_previous_kernel();
 
   const auto keys = split_keys<Shape, RUN>(decode, work);  // so that no run lies in two pages
-  WarpAttention<Shape> warp(decode.attention, work.first_query, work.queries);
+  WarpAttention<Shape> warp(decode.attention, work.sequence, work.first_head, work.heads);
   for_each_step<Shape>(decode, cache, work.kv_head, keys,
                        [&](const KvStep<Shape>& step, int first) {
                          warp.take(decode.attention, step, first, keys);

@@ -18,7 +18,7 @@ struct DecodeParams {
 // There is a block for each split of the keys, and each Shape::QUERIES heads that share them.
 struct Work {
   int sequence, kv_head, split;
-  int first_query, queries;  // numbered through the whole batch, as for find_head()
+  int first_head, heads;  // of the queries
 };
 
 template <class Shape>
@@ -26,9 +26,9 @@ __device__ __forceinline__ Work find_work(const DecodeParams& decode) {
   const AttentionParams& p = decode.attention;
   const unsigned group = p.heads / p.kv_heads, tiles = ceil_div(group, Shape::QUERIES);
   const unsigned tile = blockIdx.x % tiles, kv_index = blockIdx.x / tiles / decode.splits;
-  return {int(kv_index / p.kv_heads), int(kv_index % p.kv_heads),
-          int(blockIdx.x / tiles % decode.splits), int(kv_index * group + tile * Shape::QUERIES),
-          min(Shape::QUERIES, int(group - tile * Shape::QUERIES))};
+  const int kv_head = kv_index % p.kv_heads, in_group = tile * Shape::QUERIES;
+  return {int(kv_index / p.kv_heads), kv_head, int(blockIdx.x / tiles % decode.splits),
+          int(kv_head * group + in_group), min(Shape::QUERIES, int(group) - in_group)};
 }
 
 // A block's keys. Its steps begin at `start`, which only a paged cache puts before `first`.
@@ -50,9 +50,11 @@ struct Keys {
 template <class Shape, int ALIGNMENT = 1>
 __device__ __forceinline__ Keys<(ALIGNMENT > 1)> split_keys(const DecodeParams& decode,
                                                             const Work& work) {
-  const Head head = find_head(decode.attention, work.first_query);
-  const int end = head.end_key_of(0), own = decode.is_causal ? head.causal_offset : end - 1;
-  const int first = max(head.first_key, HAS_WINDOW ? own + 1 - decode.attention.window : 0);
+  const AttentionParams& p = decode.attention;
+  const int length = p.kv_lens ? clamp_key(p.kv_lens[work.sequence], p.kv_len) : p.kv_len;
+  const int own = decode.is_causal ? p.causal_offset : length - 1, end = min(length, own + 1);
+  int first = p.kv_starts ? clamp_key(p.kv_starts[work.sequence], p.kv_len) : 0;
+  if constexpr (HAS_WINDOW) first = max(first, own + 1 - p.window);
 
   const int origin = first / ALIGNMENT * ALIGNMENT;
   const int steps = first < end ? ceil_div(end - origin, Shape::KEYS) : 0;
@@ -69,15 +71,16 @@ __device__ __forceinline__ void follow_previous_kernel() {
 
 // This runs once for each query, however many splits it has. So it is where a sink joins in.
 template <class Shape>
-__device__ __forceinline__ void write_result(const AttentionParams& p, int query, Merged merged,
-                                             int quad) {
-  if constexpr (HAS_SINKS) merged.add_sink(p.sinks[query % p.heads] * LOG2_E);
-  const int col = Shape::ValuePart::column_of(quad % 8, quad / 8 * 4);
+__device__ __forceinline__ void write_result(const AttentionParams& p, int sequence, int head,
+                                             Merged merged, int quad) {
+  if constexpr (HAS_SINKS) merged.add_sink(p.sinks[head] * LOG2_E);
+  const float normalizer = merged.sum == 0 ? 0 : __fdividef(1, merged.sum);  // else it is from 1
 #pragma unroll
-  for (int i = 0; i < 4; ++i) merged.outputs.at[i] *= normalizer_for(merged.sum);
-  const Matrix<Element> out = p.out.matrix(query / p.heads, query % p.heads);
-  store_vector(out, 0, col, 1, Shape::DIM, from_float<Element>(merged.outputs));
-  if (p.lse && quad == 0) p.lse[query] = merged.max * LN_2 + logf(merged.sum);
+  for (float& output : merged.outputs.at) output *= normalizer;
+  const int col = Shape::ValuePart::column_of(quad % 8, quad / 8 * 4);
+  store_vector(p.out.matrix(sequence, head), 0, col, 1, Shape::DIM,
+               from_float<Element>(merged.outputs));
+  if (p.lse && quad == 0) p.lse[sequence * p.heads + head] = merged.max * LN_2 + logf(merged.sum);
 }
 
 template <class Shape>
@@ -94,16 +97,30 @@ __device__ __forceinline__ void merge_teams(const DecodeParams& decode, const Wo
     warp.running[t].store(&results[Shape::team()][Shape::first_head() + 8 * t]);
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < work.queries * QUADS; i += Shape::BLOCK_THREADS) {
-    const int query = work.first_query + i / QUADS, quad = i % QUADS;
-    Merged merged;
+
+  // All the passes first, with no branch between them, so that their latencies overlap.
+  constexpr int AT_ONCE = Shape::BLOCK_THREADS / QUADS, PASSES = ceil_div(Shape::QUERIES, AT_ONCE);
+  const int row = threadIdx.x / QUADS, quad = threadIdx.x % QUADS;
+  if (row >= work.heads) return;
+  Merged merged[PASSES];
 #pragma unroll
-    for (int team = 0; team < Shape::TEAMS; ++team) merged.add(results[team][i / QUADS], quad);
+  for (int pass = 0; pass < PASSES; ++pass) {
+    merged[pass] = Merged::of(results[0][pass * AT_ONCE + row], quad);
+#pragma unroll
+    for (int team = 1; team < Shape::TEAMS; ++team) {
+      merged[pass].add(results[team][pass * AT_ONCE + row], quad);
+    }
+  }
+  const AttentionParams& p = decode.attention;
+#pragma unroll
+  for (int pass = 0; pass < PASSES; ++pass) {
+    if (pass * AT_ONCE + row >= work.heads) break;
+    const int head = work.first_head + pass * AT_ONCE + row;
     if (decode.splits == 1) {
-      write_result<Shape>(decode.attention, query, merged, quad);
+      write_result<Shape>(p, work.sequence, head, merged[pass], quad);
     } else {
-      auto* parts = static_cast<Partial<Shape::DIM>*>(decode.attention.workspace);
-      merged.store(parts[int64_t(query) * decode.splits + work.split], quad);
+      const int64_t part = int64_t(work.sequence * p.heads + head) * decode.splits + work.split;
+      merged[pass].store(static_cast<Partial<Shape::DIM>*>(p.workspace)[part], quad);
     }
   }
 }
@@ -132,6 +149,7 @@ __global__ void __launch_bounds__(MERGING_THREADS) merge_splits(const DecodePara
   const int row = threadIdx.x / merging.QUADS, quad = threadIdx.x % merging.QUADS;
   const int turn = row % merging.per_query;
   const int64_t query = int64_t(blockIdx.x) * merging.block_queries() + row / merging.per_query;
+  const int sequence = int(query) / p.heads, head = int(query) % p.heads;
   const bool exists = query < p.batch * p.heads;
   const auto* parts = static_cast<Partial<Shape::DIM>*>(p.workspace) + query * decode.splits;
   follow_previous_kernel();
@@ -149,7 +167,7 @@ __global__ void __launch_bounds__(MERGING_THREADS) merge_splits(const DecodePara
   for (int other = 1; other < merging.MERGERS; ++other) {
     if (other < merging.per_query) merged.add(results[row + other], quad);
   }
-  write_result<Shape>(p, query, merged, quad);
+  write_result<Shape>(p, sequence, head, merged, quad);
 }
 
 template <class Shared, class Params>

@@ -1,5 +1,5 @@
-// The two ways in which a step's keys and values reach a warp: straight from global memory, or,
-// where several warps want the same ones, through a pipeline in shared memory.
+// The two ways in which a step's keys and values reach a warp: straight from global memory, or
+// through a pipeline in shared memory, from which several warps can read the same ones.
 //
 // Either asks a Cache where a token is, in two parts. look_up(key) may load something, and serves
 // the RUN keys from there on. place(entry, key) is arithmetic on what it returned.

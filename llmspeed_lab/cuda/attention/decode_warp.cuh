@@ -179,12 +179,12 @@ struct WarpAttention {
   Running<Shape> running[TILES];
 
   // Rows past the block's last query repeat that one.
-  __device__ __forceinline__ WarpAttention(const AttentionParams& p, int first_query, int queries) {
-    const Element* first = p.q.matrix(first_query / p.heads, first_query % p.heads).data;
+  __device__ __forceinline__ WarpAttention(const AttentionParams& p, int sequence, int first_head,
+                                           int heads) {
 #pragma unroll
     for (int t = 0; t < TILES; ++t) {
-      const int head = min(Shape::first_head() + 8 * t + lane_row(), queries - 1);
-      q[t].load(first + head * p.q.head_stride);
+      const int head = min(Shape::first_head() + 8 * t + lane_row(), heads - 1);
+      q[t].load(p.q.matrix(sequence, first_head + head).data);
     }
   }
 

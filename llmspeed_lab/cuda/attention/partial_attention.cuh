@@ -17,6 +17,11 @@ struct Merged {
   float max = -INFINITY, sum = 0;
 
   template <int DIM>
+  static __device__ __forceinline__ Merged of(const Partial<DIM>& part, int quad) {
+    return {vector_at<4>(&part.outputs[4 * quad]), part.max, part.sum};
+  }
+
+  template <int DIM>
   __device__ __forceinline__ void add(const Partial<DIM>& part, int quad) {
     const Vector<float, 4> theirs = vector_at<4>(&part.outputs[4 * quad]);
     const float their_max = part.max, their_sum = part.sum;

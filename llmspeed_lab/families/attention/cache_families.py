@@ -5,7 +5,7 @@ import functools
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.family import Family, Unit
 from llmspeed_lab.core.suites import Samples, Suite, Variants
-from llmspeed_lab.core.tracer_notes import BROADCAST
+from llmspeed_lab.core.tracer_notes import BROADCAST, CP_ASYNC
 from llmspeed_lab.core.views import Breakdown, Checks, Climb, Sizes, Speed, Spotlight
 from llmspeed_lab.families.attention.cache_memory import cache_bars, decode_bars, paged_bars
 from llmspeed_lab.families.attention.decode.case import DecodeCase
@@ -19,6 +19,7 @@ from llmspeed_lab.families.attention.kv_cache.storage import HEAD_DIMS
 from llmspeed_lab.families.attention.peers import SDPA_CUDNN, SDPA_LINES
 
 _PLOT = "The KV cache: bound by bandwidth"
+_TRACER_NOTE = f"nvcc merges the accesses to `max` and `sum`. {BROADCAST} {CP_ASYNC}"
 _SIZES = Sizes("tokens in each sequence", "length")
 _LONG_CACHES = (1024, 4096, 32768, 131072)
 _STEPS = [DecodeCase(*sizes) for sizes in ((1, 4096), (1, 32768), (16, 4096), (64, 4096))]
@@ -107,7 +108,7 @@ DECODING = Family(
     ),
     climb=Climb(_PLOT, "One query, "),
     samples=_samples(DecodeCase(2, 301, 64, "fp16", heads=6, kv_heads=2)),
-    tracer_notes={"attention/decode": f"nvcc merges the accesses to `max` and `sum`. {BROADCAST}"},
+    tracer_notes={"attention/decode": _TRACER_NOTE},
 )
 
 PAGING = Family(
@@ -124,7 +125,14 @@ PAGING = Family(
     variants={
         "attention/paged": Variants(
             PagedCase(16, 4096),
-            [{"warps": warps, "step": step} for warps in (2, 4, 8) for step in (16, 32)],
+            [
+                *(
+                    {"warps": warps, "step": step, "splits": 1}
+                    for warps in (2, 4, 8)
+                    for step in (16, 32)
+                ),
+                {"warps": 2, "step": 16, "buffers": 4, "splits": 1},
+            ],
         )
     },
     checks=Checks(
@@ -150,5 +158,5 @@ PAGING = Family(
     ),
     climb=Climb(_PLOT, "In pages, "),
     samples=_samples(PagedCase(2, 301, 64, "fp16", heads=6, kv_heads=2)),
-    tracer_notes={"attention/paged": f"nvcc merges the accesses to `max` and `sum`. {BROADCAST}"},
+    tracer_notes={"attention/paged": _TRACER_NOTE},
 )

@@ -95,6 +95,8 @@ class DecodeStage(CudaStage[DecodeProblem]):
         head_dims, kinds = ((128, *HEAD_DIMS), (0, 2, 1)) if every_layout else ((128, 64), (0, 2))
         for head_dim, factors in itertools.product(head_dims, kinds):
             yield DecodeProblem(AttentionProblem(16, 32, 8, 1, 4096, head_dim, dtype), factors)
+            if every_layout and factors != 1:
+                yield from _other_samples(head_dim, dtype, factors)
 
     def tuning(self, problem: DecodeProblem, target: Target, overrides: Overrides = ()) -> Tuning:
         """A block's tunables have to suit each other, so to set one is to start from plain ones."""
@@ -127,8 +129,15 @@ class PagedStage(DecodeStage):
     def sample_problems(self, dtype: torch.dtype, *, every_layout: bool) -> Iterator[DecodeProblem]:
         for problem in super().sample_problems(dtype, every_layout=every_layout):
             yield replace(problem, page_ids=torch.int32)
-            if every_layout and problem.factors < 2:
+            if every_layout and not problem.sizes.window:
                 yield replace(problem, page_ids=torch.int64)
+
+
+def _other_samples(head_dim: int, dtype: torch.dtype, factors: int) -> Iterator[DecodeProblem]:
+    """The other blocks, each with every option, which can only add to its registers."""
+    for batch, heads, keys in [(1, 8, 200), *itertools.product((64, 200), (16, 32, 64), (4096,))]:
+        p = AttentionProblem(batch, heads, 1, 1, keys, head_dim, dtype, False, keys, True, True)
+        yield DecodeProblem(p, factors)
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,7 +55,10 @@ _PIPELINE = dict(query_heads=64, warps=4, step=32, buffers=3, resident=2)
 DECODE_STEPS = {
     "group": Step(
         _BATCH,
-        {"a block per query head": _decode(query_heads=1), "a block per KV head": _decode()},
+        {
+            "a block per query head": _decode(query_heads=1),
+            "a block per KV head": _decode(query_heads=8),
+        },
     ),
     "split": Step(_ONE, {f"splits={splits}": _decode(splits=splits) for splits in (1, 4, 16)}),
     "loads": Step(
