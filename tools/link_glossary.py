@@ -19,7 +19,7 @@ GLOSSARY = "../docs/glossary.md"
 
 ENTRY = re.compile(
     r"""^\#\#\#\ (?:<a\ id="(?P<anchor>[^"]+)"></a>)?(?P<name>.+)\n
-    (?:<!--\ forms:\ (?P<forms>[^;\n]+?)(?:;\ only\ the\ first\ in:\ (?P<lessons>[\d ]+))?\ -->)?\n
+    (?:<!--\ forms:\ (?P<forms>[^;\n]+?)(?:;\ only\ the\ first\ in:\ (?P<lessons>[\d ]+))?\ -->)?\n*
     (?P<definition>.+)""",
     re.MULTILINE | re.VERBOSE,
 )

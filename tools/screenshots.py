@@ -50,7 +50,7 @@ def main() -> None:
     os.environ["LLMSPEED_LAB_PROGRESS"] = "0"
     with tempfile.TemporaryDirectory() as temporary:
         workbook = Path(temporary)
-        copy_workbook(workbook, student=False)
+        copy_workbook(workbook, None, student=False)
         with serving(workbook) as server, browsing(server, 1360, 820) as page:
             if len(sys.argv) == 1:
                 return photograph_for_readme(page, server)
