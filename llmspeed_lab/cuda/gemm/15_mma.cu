@@ -11,7 +11,7 @@
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 15_mma.cu -DARCH=80 \
      -DMAX_SHARED_BYTES=166912 -DELEMENT=fp16 -DOUTPUT=fp16 -DA_K_MAJOR=1 -DB_K_MAJOR=0 \
-     -DBLOCK_M=128 -DBLOCK_N=128 -DBLOCK_K=64 -DSTAGES=3 -DWARPS_M=2 -DWARPS_N=2 -DSWIZZLE=1
+     -DBLOCK_M=128 -DBLOCK_N=256 -DBLOCK_K=64 -DSTAGES=3 -DWARPS_M=2 -DWARPS_N=4 -DSWIZZLE=1
 */
 #include "../common/fragment.cuh"
 #include "../common/swizzled_tile.cuh"

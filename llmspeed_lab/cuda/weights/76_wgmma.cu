@@ -13,7 +13,7 @@
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      76_wgmma.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DTYPE=Q4_K -DOUTPUT=fp16 \
-     -DWARPS=4 -DTOKENS=16 -DSTAGES=2 -DX_STAGES=2 -DRESIDENT=4
+     -DWARPS=8 -DTOKENS=16 -DSTAGES=3 -DX_STAGES=3 -DRESIDENT=2
 */
 #include "../hopper/cluster_launch.cuh"
 #include "../hopper/ring.cuh"
