@@ -24,6 +24,9 @@ _PLACE = re.compile(
 # What the front end has had the compiler say, in the words of g++ and of clang.
 _PASSED_ON = re.compile(r"(?:is deprecated|attribute error|'error' attribute): (.*?)(?: \[-W.*)?$")
 _MEANINGS = {
+    r"device_atomics\.h.*invalid operands": (
+        "CUDA has this atomic only for integers: floats have atomicAdd and atomicExch"
+    ),
     r"\[-W.*vla[\w-]*\]": "the size of an array in device code has to be a constant",
     r"invalid template-argument-list": (
         "in C++20, a function's name before `<` starts a template's arguments: if a variable was "
@@ -39,6 +42,26 @@ _SHARED_NEEDED = re.compile(r"(?:\bSHARED_BYTES ?= ?|check_shared_bytes<)(\d+)")
 _SHARED_LIMIT = re.compile(r"-DMAX_SHARED_BYTES=(\d+)")
 _UNKNOWN_NAME = re.compile(
     r"not (?:been )?declared|undeclared|not name|unknown|no template|No such|not found"
+)
+# The helpers that readers meet in the lessons' excerpts, and then use in cells of their own.
+HELPERS = {
+    "common/launch.cuh": ("WARP_SIZE", "ALL_LANES", "ceil_div"),
+    "common/element.cuh": ("Vector", "vector_at", "to_float", "from_float", "same_bits_as"),
+    "common/fragment.cuh": ("Sums", "FragmentA", "FragmentB", "multiply_add"),
+    "common/swizzled_tile.cuh": ("CHUNK", "start_copy", "commit_copies", "wait_for_copies"),
+    "attention/softmax.cuh": (
+        "LOG2_E",
+        "max_over_lanes",
+        "sum_over_lanes",
+        "shift_for",
+        "normalizer_for",
+    ),
+}
+# In the words of g++, nvcc and clang, whose quotation marks vary.
+_UNDECLARED = re.compile(
+    r"error: .(\w+). (?:was not declared|does not name)"
+    r"|error: identifier .(\w+). is undefined"
+    r"|error: (?:use of undeclared identifier|unknown type name|no template named) .(\w+)"
 )
 _LACKING = {
     "CUB": r"cub\b",
@@ -90,18 +113,29 @@ def first_error(
     if named is None:
         return complaint
     place, message = _place_of(named), complaint[named.end() :].lstrip(": ")
-    if emulated:
-        message = _for_the_emulator(message)
+    if advice := _missing_include(message):
+        message = advice
+    elif emulated:
+        message = _for_the_emulator(message, complaint)
     if place.file.suffix != ".cu" and (user := _user_of(place, output, found)):
         place, message = user, f"in {place}: {message}"
     return f"{place}: {message}" + (f"\n  {place.code}" if place.code else "")
 
 
-def _for_the_emulator(message: str) -> str:
+def _missing_include(message: str) -> str | None:
+    found = _UNDECLARED.match(message)
+    name = found and "".join(found.groups(""))
+    for header, names in HELPERS.items():
+        if name in names:
+            return f'error: {name} is not declared. For the lab\'s, add #include "{header}"'
+    return None
+
+
+def _for_the_emulator(message: str, complaint: str) -> str:
     if passed_on := _PASSED_ON.search(message):
         return f"error: {passed_on[1]}"
     for pattern, meaning in _MEANINGS.items():
-        if re.search(pattern, message):
+        if re.search(pattern, complaint):
             return f"error: {meaning}"
     if not _UNKNOWN_NAME.search(message):
         return message

@@ -13,11 +13,16 @@ def test_each_element_has_the_thread_that_the_formula_gives(count):
 
 
 ONE_BY_ONE = [("if (first + 4 <= n)", "if (false)"), ("i < n;", "i < min(first + 4, n);")]
+STORED_ONE_BY_ONE = [
+    ("*(float4*)(out + first) =", "const float4 sum ="),
+    ("b.w);", "b.w); for (int i = 0; i < 4; ++i) out[first + i] = (&sum.x)[i];"),
+]
 WRONG = {
     "out-of-bounds": [("first + 4 <= n", "first < n")],
     "On n=1: .* never written": [("int i = first;", "int i = n;")],
     "never written": [("n + 4 * THREADS - 1) / (4 * THREADS)", "max(n / (4 * THREADS), 1))")],
-    "step 1 is done": ONE_BY_ONE,
+    "step 1 is done. A thread still loads x 4 bytes": ONE_BY_ONE,
+    "still stores to out 4 bytes": STORED_ONE_BY_ONE,
 }
 test_a_typical_mistake_is_refused = refusing(NAME, WRONG)
 

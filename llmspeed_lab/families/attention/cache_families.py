@@ -156,7 +156,7 @@ PAGING = Family(
             for_stages_only={},
         ),
     ),
-    climb=Climb(_PLOT, "In pages, "),
+    climb=Climb(_PLOT),
     samples=_samples(PagedCase(2, 301, 64, "fp16", heads=6, kv_heads=2)),
     tracer_notes={"attention/paged": _TRACER_NOTE},
 )

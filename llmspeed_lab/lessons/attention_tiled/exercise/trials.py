@@ -3,7 +3,7 @@
 import torch
 from torch.nn.functional import pad
 
-from llmspeed_lab.exercises import Attempt, Expected, ceil_div, summation_error
+from llmspeed_lab.exercises import Attempt, Expected, NotYet, ceil_div, summation_error
 
 LAUNCHER = "store_weights"
 HINT = [
@@ -46,7 +46,14 @@ def _try(attempt: Attempt, trial: str, scores: torch.Tensor) -> None:
     exact = (scores - shift).exp()
     attempt.expect(weights, Expected.exactly(exact), "weights")
     stored = _in_tiles(weights, 0).sum(-1)
-    attempt.expect(sums, Expected(stored, summation_error(TILE) * stored), "sums")
+    try:
+        attempt.expect(sums, Expected(stored, summation_error(TILE) * stored), "sums")
+    except NotYet:
+        attempt.require(
+            not torch.allclose(sums.double(), _in_tiles(exact, 0).sum(-1)),
+            "the sums are of the values before rounding: add them up as they are stored, in FP16",
+        )
+        raise
 
     attempt.require(
         traced.global_load_bytes <= scores.nbytes,

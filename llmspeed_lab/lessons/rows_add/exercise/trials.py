@@ -38,10 +38,15 @@ def trials(attempt: Attempt) -> str:
         f"the values are right, but the threads move {moved:,} bytes, and {least:,} will do: "
         "each element should belong to one thread, which loads it once",
     )
-    narrowest = min(access.width for access in [*run.loads_of(x), *run.loads_of(y), *stores])
-    attempt.require(
-        narrowest >= VECTOR_BYTES,
-        f"the values are right, so step 1 is done. A thread still moves {narrowest} bytes at a "
-        f"time: for step 2, load and store whole float4s, of {VECTOR_BYTES}",
-    )
+    for action, accesses in [
+        ("loads x", run.loads_of(x)),
+        ("loads y", run.loads_of(y)),
+        ("stores to out", stores),
+    ]:
+        narrowest = min((access.width for access in accesses), default=VECTOR_BYTES)
+        attempt.require(
+            narrowest >= VECTOR_BYTES,
+            f"the values are right, so step 1 is done. A thread still {action} {narrowest} bytes "
+            f"at a time: for step 2, move whole float4s, of {VECTOR_BYTES}",
+        )
     return "Right at every length, with each element moved once, in vectors of 16 bytes."
