@@ -111,7 +111,8 @@ def _portable_block(problem: DecodeProblem, target: Target, heads: int) -> Tunin
         return plain_block(problem)
     if _team_warps(problem, heads) == 1:
         return dict(query_heads=heads, warps=4, step=16, buffers=0, resident=2)
-    return _piped_block(problem, heads, warps=4, resident=2, buffer_kb=16)
+    buffer_kb = 8 if problem.factors else 16  # more keys of FP8 would not fit in the registers
+    return _piped_block(problem, heads, warps=4, resident=2, buffer_kb=buffer_kb)
 
 
 def _hopper_block(problem: DecodeProblem, target: Target, heads: int) -> Tuning:
