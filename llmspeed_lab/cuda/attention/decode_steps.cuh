@@ -37,7 +37,9 @@ struct StepLoader {
   const Cache& cache;
   const BlockKeys& keys;
   int kv_head;
-  Places next{cache, keys, keys.start + Shape::team() * Shape::KEYS};
+  // The shuffle tells the compiler that the lanes agree, and so that the main loop cannot diverge.
+  int team = __shfl_sync(ALL_LANES, Shape::team(), 0);
+  Places next{cache, keys, keys.start + team * Shape::KEYS};
 
   // The look-up for the step after this one is under way while this one's bytes are.
   __device__ __forceinline__ Places advance() {
@@ -159,7 +161,7 @@ template <class Shape, class Loader, class Take>
 __device__ __forceinline__ void pipe_steps(Loader& loader, Pipeline<Shape>& pipeline, Take take) {
   const auto start_next = [&](int slot) {
     const auto places = loader.advance();
-    if (places.first < loader.keys.end) pipeline[slot][Shape::team()].start_filling(loader, places);
+    if (places.first < loader.keys.end) pipeline[slot][loader.team].start_filling(loader, places);
     commit_copies();
   };
 #pragma unroll
@@ -171,8 +173,8 @@ __device__ __forceinline__ void pipe_steps(Loader& loader, Pipeline<Shape>& pipe
     wait_for_copies<Shape::SLOTS - 2>();
     __syncthreads();  // this slot is full, and everyone is done with the one before
     start_next(free_slot);
-    const int first = turn + Shape::team() * Shape::KEYS;
-    if (first < loader.keys.end) take(pipeline[slot][Shape::team()].read(), first);
+    const int first = turn + loader.team * Shape::KEYS;
+    if (first < loader.keys.end) take(pipeline[slot][loader.team].read(), first);
     free_slot = slot;
     slot = slot == Shape::SLOTS - 1 ? 0 : slot + 1;
   }
