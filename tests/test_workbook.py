@@ -22,6 +22,7 @@ from llmspeed_lab.exercises.verdict import Verdict
 from llmspeed_lab.jit.toolchain import find_host_compiler
 from llmspeed_lab.widgets.verdicts import verdict_page
 from llmspeed_lab.workbook.colab import installs_itself
+from llmspeed_lab.workbook.selection import select
 from tests.support import ROOT, output_of, start_python
 
 LESSONS = sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
@@ -166,13 +167,15 @@ def test_a_bad_folder_is_one_line(tmp_path, capsys, command, name, message):
     assert files_in(tmp_path) == {"file": b"mine"}
 
 
-def test_start_opens_a_checkout_at_its_first_lesson(monkeypatch):
+def test_start_opens_a_checkout_at_its_first_lesson(monkeypatch, tmp_path):
+    monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path / "runtime"))
     command = []
     monkeypatch.setattr(os, "execv", lambda _, words: command.extend(words))
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert main(["start", str(ROOT)]) == 0
     assert "--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb" in command
     assert "--allow-root" not in command
+    assert (tmp_path / "runtime").stat().st_mode & 0o077 == 0
 
 
 def test_start_says_how_to_get_jupyterlab(monkeypatch, capsys):
@@ -214,3 +217,12 @@ def test_a_lesson_opened_without_the_package_says_so(name):
     bare_python = [sys.executable, "-I", "-S", "-c", first_cell]
     errors = subprocess.run(bare_python, capture_output=True, text=True, check=False).stderr
     assert "%pip install" in errors.splitlines()[-1]
+
+
+def test_each_week_of_the_teaching_plan_can_be_handed_out():
+    plan = (ROOT / "docs/teaching.md").read_text()
+    weeks = dict(re.findall(r"^\| (\d+) \|[^|]+\| ([\d,-]+) \|", plan, re.MULTILINE))
+    assert list(weeks) == [str(week) for week in range(1, 11)]
+    taught = [name[:2] for numbers in weeks.values() for name in select(numbers, LESSONS)]
+    assert len(taught) == len(set(taught))
+    assert set(re.findall(r"\d\d", ",".join(weeks.values()))) <= set(taught)
