@@ -179,12 +179,13 @@ def significant(value: float) -> float:
 
 def _row_for(measurement: Measurement) -> dict[str, Any]:
     speedups = {peer: significant(measurement.speedup_over(peer)) for peer in measurement.peer_ms}
-    case = asdict(measurement.case)
-    unset = {name for name in measurement.case.rare_fields if not case[name]}
+    row = asdict(measurement)
+    for name in measurement.case.rare_fields:
+        if not row["case"][name]:
+            del row["case"][name]
     return {
         "family": family_of(measurement.case).name,
-        **asdict(measurement),
-        "case": {name: value for name, value in case.items() if name not in unset},
+        **row,
         "tflops": significant(measurement.tflops),
         "speedup": speedups,
         "saved_bytes": measurement.saved_bytes,

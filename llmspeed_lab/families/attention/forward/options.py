@@ -20,7 +20,6 @@ SCHEMA = (
 )
 
 _LEAST_SOFTCAP, _MOST_SOFTCAP = 1e-12, 1e30  # between these, FP32 holds scale / softcap
-_TENSORS = ("kv_starts", "kv_lens", "sinks", "cu_seqlens_q", "cu_seqlens_k")
 
 
 class AttentionOptions(NamedTuple):
@@ -38,7 +37,13 @@ class AttentionOptions(NamedTuple):
     cu_seqlens_k: torch.Tensor | None = None
 
     def tensors(self) -> dict[str, torch.Tensor | None]:
-        return {name: getattr(self, name) for name in _TENSORS}
+        return {
+            "kv_starts": self.kv_starts,
+            "kv_lens": self.kv_lens,
+            "sinks": self.sinks,
+            "cu_seqlens_q": self.cu_seqlens_q,
+            "cu_seqlens_k": self.cu_seqlens_k,
+        }
 
     def key(self) -> OptionsKey:
         """All that a plan may depend on."""
