@@ -7,7 +7,7 @@ import pytest
 from llmspeed_lab.workbook.address import Address
 from llmspeed_lab.workbook.colab import link_glossary_online
 from tests.support import ROOT
-from tools.link_glossary import linked, terms, unlinked
+from tools.link_glossary import linked, terms, unlinked, with_links
 
 PAGE = (ROOT / "docs/glossary.md").read_text(encoding="utf-8")
 SMALL = terms("""
@@ -92,3 +92,9 @@ def test_every_entry_can_be_linked():
 def test_every_entry_names_its_lesson():
     entries = PAGE.split("\n### ")[1:]
     assert [entry for entry in entries if not re.search(r"\[Lesson (\d\d)\]\(\S+/\1_", entry)] == []
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_a_lesson_has_its_links(path):
+    is_current = with_links(path) == path.read_text(encoding="utf-8")  # too long for a diff
+    assert is_current, "run `python tools/link_glossary.py`, or `make refresh`"
