@@ -158,6 +158,9 @@ def test_a_repository_that_knows_its_address_needs_no_step_by_hand(monkeypatch, 
         monkeypatch.setenv(SETTING, url)
         address_notebooks.main()
     text = (originals / LESSON).read_text()
-    assert (text.count("ada/lab"), text.count("someone/else"), text.count(COMMIT)) == (2, 0, 0)
+    terms = text.count("](https://github.com/ada/lab/blob/main/docs/glossary.md#")
+    assert terms == text.count("glossary.md#") > 0
+    counts = (text.count("ada/lab") - terms, text.count("someone/else"), text.count(COMMIT))
+    assert counts == (2, 0, 0)
     assert "%pip" not in copied(tmp_path / "copy")[LESSON].cells[0].source
     assert "Colab" not in copied(tmp_path / "class", "--student")[LESSON].cells[0].source
