@@ -74,14 +74,14 @@ def test_once_it_is_measured_its_figures_show(monkeypatch, tmp_path):
 
 
 def test_the_top_of_a_ladder_can_be_unmeasured_too(monkeypatch):
-    rows = [each for each in recorded().measurements if each.stage != "gemm/persistent"]
+    rows = [each for each in recorded().measurements if each.stage != "gemm/stream_k"]
     show_record(monkeypatch, replace(recorded(), measurements=rows))
-    verdict = lab.widgets.speedup("gemm/persistent").verdict
-    assert (verdict.untimed, list(verdict.times)) == (Untimed.NOT_RECORDED_YET, ["gemm/wgmma"])
+    verdict = lab.widgets.speedup("gemm/stream_k").verdict
+    assert (verdict.untimed, list(verdict.times)) == (Untimed.NOT_RECORDED_YET, ["gemm/persistent"])
     *_, top, library = lab.widgets.climb().verdict.races["gemm"].bars
-    assert (top.name, top.rate, library.name) == ("gemm/persistent", None, "cuBLAS")
+    assert (top.name, top.rate, library.name) == ("gemm/stream_k", None, "cuBLAS")
     page = refresh_docs.refreshed((refresh_docs.ROOT / "docs/performance.md").read_text())
-    assert "| `gemm/persistent` | 4096x4096x4096 fp16 | not recorded yet |" in page
+    assert "| `gemm/stream_k` | 4096x4096x4096 fp16 | not recorded yet |" in page
 
 
 def test_a_stale_or_a_partial_record_is_a_fault():

@@ -22,6 +22,11 @@ def _largest_that_fills(tiles: Sequence[Tuning], problem: GemmProblem, target: T
     return tiles[-1]
 
 
+def _waves(problem: GemmProblem, block_m: int, block_n: int, target: Target) -> int:
+    tiles = ceil_div(problem.m, block_m) * ceil_div(problem.n, block_n)
+    return ceil_div(tiles, target.multiprocessors)
+
+
 def _tune_register(problem: GemmProblem, target: Target) -> Tuning:
     width = 256 if target.arch <= 90 else 128  # compiled for later chips, the wide tile spills
     tiles = [
@@ -47,7 +52,9 @@ def _tune_mma(problem: GemmProblem, target: Target) -> Tuning:
         dict(block_m=64, block_n=64, block_k=64, stages=4),
         dict(block_m=32, block_n=64, block_k=64, stages=5),
     ]
-    if roomy and not target.emulated:  # one block of eight warps, which loads a quarter less
+    # Eight warps on a tile twice as wide load a quarter less, but their last wave may be emptier.
+    wide, square = (_waves(problem, 128, width, target) for width in (256, 128))
+    if roomy and 2 * wide <= 1.15 * square and not target.emulated:
         tiles.insert(0, dict(block_m=128, block_n=256, block_k=64, stages=3))
     tuning = _largest_that_fills(tiles, problem, target)
     tuning |= dict(warps_m=2, warps_n=max(tuning["block_n"] // 64, 2), swizzle=1)

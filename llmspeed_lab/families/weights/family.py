@@ -50,7 +50,7 @@ def _memory_bars(case: QuantizedCase, measured: Measured) -> MemoryBars:
         ),
         sizes_title=f"Weights of {case.n:,} × {case.k:,}",
         sizes={case.dtype: 2 * case.n * case.k, **stored},
-        traffic_title="Traffic of a product",
+        traffic_title="Traffic of a matmul",
         traced={case.type: small},
     )
 
