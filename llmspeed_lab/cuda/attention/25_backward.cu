@@ -259,7 +259,8 @@ __device__ __forceinline__ void consume_tile(Shared<Pass>& shared, const Params&
     start_accumulating(warp_tile.grad_qk, grads, tiles.qk);
     if constexpr (Pass::MAKES_V) start_accumulating(warp_tile.grad_v, weights, tiles.vo);
   }
-  PipelineState(shared.own).consumer_release();  // the next tile's rows come during the epilogue
+  // The next tile's rows come during the epilogue. Every thread has read `tile`, so each arrives.
+  ptx::mbarrier_arrive(shared.own.barriers[0].empty);
   ptx::wgmma_wait<0>(warp_tile.grad_qk);
   if constexpr (Pass::MAKES_V) ptx::pin(warp_tile.grad_v);
   if (pass.steps() > 0) previous.consumer_release();
@@ -280,7 +281,6 @@ __device__ __forceinline__ void consume(Shared<Pass>& shared, const Params& p, i
   for (unsigned round = 0;; ++round) {
     PipelineState(shared.own, round).consumer_wait();
     const NumberedTile tile = {uniform(shared.tile.head_index), uniform(shared.tile.tile)};
-    __syncwarp();  // one lane will release it for all
     if (tile.head_index == NO_MORE_TILES) break;
     consume_tile(shared, p, Pass(p.backward, tile), state, warp);
   }
@@ -294,7 +294,7 @@ __global__ void __launch_bounds__(Roles<Pass>::THREADS, 1)
   Shared<Pass>& shared = tma_shared_memory<Shared<Pass>>();
   const int warp = warp_index();
   if (warp == 0 && ptx::elect_one()) {
-    shared.own.init(Warps::CONSUMER_WARPS);
+    shared.own.init(Warps::CONSUMER_THREADS);
     shared.steps.init(Warps::CONSUMER_WARPS, WARP_SIZE);
   }
   __syncthreads();
