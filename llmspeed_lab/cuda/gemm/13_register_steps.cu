@@ -10,7 +10,8 @@
 
 constexpr int BLOCK_M = 128, BLOCK_N = 128, BLOCK_K = 16, THREAD_M = 8, THREAD_N = 8;
 constexpr int THREADS_N = BLOCK_N / THREAD_N, THREADS = BLOCK_M / THREAD_M * THREADS_N;
-constexpr int BLOCKS_PER_SM = 2;  // in every step, so that no gain comes from occupancy
+// The same in every step, so that no gain comes from occupancy, unless the prefetch would spill.
+constexpr int BLOCKS_PER_SM = STEP == 4 && ARCH < 90 ? 1 : 2;
 
 #if STEP == 1
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) gemm_step(const GemmParams p) {
