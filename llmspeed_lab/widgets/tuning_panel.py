@@ -54,8 +54,10 @@ def _draw_tuning(stage: Stage[Any], figure: Figure) -> SpeedFindings:
         style.footnote(figure, speeds.provenance(variants))
         return findings
     columns: dict[str, dict[str, tuple[float, str]]] = {"Speed": {}, "Global": {}, "Shared": {}}
+    names = registry.family(stage.family).variants[name].names or map(_label_of, variants)
+    labels = dict(zip(variants, names, strict=True))
     for variant, measurement in field.items():
-        label = _label_of(variant)
+        label = labels[variant]
         traffic = extrapolate(sector_bytes, variant, case, speeds.gpu)
         wavefronts = extrapolate(shared_wavefronts, variant, case, speeds.gpu)
         wasted = extrapolate(lambda counts: counts.bank_conflicts, variant, case, speeds.gpu)

@@ -66,6 +66,7 @@ VARIANTS = {
             dict(block_n=128, warps_n=2, stages=stages, swizzle=swizzle)
             for stages, swizzle in ((3, 0), (2, 1), (3, 1), (4, 1))
         ],
+        ["no swizzle,\n3 pipeline stages", *(f"{count} pipeline stages" for count in (2, 3, 4))],
     ),
     "gemm/wgmma": Variants(
         _FP16,
