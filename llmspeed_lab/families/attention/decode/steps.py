@@ -42,13 +42,16 @@ def _as_posed(case: DecodeCase, fn: Callable[..., torch.Tensor]) -> Call:
 def _gather_first(
     q: torch.Tensor, *pools: torch.Tensor, kv_lens: torch.Tensor, block_table: torch.Tensor
 ) -> torch.Tensor:
-    k, v = (pool.transpose(0, 1)[:, block_table].flatten(2, 3).transpose(0, 1) for pool in pools)
+    """PyTorch's indexing moves one element at a time, so it is given elements of 16 bytes."""
+    by_head = (pool.view(torch.complex128).transpose(0, 1)[:, block_table] for pool in pools)
+    k, v = (each.flatten(2, 3).transpose(0, 1).view(q.dtype) for each in by_head)
     return DECODE(q, k, v, kv_lens)
 
 
 _BATCH, _ONE = DecodeCase(16, 4096, dtype="fp16"), DecodeCase(1, 32768, dtype="fp16")
 _WIDE = DecodeCase(64, 8192, dtype="fp16", heads=64, kv_heads=1)
 _FP8, _PAGED = DecodeCase(16, 4096, dtype="fp16", fp8=True), PagedCase(16, 4096, dtype="fp16")
+_LARGE = DecodeCase(32, 4096, dtype="fp16")  # even its window is larger than L2
 _SHORT = DecodeCase(1, 1024, dtype="fp16")
 _PIPELINE = dict(query_heads=64, warps=4, step=32, buffers=3, resident=2)
 
@@ -77,7 +80,7 @@ DECODE_STEPS = {
         },
     ),
     "fp8": Step(_FP8, {"16-bit cache": _decode(), "FP8 cache": _as_posed(_FP8, DECODE)}),
-    "window": Step(_ONE, {"no window": _decode(), "window=4096": _decode(window=4096)}),
+    "window": Step(_LARGE, {"no window": _decode(), "window=1024": _decode(window=1024)}),
 }
 PAGED_STEPS = {
     "table": Step(

@@ -82,10 +82,11 @@ def _cost(splits: int, block: Tuning, problem: DecodeProblem, target: Target) ->
     block_bytes = round_up(ceil_div(problem.keys, splits), keys_at_once) * problem.token_bytes
 
     # Blocks on one multiprocessor share its bandwidth, and a last wave of fewer than `enough` is no
-    # quicker than one of so many. Blocks that repeat each other's loads gain from every place.
-    repeats = heads < problem.group
-    wave = target.multiprocessors * (resident if repeats else 1)
-    enough, last = wave * (1 if repeats else 0.45 + heads / 160), blocks % wave
+    # quicker than one of so many. Other blocks are not limited by the memory, and gain from every
+    # place: those that repeat each other's loads, and those with few warps for their heads.
+    is_slow = heads < problem.group or heads >= 16 * block["warps"]
+    wave = target.multiprocessors * (resident if is_slow else 1)
+    enough, last = wave * (1 if is_slow else 0.45 + heads / 160), blocks % wave
     as_long_as = blocks - last + (0.9 * max(last, enough) + 0.1 * wave if last else 0)
 
     part_bytes = blocks * min(heads, problem.group) * problem.head_dim * 4
@@ -116,7 +117,7 @@ def _portable_block(problem: DecodeProblem, target: Target, heads: int) -> Tunin
 
 
 def _hopper_block(problem: DecodeProblem, target: Target, heads: int) -> Tuning:
-    """A pipeline, whose loads stay in flight while it computes, for all but a single step."""
+    """A pipeline, whose loads stay in flight while it computes, but for FP8 or a single step."""
     is_crowded = problem.blocks_per_split(heads) > target.multiprocessors
     if heads == 8 and (problem.factors or (problem.keys <= 256 and not is_crowded)):
         return plain_block(problem)
