@@ -85,7 +85,7 @@ VARIANTS = {
     ),
     "gemm/stream_k": Variants.one_change_each(
         AWKWARD[1],
-        dict(block_m=128, block_n=144, stages=6, multicast=2, swap=1)
+        dict(block_m=128, block_n=144, stages=5, multicast=2, swap=1)
         | dict(streamed_waves=2, parts=4, team=2),
         dict(streamed_waves=0, swap=0, team=1),
     ),
