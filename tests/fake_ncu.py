@@ -46,6 +46,8 @@ def profile(mode):
         )
         if name == "backward":
             kernels += ["attention_flash_hopper", *own, own[-1]]
+        elif name in ("decode", "paged"):  # whose second kernel is in a header
+            kernels += [*own, "merge_splits"]
         else:  # no job has rows so long that their totals go through a workspace
             kernels += dict.fromkeys(each for each in own if not each.endswith("_totals"))
     wanted = [name for name in kernels if re.search(option("--kernel-name")[6:], name)]

@@ -162,7 +162,7 @@ def test_every_variant_of_a_part_compiles_without_spills(part, arch, nvcc):
 @pytest.mark.slow
 def test_the_compile_check_sees_a_spill(nvcc):
     stage, case = lab.stage("gemm/mma"), GemmCase(4096, 4096, 4096)
-    too_many_sums = (("block_m", 256), ("block_n", 128), ("block_k", 32))
+    too_many_sums = (("block_m", 256), ("block_n", 128), ("block_k", 32), ("warps_n", 2))
     (function,) = compile_resources(stage.kernel(case.problem, gpu(90), too_many_sums))
     assert function.spilled_bytes > 0
 

@@ -200,7 +200,7 @@ def test_a_stage_reports_its_launchers_choices():
     (tiled,) = compile_report(lab.stage("gemm/tiled"), 90).usages
     assert (tiled.threads, tiled.resources.static_shared_bytes) == (32 * 32, 2 * 32 * 32 * 4)
     (mma,) = compile_report(lab.stage("gemm/mma"), 90).usages
-    assert (mma.threads, mma.dynamic_shared_bytes) == (128, 3 * 2 * 128 * 64 * 2)
+    assert (mma.threads, mma.dynamic_shared_bytes) == (256, 3 * (128 + 256) * 64 * 2)
     naive = compile_report(lab.stage("attention/naive"), 90).usages
     assert [usage.threads for usage in naive] == [256] * 3
 

@@ -16,5 +16,5 @@ def test_error_ratios_see_a_worse_result(experiment, monkeypatch):
 
     right = experiments.BACKWARD
     monkeypatch.setattr(experiments, "flash_attention", lambda q, k, v, is_causal: v)
-    monkeypatch.setattr(experiments, "BACKWARD", lambda *x: (*right(*x)[:2], x[3]))
+    monkeypatch.setattr(experiments, "BACKWARD", lambda *x, **how: (*right(*x, **how)[:2], x[3]))
     assert all(ratio > 100 for ratio in measure().values())

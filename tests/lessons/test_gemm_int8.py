@@ -59,7 +59,7 @@ WRONG = {
         ("word < 4", "word < 1"),
     ],
     "out-of-bounds 16-byte read": [("if (row >= rows) return {};", "")],
-    "scale each sum while it is still in its register": [
+    "scale each accumulator in the epilogue": [
         (
             "if (row < m && col < n) out",
             "if (row < m && col < n) out[row * n + col] = sums[i];\nif (row < m && col < n) out",

@@ -6,6 +6,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.utils.rnn import pad_sequence
 
 from llmspeed_lab.models import masks
 from llmspeed_lab.models.attention import attend
@@ -69,9 +70,20 @@ def test_training_past_the_window_takes_one_launch_a_layer(kind, device):
     assert_same_in_training(ours, theirs)
 
 
+def examples():
+    return [{"input_ids": tokens(1, length)[0].tolist()} for length in (7, 1, 3, 10)]
+
+
+def side_by_side(device):
+    """The same examples, padded to one length."""
+    rows = [torch.tensor(each["input_ids"], device=device) for each in examples()]
+    labels = pad_sequence(rows, batch_first=True, padding_value=-100)
+    real = labels >= 0
+    return dict(real=real, input_ids=labels * real, attention_mask=real.long(), labels=labels)
+
+
 def flattened(device, **options):
-    examples = [{"input_ids": tokens(1, length)[0].tolist()} for length in (7, 1, 3, 10)]
-    batch = transformers.DataCollatorWithFlattening(**options)(examples)
+    batch = transformers.DataCollatorWithFlattening(**options)(examples())
     return {name: x.to(device) if torch.is_tensor(x) else x for name, x in batch.items()}
 
 
@@ -80,8 +92,10 @@ def flattened(device, **options):
 def test_a_packed_training_batch(kind, with_offsets, device):
     stock, model = pair(kind, device, **WINDOWED.get(kind, {}))
     extras = dict(return_flash_attn_kwargs=with_offsets, return_seq_idx=with_offsets)
-    ours = logits_and_gradients(model, **flattened(device, **extras), use_cache=False)
-    theirs = logits_and_gradients(stock, **flattened(device), use_cache=False)
+    ours = logits_and_gradients(model, 0, **flattened(device, **extras), use_cache=False)
+    # In some releases of transformers, gpt-oss's own mask overlooks the packing. Offsets never do.
+    alike = side_by_side(device) if with_offsets else flattened(device) | {"real": 0}
+    theirs = logits_and_gradients(stock, **alike, use_cache=False)
     assert_same_in_training(ours, theirs)
 
 

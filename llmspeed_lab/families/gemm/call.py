@@ -13,7 +13,7 @@ from llmspeed_lab.core.layout import Layout, LayoutKey, layout_key, with_vector_
 from llmspeed_lab.core.observers import Launch, Work, announce, observers
 from llmspeed_lab.core.params import MATRIX
 from llmspeed_lab.core.plan import Plan, cached_plan
-from llmspeed_lab.core.stage import CudaStage, Overrides
+from llmspeed_lab.core.stage import CudaStage, Overrides, Tuning
 from llmspeed_lab.dtypes import DTYPE_NAMES
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.families.gemm.problem import (
@@ -71,6 +71,12 @@ class GemmStage(CudaStage[GemmProblem]):
     ) -> torch.Tensor:
         overrides = self.check_tunables(tunables)
         return run_gemm(self, a, b, alpha, beta, trans_a, trans_b, c, out, out_dtype, overrides)
+
+    def tuning_like(self, newer: Tuning, problem: GemmProblem, older: Target) -> Tuning:
+        """Shallower steps take less shared memory, and load the same."""
+        tuning = super().tuning_like(newer, problem, older)
+        is_wide = "stages" in tuning and "block_k" in tuning and tuning["block_n"] > 128
+        return tuning | {"block_k": 32} if is_wide else tuning
 
     def launcher(self, problem: GemmProblem, target: Target, overrides: Overrides) -> Launcher:
         kernel, pack = self.kernel(problem, target, overrides), GEMM_PARAMS.pack
