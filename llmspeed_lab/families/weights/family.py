@@ -25,6 +25,7 @@ from llmspeed_lab.families.weights.wgmma import WGMMA
 from llmspeed_lab.units import format_bytes
 
 _HEADLINE = QuantizedCase(16, 28672, 4096)  # Llama 3 8B's gate and up projections
+_FOUR_AT_ONCE = "nvcc stores a fragment's four sums at once."
 
 
 def _suite(tokens: int) -> Suite:
@@ -80,7 +81,7 @@ FAMILY = Family(
     ops_like={quantized_linear: BLOCKS},
     parts=(CONVERT,),
     tracer_notes={
-        MMA.name: f"nvcc stores a fragment's four sums at once. {CP_ASYNC}",
-        WGMMA.name: f"{TMA} {CP_ASYNC}",
+        MMA.name: f"{_FOUR_AT_ONCE} {CP_ASYNC}",
+        WGMMA.name: f"{_FOUR_AT_ONCE} {TMA} {CP_ASYNC}",
     },
 )
