@@ -100,9 +100,9 @@ class Sizer:
                 s.kv_heads * s.padded_head_dim,
             )
         )
-        # Few tokens leave the weights packed, and are themselves copied into another order.
-        copy = 2 * MANY_TOKENS * max(s.hidden, s.padded_intermediate) * any(slabs)
-        qkv, out, gate_up, down = slabs if tokens > MANY_TOKENS else (copy,) * 4
+        # Few tokens leave the weights packed, and need a workspace for the splits of k.
+        splits = 2 * MANY_TOKENS * max(s.hidden, s.padded_intermediate) * any(slabs)
+        qkv, out, gate_up, down = slabs if tokens > MANY_TOKENS else (splits,) * 4
         widened = 4 * setup.n_ctx * s.kv_heads * s.padded_head_dim * (setup.kv_type == "fp8")
         fullest = max(
             queries + 2 * keys + max(qkv, queries + widened),
