@@ -100,7 +100,7 @@ def _draw_speeds(stage: Stage[Any], figure: Figure) -> SpeedFindings:
     labels = dict(zip(variants, names, strict=True))
     first = field[variants[0]]
     rates = {labels[variant]: measurement.tflops for variant, measurement in field.items()}
-    changes = ["", *(f"  ({rate / first.tflops - 1:+.1%})" for rate in list(rates.values())[1:])]
+    changes = ["", *(f"  ({_change(rate / first.tflops)})" for rate in list(rates.values())[1:])]
     texts = [rounded(rate) + change for rate, change in zip(rates.values(), changes, strict=True)]
     colors = [style.color_of(name)] * len(rates)
     peer = next(iter(first.peer_ms))
@@ -108,8 +108,12 @@ def _draw_speeds(stage: Stage[Any], figure: Figure) -> SpeedFindings:
     style.labelled_bars(axes, rates, [*texts, rounded(rates[peer])], [*colors, style.MUTED])
     axes.margins(x=0.18, y=0.02)
     axes.set_xlabel("TFLOP/s")
-    style.footnote(figure, f"{speeds.provenance(variants)} Percentages are against the first bar.")
+    style.footnote(figure, f"{speeds.provenance(variants)} Changes are against the first bar.")
     return findings
+
+
+def _change(ratio: float) -> str:
+    return f"{ratio - 1:+.1%}" if ratio < 2 else f"{rounded(ratio)}×"
 
 
 def _labels_beside_first(variants: Sequence[Contender]) -> list[str]:
