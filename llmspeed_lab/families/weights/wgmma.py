@@ -20,13 +20,14 @@ def _tune(problem: LinearProblem, target: Target) -> Tuning:
     """Small blocks share a small layer out more evenly, and large ones read x half as often."""
     tokens = min(max(1 << (problem.m - 1).bit_length(), 16), 128)
     fills_the_gpu = ceil_div(problem.n, 128) >= target.multiprocessors
+    has_high_bits = TYPES[problem.type].bits > 4  # which take more registers and shared memory
     if tokens == 128:
         warps, resident, stages, x_stages = 8, 1, 3, 3
-    elif fills_the_gpu:
+    elif fills_the_gpu and not (has_high_bits and tokens == 64):
         warps, resident, stages, x_stages = 8, 2, 3, 3
     else:
         warps, resident, stages, x_stages = (4, 3, 3, 2) if tokens == 64 else (4, 4, 2, 2)
-    if TYPES[problem.type].bits > 4 and resident > 1:  # their codes take up to twice the room
+    if has_high_bits and resident > 1:
         stages, x_stages = 2, 2
     tuning = dict(warps=warps, tokens=tokens, stages=stages, x_stages=x_stages, resident=resident)
     return with_splits(tuning, problem, target)
