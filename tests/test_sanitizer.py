@@ -154,39 +154,28 @@ def test_finds_a_planted_bug(tool):
     assert report in run.stdout
 
 
-@pytest.mark.parametrize("tool", TOOLS)
-def test_every_stage_is_clean(tool):
-    run = sanitize(
-        tool, "from tests.test_sanitizer import *; launch_every_stage_on_ragged_shapes()"
-    )
+def clean_output_of(call, tool):
+    run = sanitize(tool, f"from tests.test_sanitizer import *; {call}")
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
-    assert run.stdout.count("launched") == len(stages_of_this_gpu())
     assert "0 errors" in run.stdout
     assert "Warning" not in run.stdout
+    return run.stdout
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_the_engine_is_clean(tool):
-    run = sanitize(tool, "from tests.test_sanitizer import *; generate_on_every_rung('cuda')")
-    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
-    assert "generated" in run.stdout
-    assert "0 errors" in run.stdout
-    assert "Warning" not in run.stdout
+def test_every_stage_is_clean(tool):
+    output = clean_output_of("launch_every_stage_on_ragged_shapes()", tool)
+    assert output.count("launched") == len(stages_of_this_gpu())
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_decoding_is_clean(tool):
-    run = sanitize(tool, "from tests.test_sanitizer import *; decode_with_every_option('cuda')")
-    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
-    assert "decoded" in run.stdout
-    assert "0 errors" in run.stdout
-    assert "Warning" not in run.stdout
-
-
-@pytest.mark.parametrize("tool", TOOLS)
-def test_masked_attention_is_clean(tool):
-    run = sanitize(tool, "from tests.test_sanitizer import *; attend_with_every_option('cuda')")
-    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
-    assert "attended" in run.stdout
-    assert "0 errors" in run.stdout
-    assert "Warning" not in run.stdout
+@pytest.mark.parametrize(
+    ("work", "last_word"),
+    [
+        ("generate_on_every_rung", "generated"),
+        ("decode_with_every_option", "decoded"),
+        ("attend_with_every_option", "attended"),
+    ],
+)
+def test_the_engine_and_attention_are_clean(work, last_word, tool):
+    assert last_word in clean_output_of(f"{work}('cuda')", tool)

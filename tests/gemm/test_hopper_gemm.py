@@ -1,6 +1,5 @@
 """gemm/persistent in each of its forms, and how tensor_core_gemm comes to use it."""
 
-import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,8 +10,8 @@ from llmspeed_lab.families.gemm.case import GemmCase, expected_gemm
 from llmspeed_lab.families.gemm.hopper_tiles import TILES, Tile
 from llmspeed_lab.families.gemm.ladder import PERSISTENT, fastest_on_tensor_cores
 from llmspeed_lab.jit.target import Target
+from tests.gemm.hopper import H100, check_200_launches, check_each_layout_of_the_output
 from tests.support import (
-    assert_repeatable,
     assert_right,
     assert_wrote_only,
     blank,
@@ -22,7 +21,6 @@ from tests.support import (
     require_hopper,
 )
 
-H100 = Target(torch.device("cuda", 0), 90, multiprocessors=132)
 FORMS = {
     "multicast": dict(block_m=128, block_n=256, stages=4, multicast=2, split_k=1, swap=0),
     "three consumers": dict(block_m=192, block_n=192, stages=4, multicast=1, split_k=1, swap=0),
@@ -37,19 +35,11 @@ EACH_FORM = pytest.mark.parametrize("tuning", FORMS.values(), ids=FORMS)
 
 @EACH_FORM
 @pytest.mark.parametrize("out_dtype", [torch.float16, torch.float32], ids=["fp16", "fp32"])
-def test_each_form_on_ragged_sizes(tuning, out_dtype, device):
-    require_hopper(device)
-    for m, n, k, layout in [
-        (203, 600, 328, "padded"),
-        (9, 131, 72, "offset"),
-        (70, 9, 8, "transposed"),
-    ]:
-        a, b = normal(m, k, device=device), normal(n, k, device=device, seed=1).t()
-        c = laid_out(normal(m, n, dtype=out_dtype, device=device, seed=2), layout)
-        out = blank((m, n), layout, out_dtype, device)
-        checked(PERSISTENT, a, b, -0.5, 2, c=c, out=out, **tuning)
-        assert_right(out, expected_gemm(a, b, -0.5, 2, c=c))
-        assert_wrote_only(out)
+def test_each_form_on_ragged_sizes(tuning, out_dtype, hopper):
+    sizes, scales = (203, 600, 328), (-0.5, 2)
+    check_each_layout_of_the_output(
+        PERSISTENT, sizes, scales, out_dtype, hopper, linear=True, **tuning
+    )
 
 
 @EACH_FORM
@@ -85,11 +75,7 @@ def test_the_tile_order_reaches_every_tile(band, device):
 @pytest.mark.gpu
 @EACH_FORM
 def test_200_launches_on_two_streams_give_the_same_bits(tuning):
-    require_hopper("cuda")
-    case = GemmCase(777, 2120, 1224, linear=True)
-    call = functools.partial(case.bind(PERSISTENT), *case.make_inputs("cuda"), **tuning)
-    assert_right(call(), case.expected(*call.args))
-    assert_repeatable(call)
+    check_200_launches(PERSISTENT, **tuning)
 
 
 @pytest.mark.gpu

@@ -1,6 +1,5 @@
 """gemm/stream_k: its schedule, and each of its forms with tiles cut in every way."""
 
-import functools
 from dataclasses import replace
 
 import pytest
@@ -14,19 +13,16 @@ from llmspeed_lab.families.gemm.case import GemmCase, expected_gemm
 from llmspeed_lab.families.gemm.ladder import STREAM_K, fastest_on_tensor_cores
 from llmspeed_lab.families.gemm.stream_k import schedule_of
 from llmspeed_lab.families.gemm.stream_k_tiles import TILES
-from llmspeed_lab.jit.target import Target
+from tests.gemm.hopper import H100, check_200_launches, check_each_layout_of_the_output
 from tests.support import (
-    assert_repeatable,
     assert_right,
     assert_wrote_only,
     blank,
     checked,
-    laid_out,
     normal,
     require_hopper,
 )
 
-H100 = Target(torch.device("cuda", 0), 90, multiprocessors=132)
 FORMS = {
     "plain": dict(block_m=64, block_n=80, stages=3, multicast=1, swap=0),
     "swapped": dict(block_m=128, block_n=80, stages=3, multicast=2, swap=1),
@@ -70,18 +66,10 @@ def test_overlapping_tiles_add_to_the_output_once(form, m, n, k, waves, parts, t
 @pytest.mark.usefixtures("ten_multiprocessors")
 @pytest.mark.parametrize("out_dtype", [torch.float16, torch.float32], ids=["fp16", "fp32"])
 def test_any_layout_of_the_output(form, out_dtype, hopper):
-    linear = out_dtype == torch.float16
-    for m, n, k, layout in [
-        (100, 200, 136, "padded"),
-        (9, 131, 72, "offset"),
-        (70, 9, 8, "transposed"),
-    ]:
-        a, b = GemmCase(m, n, k, linear=linear).make_inputs(hopper)
-        c = laid_out(normal(m, n, dtype=out_dtype, device=hopper, seed=2), layout)
-        out = blank((m, n), layout, out_dtype, hopper)
-        checked(STREAM_K, a, b, 1, 2, c=c, out=out, streamed_waves=1, **form)
-        assert_right(out, expected_gemm(a, b, 1, 2, c=c))
-        assert_wrote_only(out)
+    sizes, linear = (100, 200, 136), out_dtype == torch.float16
+    check_each_layout_of_the_output(
+        STREAM_K, sizes, (1, 2), out_dtype, hopper, linear=linear, streamed_waves=1, **form
+    )
 
 
 @given(
@@ -102,12 +90,7 @@ def test_a_schedule_fits_the_gpu_and_has_no_empty_share(sizes, form, choices, mu
 @pytest.mark.gpu
 @EACH_FORM
 def test_200_launches_on_two_streams_give_the_same_bits(form):
-    require_hopper("cuda")
-    case = GemmCase(777, 2120, 1224, linear=True)
-    inputs = case.make_inputs("cuda")
-    product = functools.partial(case.bind(STREAM_K), *inputs, streamed_waves=2, **form)
-    assert_right(product(), case.expected(*inputs))
-    assert_repeatable(product)
+    check_200_launches(STREAM_K, streamed_waves=2, **form)
 
 
 def test_the_samples_reach_every_tile():
