@@ -1,3 +1,3 @@
-"""Lesson 24. The softmax, hidden behind the products."""
+"""Lesson 24. Flash attention on Hopper: the softmax overlaps the matmuls."""
 
 NAME = "attention/flash_hopper"

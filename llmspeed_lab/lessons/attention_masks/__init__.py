@@ -1,3 +1,3 @@
-"""Lesson 26. The tiles that are never visited."""
+"""Lesson 26. Masks: the tiles that are never visited."""
 
 NAME = "attention/masks"

@@ -1,3 +1,3 @@
-"""Lesson 20. Attention, as the formula says it."""
+"""Lesson 20. Naive attention: the formula as it stands."""
 
 NAME = "attention/naive"

@@ -1,3 +1,3 @@
-"""Lesson 15. A pipeline that keeps the tensor cores busy."""
+"""Lesson 15. Pipelining: keeping the tensor cores busy."""
 
 NAME = "gemm/mma"

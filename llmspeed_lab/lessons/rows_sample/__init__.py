@@ -1,3 +1,3 @@
-"""Lesson 74. Choosing a token without sorting."""
+"""Lesson 74. Sampling: choosing a token without sorting."""
 
 NAME = "rows/sample"

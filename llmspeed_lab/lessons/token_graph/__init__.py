@@ -1,3 +1,3 @@
-"""Lesson 71. The cost of a launch."""
+"""Lesson 71. CUDA graphs: the cost of a launch."""
 
 NAME = "token/graph"
