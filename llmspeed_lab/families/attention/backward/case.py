@@ -24,11 +24,9 @@ from llmspeed_lab.families.attention.forward.ladder import (
 )
 from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.families.attention.forward.reference import (
+    Mask,
     capped,
-    masked_softmax,
-    padding_of,
     sink_error,
-    slices_of_queries,
 )
 
 _SCORES_AT_ONCE = 2**24  # a dozen such matrices are alive together, in float64
@@ -44,13 +42,8 @@ def expected_gradients(
     scale: float | None = None,
     is_causal: bool = False,
     *,
-    causal_offset: int = 0,
-    kv_starts: torch.Tensor | None = None,
-    kv_lens: torch.Tensor | None = None,
     grad_lse: torch.Tensor | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    sinks: torch.Tensor | None = None,
+    **options: Any,
 ) -> tuple[Expected, ...]:
     """Those of q, k, v and any sinks in float64, a slice of the queries at a time."""
     batch, heads, q_len, head_dim = q.shape
@@ -59,9 +52,10 @@ def expected_gradients(
     scale = head_dim**-0.5 if scale is None else scale
     kind = torch.finfo(q.dtype)
 
-    padding = padding_of(k, kv_starts, kv_lens)
+    mask = Mask(is_causal, **options)
+    softcap, sinks = mask.softcap, mask.sinks
     grad_out, q, k, v = (x.detach().double() for x in (grad_out, q, k, v))
-    k, v = (x.masked_fill(padding.mT, 0).repeat_interleave(group, 1) for x in (k, v))
+    k, v = (mask.for_each_head(x, group) for x in (k, v))
     dq, dk, dv = (x.new_zeros(2, *x.shape) for x in (q, k, v))  # each exact value and its slack
     dsinks = q.new_zeros(2, heads)
 
@@ -76,14 +70,14 @@ def expected_gradients(
         rounding = kind.eps * (2 * (sizes.square() @ rows.square()).sqrt() + exact.abs())
         return torch.stack([exact, in_fp32 + rounding])
 
-    all_k, all_v, diagonal = k, v, causal_offset if is_causal else None
+    all_k, all_v = k, v
     longest_key = k.norm(dim=-1).amax(2)[..., None, None] if k.numel() else 0
-    for rows, keys in slices_of_queries(q, k, _SCORES_AT_ONCE, diagonal, window):
-        k, v, offset = all_k[:, :, keys], all_v[:, :, keys], causal_offset + rows.start - keys.start
+    for rows, keys in mask.slices(q, k, _SCORES_AT_ONCE):
+        k, v = all_k[:, :, keys], all_v[:, :, keys]
         scaled_q, dout = q[:, :, rows] * scale, grad_out[:, :, rows]
         scores = capped(scaled_q @ k.mT, softcap)
         slopes = None if softcap is None else 1 - (scores / softcap).square()
-        weights = masked_softmax(scores, padding[..., keys], is_causal, offset, window, sinks)
+        weights = mask.softmax(scores, all_k, rows, keys)
         out = weights @ v
         delta = (out * dout).sum(-1, keepdim=True)
         if grad_lse is not None:
@@ -103,9 +97,8 @@ def expected_gradients(
         delta_error += (weights * dot_error).sum(-1, keepdim=True)
         centred_error = delta_error + dot_error
         grads, errors = weights * centred, weights * (weight_error * centred.abs() + centred_error)
-        if (
-            slopes is not None and softcap
-        ):  # the slope of tanh changes by less than its argument does
+        if slopes is not None and softcap:
+            # The slope of tanh changes by less than its argument does.
             slope_error = summation_error(head_dim) * largest_score / softcap
             grads, errors = grads * slopes, errors + grads.abs() * slope_error.clamp(max=1)
         if sinks is not None:  # a score like the others, whose dP is zero
@@ -190,6 +183,6 @@ class BackwardCase(AttentionCase):
 
     def describe_slack(self) -> str:
         return (
-            f"the effect of rounding the weights and the scores' gradients to {self.dtype}, plus "
-            "that of the errors in the forward's result and in FP32's scores."
+            f"the effect of rounding the probabilities and the scores' gradients to {self.dtype}, "
+            "plus that of the errors in the forward's result and in FP32's scores."
         )

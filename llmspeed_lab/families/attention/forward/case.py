@@ -25,8 +25,8 @@ from llmspeed_lab.families.attention.peers import sdpa_peers
 
 def describe_attention_slack(dtype: str) -> str:
     return (
-        f"the effect of rounding its weights to {dtype}, plus that of FP32's error in the "
-        "scores, which grows with their size."
+        f"the effect of rounding its probabilities to {dtype}, plus that of FP32's error in "
+        "the scores, which grows with their size."
     )
 
 
