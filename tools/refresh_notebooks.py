@@ -9,11 +9,12 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
-from PIL import Image
+from PIL import Image, ImageChops
 
 from llmspeed_lab.saving import drop_widget_views
 
 NOTEBOOKS = Path(__file__).resolve().parents[1] / "notebooks"
+UNSEEN_ERROR = 12  # of 255, in any channel of any pixel
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
@@ -21,10 +22,14 @@ METADATA = {
 
 
 def with_palette(encoded_png: str) -> str:
-    """A chart looks the same in 256 colours, at a third of the size."""
+    """In the fewest colours with which a chart looks the same, it has a quarter of the size."""
     image = Image.open(io.BytesIO(base64.b64decode(encoded_png))).convert("RGB")
-    image = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    image.save(smaller := io.BytesIO(), "png", optimize=True)
+    for colours in (32, 64, 128, 256):
+        reduced = image.quantize(colours, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+        errors = ImageChops.difference(image, reduced.convert("RGB")).getextrema()
+        if max(largest for _, largest in errors) <= UNSEEN_ERROR:
+            break
+    reduced.save(smaller := io.BytesIO(), "png", optimize=True)
     return base64.b64encode(smaller.getvalue()).decode()
 
 
