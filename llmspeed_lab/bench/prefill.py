@@ -117,4 +117,5 @@ def _sdpa_backend(config: Any, prompt: torch.Tensor) -> str:
         for heads in (config.num_attention_heads, config.num_key_value_heads)
     )
     choice = torch._fused_sdp_choice(q, k, k, is_causal=True, enable_gqa=True)
-    return f"SDPA {SDPBackend(choice).name.removesuffix('_ATTENTION').lower()}"
+    name = SDPBackend(choice).name.removesuffix("_ATTENTION").lower()
+    return f"SDPA {name.replace('cudnn', 'cuDNN')}"

@@ -234,9 +234,8 @@ def _draw_worst_elements(axes: Axes, name: str, verdict: Verdict) -> None:
     axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.set_yticks(places, (name, "its tolerance", "PyTorch's own", "its tolerance"))
     axes.tick_params(axis="y", length=0)
-    axes.set(title="Worst error relative to tolerance", xlabel="absolute error against float64")
-    axes.set(xlim=(0, 1.35 * (lengths.max() or 1)), ylim=(3.3, -0.55))
-    axes.ticklabel_format(axis="x", style="sci", scilimits=(-2, 3))
+    axes.set(title="The worst element, and its tolerance", xlabel="absolute error against float64")
+    axes.set(xlim=(0, 1.35 * (lengths.max() or 1)), ylim=(3.3, -0.55), xticks=[])
 
 
 def _draw_error_map(axes: Axes, verdict: Verdict, checks: Checks) -> None:

@@ -69,7 +69,7 @@ def headline(figure: Figure, text: str) -> None:
 
 def footnote(figure: Figure, text: str) -> None:
     """Method and caveats. They are part of the picture, so that a saved notebook keeps them."""
-    figure.supxlabel(_wrapped(text, 138), x=0.008, ha="left", fontsize=8.5, color=MUTED)
+    figure.supxlabel(_wrapped(text, 132), x=0.008, ha="left", fontsize=8.5, color=MUTED)
 
 
 def size_axis(axes: Axes, sizes: Sequence[int], label: str) -> None:

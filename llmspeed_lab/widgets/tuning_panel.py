@@ -74,6 +74,7 @@ def _draw_tuning(stage: Stage[Any], figure: Figure) -> SpeedFindings:
         values = {label: value for label, (value, _) in bars.items()}
         style.labelled_bars(axes, values, [text for _, text in bars.values()], style.color_of(name))
         axes.margins(x=0.55)
+        axes.locator_params(axis="x", nbins=5)  # or the last one touches the next plot's 0
         axes.set(title=title, xlabel=unit)
     style.headline(figure, f"{name} on {case}")
     style.footnote(

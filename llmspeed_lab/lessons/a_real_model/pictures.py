@@ -24,7 +24,7 @@ from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
 
 KEYS = 8
-PART_COLORS = {layer_time.LINEAR: style.BLUE, layer_time.ATTENTION: style.GREEN}
+PART_COLORS = {layer_time.LINEAR: style.BLUE, layer_time.ATTENTION: style.ORANGE}
 PROMPTS = (4096, 16384, 65536, 131072)
 
 
@@ -114,13 +114,13 @@ def _draw_parts(figure: Figure, tokens: int, cache: str) -> None:
     for axes, (title, parts) in zip(figure.subplots(1, 2), phases.items(), strict=True):
         total = sum(parts.values())
         shares = [f"{ms / total:.1%}" for ms in parts.values()]
-        colors = [PART_COLORS.get(part, style.ORANGE) for part in parts]
+        colors = [PART_COLORS.get(part, style.GREEN) for part in parts]
         style.labelled_bars(axes, parts, shares, colors)
         axes.set(title=f"{title}: {rounded(total)} ms", xlabel="ms")
     style.headline(figure, "One stock layer of Llama 3.1 8B in BF16: an estimate from its parts")
     style.footnote(
         figure,
-        "Blue and green are cuBLAS and cuDNN, timed alone and scaled to this size. Orange is "
+        "Blue and orange are cuBLAS and cuDNN, timed alone and scaled to this size. Green is "
         "counted bytes over the bandwidth of a large copy. Launches are left out. The step has "
         f"{layer_time.DECODE_STEP.batch} sequences of {prefill.TOKENS:,} tokens. "
         f"{RecordedSpeeds(recorded()).provenance()}",
@@ -193,7 +193,7 @@ def _draw_measured(figure: Figure) -> None:
         style.note_instead(axes, "This GPU has too little free memory for the layers.")
         return
     labels = [f"{rounded(times[n])} ms, {gain:.2f}×" for n, gain in gains_over_stock(times).items()]
-    style.labelled_bars(axes, times, labels, [style.MUTED, style.GREEN, style.BLUE, style.INK])
+    style.labelled_bars(axes, times, labels, [style.MUTED, style.ORANGE, style.BLUE, style.INK])
     axes.set_xlabel("ms")
     style.footnote(figure, speeds.provenance())
 

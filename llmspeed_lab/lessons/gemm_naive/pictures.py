@@ -82,11 +82,11 @@ def _draw_thread(figure: Figure, block: int, x: int, y: int) -> None:
     _draw_blocks(axes, block)
     if is_inside:
         box(axes, (A[0], A[1] + row), (K, 1), style.BLUE, style.BLUE)
-        box(axes, (B[0] + col, B[1]), (1, K), style.RED, style.RED)
+        box(axes, (B[0] + col, B[1]), (1, K), style.ORANGE, style.ORANGE)
     spot = (OUT[0] + col + 0.5, OUT[1] + row + 0.5)
     if is_inside:
         arrow(axes, (A[0] + K, spot[1]), spot, style.BLUE, ls=":", shrinkB=4)
-        arrow(axes, (spot[0], B[1] + K), spot, style.RED, ls=":", shrinkB=4)
+        arrow(axes, (spot[0], B[1] + K), spot, style.ORANGE, ls=":", shrinkB=4)
     axes.plot(*spot, "s" if is_inside else "x", color=style.INK, ms=6, zorder=6)
 
     working = (
@@ -102,7 +102,7 @@ def _draw_thread(figure: Figure, block: int, x: int, y: int) -> None:
 
 def _draw_matrices(axes: Axes) -> None:
     box(axes, A, (K, M), style.PALE_BLUE, style.MUTED)
-    box(axes, B, (N, K), style.PALE_RED, style.MUTED)
+    box(axes, B, (N, K), style.PALE_ORANGE, style.MUTED)
     box(axes, OUT, (N, M), style.PALE_GREEN)
     label(axes, (A[0] + K / 2, A[1] - 5), f"a, {M}×{K}")
     label(axes, (B[0] + N + 3, K / 2), f"b, {K}×{N}", ha="left")

@@ -65,7 +65,7 @@ def _draw_register_file(figure: Figure, registers: int, threads: int) -> None:
     style.footnote(
         figure,
         f"Each box is a warp, which needs {needed:,} registers and is given {given:,}. "
-        "Yellow is lost to rounding. The black line is the partition's size.",
+        "Orange is lost to rounding. The black line is the partition's size.",
     )
 
 

@@ -93,7 +93,7 @@ def _draw_softmax(figure: Figure) -> None:
         rates = [race.rates[name] for race in races.values()]
         axes.bar(places, rates, 0.19, color=_color_of(name), label=text)
     spills = (race.compiled.spilled_bytes for race in races.values())
-    ticks = (f"{n:,}" + f"\nspills {b:,} B" * bool(b) for n, b in zip(races, spills, strict=True))
+    ticks = (f"{n:,}" + f"\nspills\n{b:,} B" * bool(b) for n, b in zip(races, spills, strict=True))
     axes.set_xticks(range(len(races)), [*ticks])
     axes.set(xlabel="row length", ylabel="TB/s")
     axes.yaxis.grid(True)
