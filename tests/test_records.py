@@ -36,7 +36,7 @@ def faults_of(results, profiles):
 
 
 def test_the_shipped_records_have_no_fault():
-    assert faults_of(recorded(), recorded_profiles()) == [], "see docs/architecture.md"
+    assert faults_of(recorded(), recorded_profiles()) == [], "see docs/development.md"
 
 
 def test_a_stale_or_a_missing_profile_is_a_fault():

@@ -228,11 +228,13 @@ def stages_by_gpu() -> str:
         able = [key for key, dtype in ALL_DTYPES.items() if stage(name).runs_on(_gpu(arch), dtype)]
         return "all" if len(able) == len(stage(name).dtypes) else ", ".join(able) or "no"
 
-    rows = []
+    alike: dict[tuple[str, ...], list[str]] = {}
     for each in stages():
         dtypes = ", ".join(key for key, dtype in ALL_DTYPES.items() if dtype in each.dtypes)
-        rows.append([f"`{each.name}`", dtypes, *(cell(each.name, arch) for arch in _CARDS)])
-    return markdown(["Stage", "Its dtypes", *(f"sm_{arch}" for arch in _CARDS)], rows)
+        cells = (dtypes, *(cell(each.name, arch) for arch in _CARDS))
+        alike.setdefault(cells, []).append(f"`{each.name}`")
+    rows = ([", ".join(names), *cells] for cells, names in alike.items())
+    return markdown(["Stages", "Their dtypes", *(f"sm_{arch}" for arch in _CARDS)], rows)
 
 
 def overheads() -> str:
@@ -273,12 +275,22 @@ def tracer() -> str:
         return f"{traced:,} / {'n/a' if counted is None else format(counted, ',')}"
 
     notes = {name: note for family in families() for name, note in family.tracer_notes.items()}
+    reasons: dict[str, int] = {}
+
+    def numbered(name: str) -> str:
+        """Each sentence of a note is a reason, and many stages have the same."""
+        sentences = re.findall(r"\S.*?\.(?= |$)", notes.get(name, ""))
+        numbers = [reasons.setdefault(each, len(reasons) + 1) for each in sentences]
+        return ", ".join(map(str, sorted(numbers)))
+
     rows = [
-        [f"`{p.job.stage}`", *(both(p, count) for count in COUNTS), notes.get(p.job.stage, "")]
+        [f"`{p.job.stage}`", *(both(p, count) for count in COUNTS), numbered(p.job.stage)]
         for p in profiles.stages
     ]
     counts = [count.replace("_", " ").capitalize() for count in COUNTS]
-    return f"{markdown(['Stage', *counts, 'Why they differ'], rows)}\n{profiles.provenance()}\n"
+    counted = markdown(["Stage", *counts, "Why they differ"], rows)
+    legend = "".join(f"{number}. {reason}\n" for reason, number in reasons.items())
+    return f"{counted}\n{legend}\n{profiles.provenance()}\n"
 
 
 TABLES: dict[str, Callable[[], str]] = {

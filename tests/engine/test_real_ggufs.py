@@ -1,4 +1,4 @@
-"""SmolLM2 as llama-quantize leaves it, against llama.cpp itself. See docs/gguf.md."""
+"""SmolLM2 as llama-quantize leaves it, against llama.cpp itself. See docs/development.md."""
 
 import json
 import os

@@ -122,7 +122,7 @@ GRADIENTS = Family(
     samples=_samples(BackwardCase),
     tracer_notes={
         "attention/backward": (
-            f"As for `attention/flash_hopper`. {CONTENTION} On a GPU the forward has other tiles."
+            f"{TMA} {BROADCAST} {MBARRIERS} {CONTENTION} On a GPU the forward has other tiles."
         )
     },
 )

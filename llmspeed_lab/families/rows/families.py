@@ -197,7 +197,7 @@ FAMILIES = (
         tracer_notes={
             SAMPLE.name: (
                 "nvcc moves a `Race` word by word, where the tracer sees one access. "
-                "We do not know what the few further sectors are."
+                "The further sectors are unexplained."
             )
         },
     ),

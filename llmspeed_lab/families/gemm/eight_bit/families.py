@@ -133,5 +133,5 @@ GROUPED = Family(
     speed=_SPEED,
     climb=FP8.climb,
     samples=_samples(lambda m, n, k: GroupedCase((m // 5, 0, m - m // 5), n, k)),
-    tracer_notes={"gemm/grouped": "As for `gemm/fp8`."},
+    tracer_notes={"gemm/grouped": f"{TMA} {MBARRIERS} {CONTENTION}"},
 )
