@@ -51,6 +51,9 @@ _HOST_FLAGS = (
 )
 # The front end makes errors of two warnings, which -w would silence. The rest nvcc allows.
 _WARNINGS = ("-Wno-deprecated-declarations", "-Wno-attributes", "-Wno-narrowing", "-Wno-register")
+# What the lab's own kernels do without. The second is <cmath>'s Bessel functions and their kin,
+# which g++ would instantiate in every build.
+_LEAN_FLAGS = ("-fno-exceptions", "-D_GLIBCXX_BITS_SPECFUN_H")
 _UNDEFINED = "bounds,integer-divide-by-zero,shift-exponent,float-cast-overflow"
 _ALWAYS_INCLUDED = "cuda_runtime.h"  # as by nvcc
 _OFTEN_INCLUDED = ("cuda_bf16.h", "cuda_fp16.h")
@@ -236,17 +239,19 @@ def _watching_flags(compiler: HostCompiler, *, traced: bool, guarded: bool) -> l
         # Unoptimised, so that every access in the source happens. These flags do not reach the
         # linker, so the sanitizer's hooks resolve to the runtime's (runtime/tracer.cpp).
         flags = ["-O0", "-DEMU_TRACED", "-fsanitize=thread", "-fno-threadsafe-statics"]
-        flags += [] if guarded else ["-fno-exceptions"]  # which only a reader's host code uses
         if compiler.kind == "clang++":  # or the load in `x += y` goes unseen
             flags += ["-mllvm", "-tsan-instrument-read-before-write"]
             flags += ["-mllvm", "-tsan-distinguish-volatile"]
         else:  # a volatile access may be to a flag
             flags += ["--param=tsan-distinguish-volatile=1"]
+            flags += ["-fno-plt"]  # one jump less on the way to each hook
     if guarded:  # see runtime/guard.cpp and undefined.cpp
         flags += ["-fsanitize-coverage=trace-pc", "-fstack-clash-protection"]
         if compiler.kind == "clang++":  # or an empty loop takes no steps, and cannot be stopped
             flags += ["-fsanitize-coverage=no-prune"]
         flags += [f"-fsanitize={_UNDEFINED}"] if traced else []
+    else:
+        flags += _LEAN_FLAGS
     return flags
 
 

@@ -195,5 +195,5 @@ def test_a_statement_that_cannot_be_built_is_named_with_its_line(statement, mess
     ],
 )
 def test_wrong_ptx_becomes_an_error_of_the_compilers(ptx, arch, message):
-    cpp = translate(ptx, [Operand("=r", "a")], [Operand("l", "b")], arch=arch)
+    cpp = translate(ptx, (Operand("=r", "a"),), (Operand("l", "b"),), arch=arch)
     assert message in re.search(r'error\("(.*)"\)', cpp)[1]

@@ -36,8 +36,8 @@ def _translated(unit: Unit, opening: int, arch: int) -> str:
         raise unit.refusal(opening, "an asm statement starts with its PTX, in quotes")
     return translate(
         _value(unit, template),
-        [*_operands(unit, outputs)],
-        [*_operands(unit, inputs)],
+        tuple(_operands(unit, outputs)),
+        tuple(_operands(unit, inputs)),
         arch=arch,
         extended=bool(parts),
     )

@@ -3,7 +3,6 @@
 It reads and writes files in a build's folder, so that it can also run as a program.
 """
 
-import functools
 import gc
 import json
 from collections.abc import Iterator
@@ -64,7 +63,6 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-@functools.lru_cache(maxsize=8)  # a stage's plain build and its traced one have the same text
 @_no_collection()
 def to_cpp(preprocessed: str, options: Options) -> str:
     unit = Unit(without_precompiled(preprocessed, options.precompiled))

@@ -39,18 +39,22 @@ class Token(NamedTuple):
         return self.start + len(self.text)
 
 
-def tokenize(text: str, start: int = 0, end: int | None = None) -> list[Token]:
+def tokenize(text: str) -> list[Token]:
     """Comments are left out."""
-    matches = _TOKEN.finditer(text, start, len(text) if end is None else end)
+    matches = _TOKEN.finditer(text)
     return [
         Token(kind, each[kind], each.start(kind)) for each in matches if (kind := each.lastgroup)
     ]
 
 
+def moved(tokens: Iterable[Token], distance: int) -> list[Token]:
+    new = tuple.__new__  # twice as fast as calling the class
+    return [new(Token, (kind, text, start + distance)) for kind, text, start in tokens]
+
+
 def inside_directive(directive: Token) -> list[Token]:
     """The tokens after its `#`."""
-    inner = tokenize(directive.text.replace("#", " "))
-    return [token._replace(start=directive.start + token.start) for token in inner]
+    return moved(tokenize(directive.text.replace("#", " ")), directive.start)
 
 
 def words_in(text: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ emulator's among them, are passed on unread.
 """
 
 import codecs
+import functools
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -13,13 +14,15 @@ from typing import NamedTuple
 
 from llmspeed_lab.emulator.frontend.code import Code
 from llmspeed_lab.emulator.frontend.outline import Outline
-from llmspeed_lab.emulator.frontend.tokens import Token, tokenize
+from llmspeed_lab.emulator.frontend.tokens import Token, moved, tokenize
 
 # Flag 1 enters a header, 2 returns from one, and 3 says that it is a library's.
 LINE_MARKER = re.compile(
     r'^# (?P<line>\d+) "(?P<file>(?:[^"\\\n]|\\.)*+)"(?P<flags>(?: \d)*)$', re.MULTILINE
 )
 _EXECUTION_SPACE = re.compile(r"\b__(?:host|device)__\b")
+# A stage's variants have most of their headers' text in common.
+_tokenize_section = functools.lru_cache(maxsize=256)(tokenize)
 
 
 class Refusal(Exception):
@@ -76,7 +79,8 @@ class Unit:
         tokens: list[Token] = []
         for section in self._sections:
             if not section.is_library:
-                tokens += tokenize(text, section.first_line_start, section.end)
+                start = section.first_line_start
+                tokens += moved(_tokenize_section(text[start : section.end]), start)
         self.code = Code(tokens)
         self.outline = Outline(self.code)
         self._edited: dict[int, str] = {}
@@ -130,12 +134,12 @@ class Unit:
         )
 
     def edited_text(self) -> str:
-        pieces, position = [], 0
-        for at, text in sorted(self._edited.items()):
+        pieces, position, edited = [], 0, self._edited
+        for at in sorted(edited):
             if at < self.code.length:
-                token = self.code.tokens[at]
-                pieces += [self.text[position : token.start], text, "\n" * token.text.count("\n")]
-                position = token.end
+                _, old, start = self.code.tokens[at]
+                pieces += self.text[position:start], edited[at], "\n" * old.count("\n")
+                position = start + len(old)
         return "".join([*pieces, self.text[position:]])
 
     def _current(self, at: int) -> str:

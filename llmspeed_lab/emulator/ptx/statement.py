@@ -1,5 +1,6 @@
 """Translates one `asm` statement."""
 
+import functools
 import json
 import re
 import zlib
@@ -28,10 +29,11 @@ _DEFINITIONS: dict[str, Definition] = {
 _LONGEST_NAME = max(name.count(".") for name in _DEFINITIONS) + 1
 
 
+@functools.lru_cache(maxsize=512)  # every build meets the same statements in the lab's headers
 def translate(
     template: str,
-    outputs: Sequence[Operand],
-    inputs: Sequence[Operand],
+    outputs: tuple[Operand, ...],
+    inputs: tuple[Operand, ...],
     *,
     arch: int,
     extended: bool = True,

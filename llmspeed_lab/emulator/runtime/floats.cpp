@@ -57,6 +57,10 @@ double round_to_integer(double value, Rounding rounding) {
 }
 
 uint32_t narrow(double value, Format format, Rounding rounding, bool saturates) {
+  if (rounding == Rounding::nearest && !saturates && float(value) == value) {
+    if (format == Format::fp16) return float_to_fp16(value);
+    if (format == Format::bf16) return float_to_bf16(value);
+  }
   const FloatLayout& layout = LAYOUTS[int(format)];
   if (value != value) return layout.nan() << layout.padding;
   const bool negative = signbit(value);

@@ -91,6 +91,7 @@ struct Block;
 struct Thread {
   Fiber fiber = nullptr;  // until it starts
   Range stack;
+  Range lent;  // holds all its sums that wgmma has, and whatever lies between them
   Block* block;
   int id;      // in its block
   int number;  // in its cluster
@@ -174,13 +175,26 @@ enum class Use : uint8_t { read, write, atomic, poll, volatile_write, block_atom
 
 inline bool is_load(Use use) { return use == Use::read || use == Use::poll; }
 
-// The last accesses to one cell of shared memory (races.cpp).
-struct Touch {
-  uint32_t tick;         // 0: never
-  uint32_t thread : 15;  // its number, or that of the mbarrier to which TMA has delivered
-  uint32_t site : 14;
-  Use use : 3;
+// One access to shared memory, in one word: a load stalls after bit-fields' narrow stores.
+class Touch {
+ public:
+  Touch() = default;  // none, with a tick of 0
+  // `thread` is its number, or that of the mbarrier to which TMA has delivered.
+  Touch(uint32_t tick, uint64_t thread, uint64_t site, Use use)
+      : bits_(uint64_t(use) << 61 | site % SITES << 47 | thread % THREADS << 32 | tick) {}
+
+  uint32_t tick() const { return bits_; }
+  int thread() const { return (bits_ >> 32) % THREADS; }
+  int site() const { return (bits_ >> 47) % SITES; }
+  Use use() const { return Use(bits_ >> 61); }
+  bool operator==(const Touch&) const = default;
+
+ private:
+  static constexpr uint32_t THREADS = 1 << 15, SITES = 1 << 14;
+  uint64_t bits_ = 0;
 };
+
+// The last accesses to one cell of shared memory (races.cpp).
 enum class Carrier : uint8_t { none, cp_async, tma };
 struct History {
   Touch write = {};
@@ -188,6 +202,8 @@ struct History {
   Carrier in_flight = Carrier::none;
   bool read_early = false;  // by the call's EarlyRead
   uint16_t writers_fences = 0;
+
+  bool operator==(const History&) const = default;
 };
 
 struct Block {
@@ -394,6 +410,7 @@ void check_shared_access(uintptr_t address, size_t bytes, Use use, int site);
 bool was_written(uintptr_t address);
 int own_last_shared_read(uintptr_t address);  // its site, if nobody has used the address since
 void check_async_read(uintptr_t address, size_t bytes, int site);
+void check_async_reads(std::span<const uintptr_t> chunks, size_t bytes_each, int site);
 void mark_in_flight(uintptr_t address, size_t bytes, Carrier carrier);
 void mark_landed(uintptr_t address, size_t bytes, int site);
 void mark_delivered(const Delivery& delivery, int mbarrier);

@@ -4,7 +4,6 @@
 // thread it has heard of. An earlier access is ordered before the present one if the present thread
 // has heard of its tick. Threads that leave a barrier together share one clock.
 #include <algorithm>
-#include <cstring>
 #include <span>
 
 #include "machine.h"
@@ -14,28 +13,27 @@
 namespace emu {
 namespace {
 
-Touch now(int site, Use use) {
-  return Touch{self->tick, uint16_t(self->number), uint16_t(site), use};
-}
+Touch now(int site, Use use) { return Touch(self->tick, self->number, site, use); }
 
-bool has_heard_of(const SharedClock& clock, const Touch& touch) {
-  return clock && clock->covers(touch.thread, touch.tick);
+EMU_INLINE bool has_heard_of(const SharedClock& clock, const Touch& touch) {
+  return clock && clock->covers(touch.thread(), touch.tick());
 }
 
 EMU_INLINE bool is_unordered_by_barriers(const Touch& earlier) {
-  return earlier.tick != 0 && earlier.thread != self->number && !has_heard_of(self->clock, earlier);
+  return earlier.tick() != 0 && earlier.thread() != self->number &&
+         !has_heard_of(self->clock, earlier);
 }
 
 EMU_INLINE bool races_with_self(const Touch& earlier) {
   return is_unordered_by_barriers(earlier) &&
-         !has_news_of(cluster->number, earlier.thread, earlier.tick);
+         !has_news_of(cluster->number, earlier.thread(), earlier.tick());
 }
 
-bool is_delivery(const Touch& touch) { return touch.thread >= cluster->threads; }
+bool is_delivery(const Touch& touch) { return touch.thread() >= cluster->threads; }
 
 const Thread& author_of(const Touch& touch) {
   const size_t per_block = block->threads.size();
-  return cluster->blocks[touch.thread / per_block].threads[touch.thread % per_block];
+  return cluster->blocks[touch.thread() / per_block].threads[touch.thread() % per_block];
 }
 
 void refit_history(Block& owner, int cell_bits) {
@@ -79,8 +77,8 @@ std::string describe_race(const Race& race) {
 }
 
 Race race_with(const Touch& earlier, Use use, int site) {
-  if (is_delivery(earlier)) report_unawaited("TMA load", earlier.site, site);
-  return {describe_race, earlier.thread, earlier.use, use, earlier.site, site};
+  if (is_delivery(earlier)) report_unawaited("TMA load", earlier.site(), site);
+  return {describe_race, earlier.thread(), earlier.use(), use, earlier.site(), site};
 }
 
 bool conflict(Use sharer, Use use) {
@@ -91,9 +89,9 @@ bool conflict(Use sharer, Use use) {
 // Reads do not race with reads, nor atomics with atomics, so many can be unordered at once. Two are
 // kept: the last, and one that it is not ordered after, if possible from another warp, because a
 // __syncwarp cannot then hide both.
-void remember_sharer(History& history, Touch touch) {
+EMU_INLINE void remember_sharer(History& history, Touch touch) {
   auto& [last, other] = history.sharers;
-  const bool from_another_warp = last.thread / WARP_SIZE != self->number / WARP_SIZE;
+  const bool from_another_warp = last.thread() / WARP_SIZE != self->number / WARP_SIZE;
   if (is_unordered_by_barriers(last) && (from_another_warp || !is_unordered_by_barriers(other))) {
     other = last;
   }
@@ -113,15 +111,14 @@ void blame_early_read(const std::string& cause) {
   abandon_block();
 }
 
-// `bytes` all have this history.
-void check_bytes(Range bytes, History& history, Use use, int site) {
+[[gnu::noinline]] void judge_use(Range bytes, History& history, Use use, int site) {
   if (call.early_read) {
     if (history.read_early && use == Use::write) report_late_write(site);
     return;
   }
   if (history.in_flight != Carrier::none) {
     const char* copy = history.in_flight == Carrier::tma ? "TMA load" : "cp.async";
-    report_unawaited(copy, history.write.site, site);
+    report_unawaited(copy, history.write.site(), site);
   }
   const bool follows_a_rival = races_with_self(history.write);
   if (follows_a_rival) {
@@ -129,21 +126,44 @@ void check_bytes(Range bytes, History& history, Use use, int site) {
     use == Use::write ? suspect_store(bytes, race) : report(race);
   }
   for (const Touch& sharer : history.sharers) {
-    if (follows_a_rival && is_load(sharer.use)) continue;  // no race either, if the value stays
-    if (conflict(sharer.use, use) && races_with_self(sharer)) {
+    if (follows_a_rival && is_load(sharer.use())) continue;  // no race either, if the value stays
+    if (conflict(sharer.use(), use) && races_with_self(sharer)) {
       report_unless_peek(race_with(sharer, use, site));
     }
   }
   if (use == Use::write) {
     history.write = now(site, use);
     history.writers_fences = self->fences;
-  } else if (history.write.tick == 0) {
+  } else if (history.write.tick() == 0) {
     history.read_early = true;
     call.early_read = {now(site, use), cluster->number,
                        who_and_where(*self, address_of_site(site))};
   } else {
     remember_sharer(history, now(site, use));
   }
+}
+
+// `bytes` all have this history. Most uses read what was written before a barrier.
+EMU_INLINE void check_bytes(Range bytes, History& history, Use use, int site) {
+  const auto& [last, other] = history.sharers;
+  const bool is_plain_read = use == Use::read && last.use() == use && other.use() == use;
+  const bool is_settled = history.in_flight == Carrier::none && history.write.tick() != 0 &&
+                          !is_unordered_by_barriers(history.write);
+  if (!is_plain_read || !is_settled || call.early_read) return judge_use(bytes, history, use, site);
+  remember_sharer(history, now(site, use));
+}
+
+// What a thread has written needs a fence: its own, or the reader's after it has heard of the
+// write.
+void check_async_use(History& history, int site) {
+  check_bytes({}, history, Use::read, site);
+  const Touch& write = history.write;
+  if (call.early_read || is_delivery(write)) return;
+  if (author_of(write).fences != history.writers_fences) return;
+  if (write.thread() != self->number && has_heard_of(self->clock_at_fence, write)) return;
+  fail("shared memory is written at " + describe_site(write.site()) +
+           ", and with no fence_for_async() between, TMA or wgmma reads it",
+       address_of_site(site));
 }
 
 void tell_news(const Thread& thread, Clock& into) {
@@ -221,32 +241,38 @@ void check_shared_access(uintptr_t address, size_t bytes, Use use, int site) {
   const size_t width = bytes / cells.size();
   for (size_t first = 0, end = 0; first < cells.size(); first = end) {
     do ++end;
-    while (end < cells.size() && memcmp(&cells[first], &cells[end], sizeof(History)) == 0);
+    while (end < cells.size() && cells[first] == cells[end]);
     check_bytes({address + first * width, (end - first) * width}, cells[first], use, site);
     std::fill(&cells[first] + 1, cells.data() + end, cells[first]);
   }
 }
 
-// What a thread has written needs a fence: its own, or the reader's after it has heard of the
-// write.
 void check_async_read(uintptr_t address, size_t bytes, int site) {
-  for (History& history : history_of(address, bytes)) {
-    check_bytes({}, history, Use::read, site);
-    const Touch& write = history.write;
-    if (call.early_read || is_delivery(write)) continue;
-    if (author_of(write).fences != history.writers_fences) continue;
-    if (write.thread != self->number && has_heard_of(self->clock_at_fence, write)) continue;
-    fail("shared memory is written at " + describe_site(write.site) +
-             ", and with no fence_for_async() between, TMA or wgmma reads it",
-         address_of_site(site));
+  check_async_reads({&address, 1}, bytes, site);
+}
+
+// A tile's cells mostly have one history, which need be judged only once.
+void check_async_reads(std::span<const uintptr_t> chunks, size_t bytes_each, int site) {
+  std::optional<History> before;
+  History after;
+  for (uintptr_t chunk : chunks) {
+    for (History& history : history_of(chunk, bytes_each)) {
+      if (call.early_read) return;
+      if (history != before) {
+        before = after = history;
+        check_async_use(after, site);
+      }
+      history = after;
+    }
   }
 }
 
-bool was_written(uintptr_t address) { return history_at(address).write.tick != 0; }
+bool was_written(uintptr_t address) { return history_at(address).write.tick() != 0; }
 
 int own_last_shared_read(uintptr_t address) {
   const Touch last = history_at(address).sharers[0];
-  return last.tick && last.thread == self->number && last.use == Use::read ? last.site : NO_SITE;
+  return last.tick() && last.thread() == self->number && last.use() == Use::read ? last.site()
+                                                                                 : NO_SITE;
 }
 
 void mark_in_flight(uintptr_t address, size_t bytes, Carrier carrier) {
@@ -261,7 +287,7 @@ void mark_landed(uintptr_t address, size_t bytes, int site) {
 
 // A TMA load counts as a write by its mbarrier, of which those hear who wait for that phase.
 void mark_delivered(const Delivery& delivery, int mbarrier) {
-  const Touch write = {delivery.phase + 1, uint16_t(mbarrier), uint16_t(delivery.site), Use::write};
+  const Touch write(delivery.phase + 1, mbarrier, delivery.site, Use::write);
   const auto address = reinterpret_cast<uintptr_t>(delivery.destination);
   std::ranges::fill(history_of(address, delivery.data.size()), History{write});
 }

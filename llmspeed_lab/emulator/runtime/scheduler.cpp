@@ -17,6 +17,7 @@ namespace {
 
 constexpr size_t STACK_BYTES = 256 * 1024;
 constexpr size_t GUARD_BYTES = 16 * 1024;  // a whole page on every platform
+constexpr size_t USUAL_CALL_DEPTH = 8;
 
 Fiber scheduler;
 
@@ -172,6 +173,7 @@ Block::Block(int64_t cluster_number, int rank, int first_stack)
     if (++next.x == size.x) next.x = 0, ++next.y;
     if (next.y == size.y) next.y = 0, ++next.z;
     thread.stack = stack_of(first_stack + thread.number);
+    if (call.checked()) thread.callers.reserve(USUAL_CALL_DEPTH);
     Warp& its_warp = warps[id / WARP_SIZE];
     its_warp.runnable = its_warp.alive |= 1u << id % WARP_SIZE;
   }

@@ -77,18 +77,24 @@ int observe_memory(uintptr_t address, size_t bytes, Use use, size_t alignment, u
   return site;
 }
 
+[[gnu::noinline]] void check_register(uintptr_t address, size_t bytes, bool write,
+                                      uintptr_t where) {
+  check_not_lent(address, where);
+  if (!write) check_written(address, bytes, where);
+}
+
+// Every way out is a last call, so that a hook needs no frame.
 EMU_INLINE void on_access(const void* pointer, size_t bytes, bool write, size_t alignment,
                           uintptr_t where) {
   const auto address = reinterpret_cast<uintptr_t>(pointer);
-  if (self) {
-    if (!is_register(address)) {
-      observe_memory(address, bytes, write ? Use::write : Use::read, alignment, where);
-    } else {
-      if (!warp().products.empty()) check_not_lent(address, where);
-      if (!write) check_written(address, bytes, where);
-    }
-  } else if (call.running) {
-    check_host_access(address, bytes, write, where);
+  if (!self) [[unlikely]] {
+    if (call.running) check_host_access(address, bytes, write, where);
+  } else if (!is_register(address)) {
+    observe_memory(address, bytes, write ? Use::write : Use::read, alignment, where);
+  } else if (address - self->lent.start < self->lent.bytes) [[unlikely]] {
+    check_register(address, bytes, write, where);
+  } else if (!write) {
+    check_written(address, bytes, where);
   }
 }
 

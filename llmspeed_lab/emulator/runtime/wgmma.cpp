@@ -46,17 +46,20 @@ void for_each_operand_chunk(const WgmmaOperand& operand, int first, int count, V
 int first_row_of_warp() { return self->id / WARP_SIZE % WARPGROUP_WARPS * WARP_ROWS; }
 
 void check_operands(const Product& product) {
+  uintptr_t chunks[(WARP_ROWS + MOST_WIDTH) * sizeof(ByteRow) / 16];
+  size_t count = 0;
   const auto check = [&](const char* chunk, int, int) {
     const auto address = reinterpret_cast<uintptr_t>(chunk);
     if (!block->shared.holds(address, 16)) {
       fail("out-of-bounds wgmma: a descriptor leads outside shared memory", product.where);
     }
-    if (call.checked()) check_async_read(address, 16, product.site);
+    chunks[count++] = address;
   };
   if (!product.a.in_registers) {
     for_each_operand_chunk(product.a, first_row_of_warp(), WARP_ROWS, check);
   }
   for_each_operand_chunk(product.b, 0, product.form.width, check);
+  if (call.checked()) check_async_reads({chunks, count}, 16, product.site);
 }
 
 // Gives each of `count` rows of a, or columns of b, with its values in the order of k.
@@ -135,6 +138,15 @@ void for_each_sum(LentSums& sums, WgmmaForm form, Visit visit) {
   }
 }
 
+void note_lent(Thread& owner, Registers run) {
+  Range& lent = owner.lent;
+  const auto first = reinterpret_cast<uintptr_t>(run.first);
+  if (lent.bytes == 0) lent.start = first;
+  const uintptr_t end = std::max(lent.start + lent.bytes, first + run.count * sizeof *run.first);
+  lent.start = std::min(lent.start, first);
+  lent.bytes = end - lent.start;
+}
+
 // A wgmma may follow another on the same sums without a wait.
 std::shared_ptr<LentSums> borrow_sums(Thread* lanes, WgmmaForm form) {
   const auto registers_of = [&](int l) { return operands_of<Issue>(lanes[l]).sums; };
@@ -146,8 +158,10 @@ std::shared_ptr<LentSums> borrow_sums(Thread* lanes, WgmmaForm form) {
   }
   auto sums = std::make_shared<LentSums>();
   sums->runs = registers_of(0).size();
-  for (int l = 0; l < WARP_SIZE; ++l)
+  for (int l = 0; l < WARP_SIZE; ++l) {
     sums->registers.insert(sums->registers.end(), registers_of(l));
+    for (const Registers& run : registers_of(l)) note_lent(lanes[l], run);
+  }
   sums->values.resize(WARP_ROWS * form.width);
   for_each_sum(*sums, form, [&](uint32_t& own, float* values) {
     if (form.sums == Format::fp16) {
@@ -207,6 +221,7 @@ void run_wait(Thread* lanes, uint32_t present) {
     finish(product);
     if (product.sums.use_count() == 1) return_sums(product);
   }
+  for (int l = 0; l < WARP_SIZE && products.empty(); ++l) lanes[l].lent = {};
   log_event(Event::multiply_wait, nullptr, unfinished - 1);
   if (call.checked()) synchronize_lanes(lanes, present);
 }
