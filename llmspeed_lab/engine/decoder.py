@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 
 from llmspeed_lab.core.stage import Overrides
-from llmspeed_lab.engine.forward import logits_of
+from llmspeed_lab.engine.allocation import Segment, cache_segments
+from llmspeed_lab.engine.forward import linear
 from llmspeed_lab.engine.kernels.advance import advance
 from llmspeed_lab.engine.modes import own_modes
 from llmspeed_lab.engine.prompts import Prompt, chunks_of, read_chunk
@@ -17,9 +18,11 @@ from llmspeed_lab.engine.weights import Weights
 from llmspeed_lab.errors import InputError, KernelError
 from llmspeed_lab.families.rows import SAMPLE, Sampling
 from llmspeed_lab.jit.kernel import synchronize
-from llmspeed_lab.planning.engine.footprint import CHUNKS, MOST_RECORDINGS
+from llmspeed_lab.planning.engine.footprint import CHUNKS, COUNTERS, Needs, Setup, state_bytes
+from llmspeed_lab.planning.engine.segments import Scratch
 
 _LEAST_REACH = 256
+_MOST_RECORDINGS = 16
 _GREEDY = Sampling(0.0)
 
 
@@ -38,18 +41,26 @@ class Decoder:
         self.weights, self.rung, self.n_ctx, self._overrides = weights, rung, n_ctx, overrides
         config, dtype, self.device = weights.config, weights.norm.dtype, weights.norm.device
         self.chunk_tokens = CHUNKS[0]  # of a prompt
+        self._step_scratch = Scratch(0, 0)
         self._on_gpu = self.device.type == "cuda"
         with own_modes(self.device):
-            self._cache = empty_cache(config, batch, n_ctx, kv_type, dtype, self.device)
-            self._rope = rope_table(config, n_ctx, self.device)
+            room = Segment(state_bytes(config, Setup(n_ctx, batch, kv_type)), self.device)
+            self._cache = empty_cache(config, batch, n_ctx, kv_type, dtype, room)
+            self._rope = rope_table(config, n_ctx, room)
+            self._logits = room.take((batch, config.vocabulary), torch.float32)
             # By sequence: token, own number, position, length and step. Then the seed.
-            self._counters = torch.zeros(6, batch, dtype=torch.int64, device=self.device)
+            self._counters = room.take((COUNTERS, batch), torch.int64).zero_()
             self._history = torch.zeros(
                 n_ctx, batch, dtype=torch.int64, device="cpu", pin_memory=self._on_gpu
             )
         self._steps: dict[tuple[int, int, Sampling], Work] = {}
         self._built: set[int] = set()
         self._latest_call = object()
+
+    def keep_to(self, needs: Needs) -> None:
+        """Takes the plan's chunks, and its room for temporaries."""
+        self.chunk_tokens, self._step_scratch = needs.chunk_tokens, needs.step_scratch
+        cache_segments(needs.scratch, self.device)
 
     def generate(
         self, prompts: Sequence[Prompt], count: int, sampling: Sampling = _GREEDY, seed: int = 0
@@ -88,7 +99,8 @@ class Decoder:
             self._build_for(prompts)
             for chunk in chunks_of(prompts, self.chunk_tokens):
                 x = read_chunk(self.weights, self._cache, self._rope, prompts, chunk)
-                logits[chunk[0].start : chunk[0].stop] = logits_of(x, self.weights)
+                linear(x, self.weights.head, logits[chunk[0].start : chunk[0].stop])
+                del x
             self._set_counters([prefill], 0)
             for position in range(prefill, len(ids)):
                 self._counters[0, 0].fill_(ids[position])
@@ -107,9 +119,9 @@ class Decoder:
             for span in chunk:
                 last[span.sequence] = x[span.rows.stop - 1]
             del x  # or it would lie in the middle of the next chunk's room
-        return _choose(
-            logits_of(last, self.weights), self._batch(len(last)), sampling, self._history
-        )
+        batch = self._batch(len(last))
+        logits = linear(last, self.weights.head, batch.logits)
+        return _choose(logits, batch, sampling, self._history)
 
     def _step(self, size: int, longest: int, sampling: Sampling) -> torch.Tensor:
         """Returns its logits. A recorded step serves all lengths up to the next power of two."""
@@ -118,10 +130,10 @@ class Decoder:
             return repeat()
         step = self._step_of(self.weights, self._batch(size, reach), sampling)
         logits = step()
-        if len(self._steps) == MOST_RECORDINGS:
+        if len(self._steps) == _MOST_RECORDINGS:
             self._finish()
             del self._steps[next(iter(self._steps))]
-        with sharing_memory(next(iter(self._steps.values()), None)):
+        with sharing_memory(next(iter(self._steps.values()), None), self._step_scratch):
             self._steps[key] = self.rung.repeatable(step, self.device)
         return logits
 
@@ -133,7 +145,8 @@ class Decoder:
     def _batch(self, size: int, reach: int = 0) -> Batch:
         *tokens, lengths, steps, seed = self._counters[:, :size]
         cache = tuple(each.part(slice(size), slice(reach)) for each in self._cache if reach)
-        return Batch(Tokens(*tokens), lengths, steps, seed[:1], cache, self._rope)
+        logits = self._logits[:size]
+        return Batch(Tokens(*tokens), lengths, steps, seed[:1], cache, self._rope, logits)
 
     def _set_counters(self, positions: Sequence[int], seed: int) -> None:
         rows = [[0, number, at, at + 1, 0, seed] for number, at in enumerate(positions)]
@@ -169,7 +182,7 @@ def _choose(
 
 
 def _check_finite(logits: torch.Tensor) -> None:
-    if not logits.isfinite().all():
+    if not all(end.isfinite() for end in logits.aminmax()):  # which needs no copy of them
         raise KernelError(
             "the model's logits are not finite. If it runs in float16, which ends at 65,504, "
             "its activations may need dtype=torch.bfloat16"

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from llmspeed_lab.checks import brief, whole
-from llmspeed_lab.engine.allocation import cache_one_segment
 from llmspeed_lab.engine.decoder import Decoder
 from llmspeed_lab.engine.fit import check_emulable, fitted
 from llmspeed_lab.engine.modes import own_modes
@@ -77,8 +76,7 @@ class Engine:
         self.bytes_per_token = loaded.bytes_per_token
         self._decoder = Decoder(loaded, self.stage, self.n_ctx, self.batch, kv_type, overrides)
         if needs:
-            self._decoder.chunk_tokens = needs.chunk_tokens
-            cache_one_segment(needs.scratch, self.device)
+            self._decoder.keep_to(needs)
         self._one_call_at_a_time = threading.Lock()
 
     def __repr__(self) -> str:

@@ -4,8 +4,9 @@ import torch
 
 from llmspeed_lab.engine.config import ModelConfig
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.memory import memory_capacity
-from llmspeed_lab.planning.engine.footprint import Needs, Setup, Sizer
+from llmspeed_lab.planning.engine.footprint import PLANNED_TARGET, Needs, Setup, Sizer
 from llmspeed_lab.planning.engine.matrices import Matrices
 from llmspeed_lab.planning.engine.remedies import as_arguments, remedies
 from llmspeed_lab.planning.footprint import MIB
@@ -27,7 +28,8 @@ def free_bytes(device: torch.device) -> int:
 
 
 def fitted(name: str, matrices: Matrices, setup: Setup, device: torch.device) -> Needs:
-    sizer, free = Sizer(matrices), free_bytes(device)
+    target = target_for(device) if device.type == "cuda" else PLANNED_TARGET
+    sizer, free = Sizer(matrices, target), free_bytes(device)
     needs = sizer.needs(setup, free)
     if needs.total > free:
         ways_out = "; or ".join(map(as_arguments, remedies(sizer, setup, free)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from llmspeed_lab.engine.config import ModelConfig
@@ -35,12 +34,9 @@ def hidden_states(
     return x
 
 
-def logits_of(x: Tensor, weights: Weights) -> Tensor:
-    return linear(x, weights.head, torch.float32)
-
-
-def linear(x: Tensor, layer: Linear, dtype: torch.dtype | None = None) -> Tensor:
-    out = x.new_empty(len(x), layer.outputs, dtype=dtype)
+def linear(x: Tensor, layer: Linear, out: Tensor | None = None) -> Tensor:
+    if out is None:
+        out = x.new_empty(len(x), layer.outputs)
     for weight, bias, own in layer.by_part(out):
         if isinstance(weight, QuantizedWeight):
             multiply_into(own, x, weight, bias)

@@ -19,7 +19,7 @@ class Rung(ComposedStage[Any]):
 
     @abstractmethod
     def logits(self, weights: Weights, batch: Batch, overrides: Overrides) -> torch.Tensor:
-        """Adds the batch's tokens to its cache, and returns float32 [sequences, vocabulary]."""
+        """Adds the batch's tokens to its cache, and writes and returns `batch.logits`."""
 
     @abstractmethod
     def repeatable(self, step: Work, device: torch.device) -> Work:

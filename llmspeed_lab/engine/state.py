@@ -1,12 +1,11 @@
 """All that changes while a model generates. It stays on the device, at fixed addresses."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 
-from llmspeed_lab.engine.allocation import allocate_together
+from llmspeed_lab.engine.allocation import Segment
 from llmspeed_lab.engine.config import ModelConfig
 from llmspeed_lab.families.attention import Fp8Cache
 
@@ -28,33 +27,26 @@ class LayerCache(NamedTuple):
 
 
 def empty_cache(
-    config: ModelConfig,
-    batch: int,
-    n_ctx: int,
-    kv_type: str,
-    dtype: torch.dtype,
-    device: torch.device,
+    config: ModelConfig, batch: int, n_ctx: int, kv_type: str, dtype: torch.dtype, room: Segment
 ) -> tuple[LayerCache, ...]:
-    shape = (batch, config.kv_heads, n_ctx, config.padded_head_dim)
-    rows, count = math.prod(shape[:3]), 2 * config.layers
-    caches: list[Cache]
-    if kv_type == "fp8":  # with a scale and a shift in float32 for each row
-        parts = [x.zero_() for x in allocate_together([rows * shape[3], rows * 8] * count, device)]
-        values = (part.view(torch.float8_e4m3fn).view(shape) for part in parts[::2])
-        factors = (part.view(torch.float32).view(*shape[:3], 2) for part in parts[1::2])
-        caches = list(map(Fp8Cache, values, factors))
-    else:
-        parts = allocate_together([rows * shape[3] * dtype.itemsize] * count, device)
-        caches = [part.view(dtype).view(shape) for part in parts]
-    return tuple(map(LayerCache, caches[::2], caches[1::2]))
+    rows, width = (batch, config.kv_heads, n_ctx), config.padded_head_dim
+
+    def keys_or_values() -> Cache:
+        if kv_type != "fp8":
+            return room.take((*rows, width), dtype)
+        values = room.take((*rows, width)).zero_().view(torch.float8_e4m3fn)
+        return Fp8Cache(values, room.take((*rows, 2), torch.float32).zero_())  # scales and shifts
+
+    return tuple(LayerCache(keys_or_values(), keys_or_values()) for _ in range(config.layers))
 
 
-def rope_table(config: ModelConfig, n_ctx: int, device: torch.device) -> torch.Tensor:
+def rope_table(config: ModelConfig, n_ctx: int, room: Segment) -> torch.Tensor:
     """[n_ctx, 2, head_dim / 2]: each position's cosines, then its sines."""
     frequencies = torch.zeros(config.padded_head_dim // 2, dtype=torch.float64, device="cpu")
     frequencies[: config.head_dim // 2] = config.frequencies()
     angles = torch.arange(n_ctx, device="cpu")[:, None] * frequencies
-    return torch.stack([angles.cos(), angles.sin()], 1).float().to(device)
+    table = torch.stack([angles.cos(), angles.sin()], 1).float()
+    return room.take(table.shape, table.dtype).copy_(table)
 
 
 class Tokens(NamedTuple):
@@ -75,6 +67,7 @@ class Batch:
     seed: torch.Tensor
     cache: tuple[LayerCache, ...]  # as far as this step can reach, and no further
     rope: torch.Tensor
+    logits: torch.Tensor  # float32 [sequences, vocabulary], which every step writes anew
 
     @property
     def size(self) -> int:

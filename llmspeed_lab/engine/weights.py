@@ -1,18 +1,19 @@
 """A model's weights as the kernels read them, and how a checkpoint's tensors get there."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 
-from llmspeed_lab.engine.allocation import allocate_together, release_cached
+from llmspeed_lab.engine.allocation import Segment, cache_segments, release_cached
 from llmspeed_lab.engine.config import ModelConfig
-from llmspeed_lab.families.weights import QuantizedWeight, quantize_weight
+from llmspeed_lab.families.weights import QuantizedWeight, Take, quantize_into, repack_into
 from llmspeed_lab.jit.kernel import synchronize
-from llmspeed_lab.planning.engine.matrices import type_for_rows
+from llmspeed_lab.planning.engine.loading import Load, loading_of
+from llmspeed_lab.planning.engine.matrices import Matrices, type_for_rows
 from llmspeed_lab.progress import progress
 
 Matrix = torch.Tensor | QuantizedWeight  # [outputs, inputs]
@@ -86,36 +87,26 @@ def load_weights(
     dtype: torch.dtype,
     device: torch.device,
     quantized_to: str | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> Weights:
-    """Copies one layer at a time, so the device never holds much more than the result."""
-    loader = _Loader(config, read, dtype, device, quantized_to)
-    table = (config.vocabulary, config.hidden)
+    """`types` has those of the matrices that `read` gives in blocks, by GGUF's names."""
+
+    def loader_for(load: Load) -> _Loader:
+        room = Segment(load.nbytes, device)
+        cache_segments(load.staging, device)
+        return _Loader(config, read, dtype, room, quantized_to)
+
+    planned = loading_of(Matrices(config, config.tied, types or {}), quantized_to)
     with progress("Loading the embedding ..."):
-        embedding = loader.matrix(EMBEDDING, table)
-        release_cached(device)
-        head = loader.quantized(embedding if config.tied else loader.matrix(HEAD, table))
-        release_cached(device)
-    layers = []
+        embedding, head = loader_for(planned.tables).tables()
+    loader, layers = loader_for(planned.layers), []
     for index in range(config.layers):
         with progress(f"Loading layer {index + 1} of {config.layers} ..."):
-            layers.append(_in_one_segment(loader.layer(index), device))
-    norm = loader.copy("model.norm.weight", (config.hidden,))
+            layers.append(loader.layer(index))
+    norm = loader.vector("model.norm.weight", config.hidden)
     synchronize(device)  # the kernels load weights before they wait for earlier work
+    release_cached(device)
     return Weights(config, embedding, tuple(layers), norm, Linear((head,)))
-
-
-def _in_one_segment(layer: Layer, device: torch.device) -> Layer:
-    linears = (layer.qkv, layer.out, layer.gate_up, layer.down)
-    sizes = [part.nbytes for linear in linears for part in linear.parts]
-    places = iter(allocate_together(sizes, device))
-
-    def moved(part: Matrix) -> Matrix:
-        if isinstance(part, QuantizedWeight):
-            return QuantizedWeight.of_planes(next(places).copy_(part.planes), part.type, part.shape)
-        return next(places).view(part.dtype).view(part.shape).copy_(part)
-
-    qkv, out, gate_up, down = (Linear(tuple(map(moved, parts)), bias) for parts, bias in linears)
-    return layer._replace(qkv=qkv, out=out, gate_up=gate_up, down=down)
 
 
 Padding = Callable[[torch.Tensor, int], torch.Tensor]  # along that dimension
@@ -126,21 +117,24 @@ class _Loader:
     config: ModelConfig
     read: Reader
     dtype: torch.dtype
-    device: torch.device
+    room: Segment
     quantized_to: str | None
 
-    def copy(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
-        return self._dense(self.matrix(name, shape))
+    def tables(self) -> tuple[Matrix, Matrix]:
+        """The embedding, which is never quantised here, and the head."""
+        shape = (self.config.vocabulary, self.config.hidden)
+        rows, kind = self._rows(EMBEDDING, shape)
+        embedding = self._placed([rows], kind, shape[1], None)
+        if not self.config.tied:
+            rows, kind = self._rows(HEAD, shape)
+            return embedding, self._placed([rows], kind, shape[1], self.quantized_to)
+        kind = self.quantized_to and type_for_rows(self.quantized_to, shape[1])
+        if not kind or isinstance(embedding, QuantizedWeight):
+            return embedding, embedding
+        return embedding, quantize_into(self.room.take, embedding, kind)
 
-    def matrix(self, name: str, shape: tuple[int, ...]) -> Matrix:
-        rows, kind = self._rows(name, shape)
-        return self._stacked([rows], kind, shape[-1])
-
-    def quantized(self, matrix: Matrix) -> Matrix:
-        if self.quantized_to is None or isinstance(matrix, QuantizedWeight):
-            return matrix
-        kind = type_for_rows(self.quantized_to, matrix.shape[1])
-        return quantize_weight(matrix, kind) if kind else matrix
+    def vector(self, name: str, length: int, pad: Padding = lambda x, dim: x) -> torch.Tensor:
+        return self._joined([pad(self._rows(name, (length,))[0], 0)], self.room.take, self.dtype)
 
     def layer(self, index: int) -> Layer:
         prefix = f"model.layers.{index}"
@@ -149,56 +143,73 @@ class _Loader:
         qkv = {f"{attention}.{x}_proj": n for x, n in (("q", queries), ("k", keys), ("v", keys))}
         gate_up = {f"{mlp}.{x}_proj": c.intermediate for x in ("gate", "up")}
         q_norm, k_norm = (
-            self._pad_heads(self.copy(f"{attention}.{x}_norm.weight", (c.head_dim,)), 0)
+            self.vector(f"{attention}.{x}_norm.weight", c.head_dim, self._pad_heads)
             if c.head_norms
             else None
             for x in "qk"
         )
         return Layer(
-            self.copy(f"{prefix}.input_layernorm.weight", (c.hidden,)),
+            self.vector(f"{prefix}.input_layernorm.weight", c.hidden),
             self._from_hidden(qkv, self._pad_heads, "qkv" in c.biased),
             q_norm,
             k_norm,
             self._to_hidden(f"{attention}.o_proj", queries, self._pad_heads, "out" in c.biased),
-            self.copy(f"{prefix}.post_attention_layernorm.weight", (c.hidden,)),
+            self.vector(f"{prefix}.post_attention_layernorm.weight", c.hidden),
             self._from_hidden(gate_up, self._pad_mlp, "mlp" in c.biased),
             self._to_hidden(f"{mlp}.down_proj", c.intermediate, self._pad_mlp, "mlp" in c.biased),
             c.window_of(index),
         )
 
-    def _stacked(self, pieces: Sequence[torch.Tensor], kind: str | None, inputs: int) -> Matrix:
-        """On the device, one below the other. `kind` is the type of their blocks, if any."""
+    def _placed(
+        self, pieces: Sequence[torch.Tensor], kind: str | None, inputs: int, wanted: str | None
+    ) -> Matrix:
+        """In `room`, one below the other. `kind` is the type of their blocks, if any."""
+        if kind:
+            blocks = self._joined(pieces, self._temporary, torch.uint8)
+            return repack_into(self.room.take, blocks, kind, inputs)
+        if kind := wanted and type_for_rows(wanted, inputs):
+            floats = self._joined(pieces, self._temporary, self.dtype)
+            return quantize_into(self.room.take, floats, kind)
+        return self._joined(pieces, self.room.take, self.dtype)
+
+    def _temporary(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(*shape, dtype=dtype, device=self.room.device)
+
+    @staticmethod
+    def _joined(pieces: Sequence[torch.Tensor], take: Take, dtype: torch.dtype) -> torch.Tensor:
         heights = [len(piece) for piece in pieces]
-        shape, dtype = (sum(heights), *pieces[0].shape[1:]), torch.uint8 if kind else self.dtype
-        rows = torch.empty(shape, dtype=dtype, device=self.device)
+        rows = take((sum(heights), *pieces[0].shape[1:]), dtype)
         for place, piece in zip(rows.split(heights), pieces, strict=True):
             place.copy_(piece)
-        return QuantizedWeight(rows, kind, (len(rows), inputs)) if kind else rows
+        return rows
 
     def _rows(self, name: str, shape: tuple[int, ...]) -> tuple[torch.Tensor, str | None]:
         found = self.read(name, shape)
         return found if isinstance(found, Blocks) else (found, None)
 
-    def _dense(self, matrix: Matrix) -> torch.Tensor:
-        return matrix.dequantize(self.dtype) if isinstance(matrix, QuantizedWeight) else matrix
-
     def _from_hidden(self, outputs: dict[str, int], pad: Padding, biased: bool) -> Linear:
         """Rows of zero bytes are rows of zeros in every type."""
-        hidden, parts = self.config.hidden, []
+        hidden = self.config.hidden
         pieces = (self._rows(f"{name}.weight", (n, hidden)) for name, n in outputs.items())
-        for kind, alike in itertools.groupby(pieces, key=lambda piece: piece[1]):
-            stacked = self._stacked([pad(rows, 0) for rows, _ in alike], kind, hidden)
-            parts.append(self.quantized(stacked))
-        biases = (pad(self.copy(f"{name}.bias", (n,)), 0) for name, n in outputs.items())
-        return Linear(tuple(parts), torch.cat(list(biases)) if biased else None)
+        parts = tuple(
+            self._placed([pad(rows, 0) for rows, _ in alike], kind, hidden, self.quantized_to)
+            for kind, alike in itertools.groupby(pieces, key=lambda piece: piece[1])
+        )
+        if not biased:
+            return Linear(parts)
+        biases = [pad(self._rows(f"{name}.bias", (n,))[0], 0) for name, n in outputs.items()]
+        return Linear(parts, self._joined(biases, self.room.take, self.dtype))
 
     def _to_hidden(self, name: str, inputs: int, pad: Padding, biased: bool) -> Linear:
-        hidden = self.config.hidden
-        weight = self.matrix(f"{name}.weight", (hidden, inputs))
-        if pad(torch.empty(inputs, device="meta"), 0).numel() > inputs:  # blocks take no padding
-            weight = pad(self._dense(weight), 1)
-        bias = self.copy(f"{name}.bias", (hidden,)) if biased else None
-        return Linear((self.quantized(weight),), bias)
+        hidden, padded = self.config.hidden, pad(torch.empty(inputs, device="meta"), 0).numel()
+        rows, kind = self._rows(f"{name}.weight", (hidden, inputs))
+        if padded > inputs:
+            if kind:  # blocks take no padding
+                rows = rows.to(self.room.device)
+                rows = QuantizedWeight(rows, kind, (hidden, inputs)).dequantize(self.dtype)
+            rows, kind = pad(rows, 1), None
+        weight = self._placed([rows], kind, padded, self.quantized_to)
+        return Linear((weight,), self.vector(f"{name}.bias", hidden) if biased else None)
 
     def _pad_heads(self, x: torch.Tensor, dim: int) -> torch.Tensor:
         """Each half by itself, since RoPE pairs a value with the one half a head further."""

@@ -2,9 +2,11 @@
 
 import contextlib
 import gc
+import itertools
 import json
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -12,10 +14,16 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.cli import main
 from llmspeed_lab.engine import fit
+from llmspeed_lab.engine.config import ModelConfig
 from llmspeed_lab.engine.shapes import SHAPES
+from llmspeed_lab.families.attention import decode_workspace_bytes
+from llmspeed_lab.families.gemm import linear_workspace_bytes
+from llmspeed_lab.families.weights import LinearProblem, quantized_workspace_bytes
 from llmspeed_lab.jit.deferral import deferring
 from llmspeed_lab.measure.memory import peak_on
-from llmspeed_lab.planning.engine.footprint import Setup, Sizer
+from llmspeed_lab.planning.engine.footprint import PLANNED_TARGET, Setup, Sizer
+from llmspeed_lab.planning.engine.matrices import Matrices, Matrix
+from llmspeed_lab.planning.engine.scratch import beside_product, decoding_workspace
 from llmspeed_lab.planning.footprint import GIB, MIB
 from llmspeed_lab.planning.sources.gguf_file import GgufModel
 from tests.engine.gguf_files import of_random_blocks
@@ -23,6 +31,10 @@ from tests.engine.models import random_ids
 
 SMALL = replace(SHAPES["llama-3.2-1b"], vocabulary=512, hidden=1024, intermediate=3584, layers=2)
 SMALL = replace(SMALL, heads=8, kv_heads=2, head_dim=128)
+MODELS = SHAPES | {
+    "smollm2-135m": ModelConfig(49152, 576, 1536, 30, 9, 3, 64, tied=True),
+    "padded heads": ModelConfig(32000, 768, 2048, 12, 8, 8, 96),
+}
 
 
 def ways_out(refusal):
@@ -55,7 +67,24 @@ def test_the_tensors_are_those_that_the_planner_counts(stored, setup, tmp_path):
     engine = lab.Engine(path, **setup._asdict(), device="cpu")
     prompts = [[1] * (setup.n_ctx - 1)] * setup.batch
     peak = peak_on(engine.device, lambda: engine.generate(prompts, 1))
-    assert 0.7 * needs.scratch <= peak <= needs.scratch
+    assert 0.7 * needs.scratch.large <= peak <= needs.scratch.large
+
+
+@pytest.mark.parametrize("model", ["smollm2-135m", "qwen3-4b", "llama-3-8b"])
+@pytest.mark.parametrize("target", [PLANNED_TARGET, replace(PLANNED_TARGET, arch=86)], ids=str)
+def test_no_workspace_is_larger_than_those_at_which_the_planner_looks(model, target):
+    s = MODELS[model]
+    layer = Matrices(s, tied=True).layer(0)
+    for n, k in ((sum(x.outputs for x in product), product[0].inputs) for product in layer):
+        for m in (*range(3, 300, 7), 700, 1500, 3000):
+            problem = LinearProblem(m, n, k, torch.bfloat16, "Q4_0", torch.bfloat16)
+            dense = linear_workspace_bytes(m, n, k, torch.bfloat16, torch.bfloat16, target)
+            assert dense <= beside_product(Matrix(n, k, None), m, target)
+            quantized = quantized_workspace_bytes(problem, target)
+            assert quantized <= beside_product(Matrix(n, k, "Q4_0"), m, target)
+    for batch, keys in itertools.product((1, 3, 23), (300, 1500, 3000, 30_000)):
+        taken = decode_workspace_bytes(batch, keys, s.heads, s.kv_heads, s.head_dim, False, target)
+        assert taken <= decoding_workspace(s, batch, keys, False, target)
 
 
 @pytest.mark.usefixtures("no_kernels")
@@ -123,26 +152,74 @@ def capped_at(count):
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-def peak_to_the_end_of_the_context(path, **options):
-    """Of what PyTorch reserves, which is what a cap and a card limit."""
-    reserved, allocated = torch.cuda.memory_reserved(), torch.cuda.memory_allocated()
-    engine = lab.Engine(path, **options)
+class Peak(NamedTuple):
+    reserved: int  # which is what a cap and a card limit
+    in_tensors: int  # once it has loaded
+
+
+def peak_to_the_end_of_the_context(path, lengths=(250, 1020), **options):
+    """On a new stream, whose tensors cannot go into the gaps that other tests have left."""
+    gc.collect()
+    torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    for length in (250, 1020, engine.n_ctx - 8):
-        new = engine.generate([random_ids(length)] * engine.batch, 8)
-        assert [len(each) for each in new] == [8] * engine.batch
-    peak = torch.cuda.max_memory_reserved() - reserved
-    assert torch.cuda.max_memory_allocated() - allocated >= 0.95 * peak, "it sets too much aside"
-    return peak
+    reserved, allocated = torch.cuda.memory_reserved(), torch.cuda.memory_allocated()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        engine = lab.Engine(path, **options)
+        loading = torch.cuda.max_memory_reserved()
+        torch.cuda.reset_peak_memory_stats()
+        for turn, length in enumerate(
+            x for x in (engine.n_ctx - 8, *lengths) if x <= engine.n_ctx - 8
+        ):
+            prompts = [random_ids(length)] * (engine.batch - turn % engine.batch)
+            assert [len(each) for each in engine.generate(prompts, 8)] == [8] * len(prompts)
+    peak = max(loading, torch.cuda.max_memory_reserved())
+    return Peak(peak - reserved, torch.cuda.max_memory_allocated() - allocated)
+
+
+def planned(path, **options):
+    plan = lab.plan_memory(path, **options, engine="lab")
+    return plan.total_bytes - plan.cuda_bytes
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("no_kernels")
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+@pytest.mark.parametrize(
+    ("model", "stored"),
+    [
+        ("smollm2-135m", "Q4_0"),
+        ("smollm2-135m", "F16"),
+        ("padded heads", "Q8_0"),
+        ("qwen2.5-0.5b", "Q5_0"),
+        ("qwen3-0.6b", "F16"),
+        ("llama-3.2-1b", "Q4_K"),
+    ],
+)
+def test_a_small_model_takes_within_3_percent_of_its_plan(model, stored, tmp_path):
+    path = of_random_blocks(tmp_path / "m.gguf", MODELS[model], stored)
+    setups = [Setup(64), Setup(1000), Setup(4096), Setup(9000, 1, "fp8"), Setup(600, 23)]
+    setups += [Setup(64, weights="Q4_K"), Setup(3000, 3, weights="Q6_K")] * (stored == "F16")
+    for options in map(Setup._asdict, setups):
+        peak = peak_to_the_end_of_the_context(path, (1, 3, 40, 130, 250, 257, 500, 900), **options)
+        print(
+            model,
+            stored,
+            options,
+            planned(path, **options) / MIB,
+            peak.reserved / MIB,
+            peak.in_tensors / MIB,
+        )
+        assert 1 <= planned(path, **options) / peak.reserved <= 1.03, options
+    path.unlink()
 
 
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{"n_ctx": 4096}, {"n_ctx": 2048, "batch": 4}], ids=str)
-def test_the_plan_is_enough_and_within_3_percent_of_the_peak(options, eight_billion):
-    plan = lab.plan_memory(eight_billion, **options, engine="lab")
-    with capped_at(planned := plan.total_bytes - plan.cuda_bytes):
-        assert peak_to_the_end_of_the_context(eight_billion, **options) >= 0.97 * planned
+def test_a_large_model_takes_within_3_percent_of_its_plan(options, eight_billion):
+    peak = peak_to_the_end_of_the_context(eight_billion, **options)
+    assert 1 <= planned(eight_billion, **options) / peak.reserved <= 1.03
+    assert peak.in_tensors >= 0.95 * peak.reserved, "it sets too much aside"
 
 
 @pytest.mark.gpu
@@ -155,4 +232,6 @@ def test_8_gib_refuse_30_000_tokens_and_run_what_the_refusal_offers(eight_billio
     assert in_fp8["n_ctx"] >= 22_016  # llama.cpp's, with a cache of eight bits
     for options in (shorter, in_fp8):
         with capped_at(8 * GIB):
-            assert peak_to_the_end_of_the_context(eight_billion, **options) >= 0.97 * 8 * GIB
+            peak = peak_to_the_end_of_the_context(eight_billion, **options)
+        assert peak.reserved >= 0.97 * 8 * GIB
+        assert peak.in_tensors >= 0.95 * peak.reserved, "it sets too much aside"

@@ -2,6 +2,7 @@
 
 import copy
 
+import gguf
 import pytest
 import torch
 
@@ -25,7 +26,8 @@ def test_mixed_types_biases_and_a_tied_quantised_embedding(rung, head_dim, devic
         pytest.skip("needs a newer GPU")
     sizes = SIZES | {"intermediate_size": 128, "head_dim": head_dim}
     model = random_model("llama", **sizes, attention_bias=True, tie_word_embeddings=True)
-    stored = copy.copy(model.state_dict())
+    stored, types = copy.copy(model.state_dict()), {}
+    in_gguf = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, sizes["num_hidden_layers"])
     for seed, (name, tensor) in enumerate(model.named_parameters()):
         if tensor.ndim == 2:
             kind = next(kind for word, kind in MIXED.items() if word in name)
@@ -33,11 +35,12 @@ def test_mixed_types_biases_and_a_tied_quantised_embedding(rung, head_dim, devic
                 kind, *tensor.shape, 0.002 if kind == "Q8_0" else 0.03, seed
             )
             stored[name] = Blocks(data, kind)
+            types[in_gguf.get_name(name, (".weight",))] = kind
             tensor.copy_(exact)
 
     config, ids = from_transformers(model.config), random_ids(9)
     weights = load_weights(
-        config, lambda name, _: stored[name], torch.float16, torch.device(device)
+        config, lambda name, _: stored[name], torch.float16, torch.device(device), types=types
     )
     logits = Decoder(weights, rung, 16).logits(ids, 6)
     assert error_ratios(logits, model, ids, torch.float16).max() <= 2

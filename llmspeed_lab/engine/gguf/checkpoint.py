@@ -53,7 +53,8 @@ class GgufCheckpoint(Checkpoint):
                 QuantizedWeight(block, kind, (1, numbers))
 
         build_ahead(repack_a_block_of_each_type)
-        return load_weights(self.config, self._read, dtype, device, quantized_to)
+        types = self.matrices.types
+        return load_weights(self.config, self._read, dtype, device, quantized_to, types)
 
     def end_tokens(self) -> frozenset[int]:
         return self._vocabulary.end_tokens()

@@ -60,12 +60,13 @@ def project(
     linear: Linear,
     epilogue: Epilogue,
     overrides: Overrides,
+    out: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """`epilogue(linear(rms_norm(x)))`, for x [1, inputs]."""
+    """`epilogue(linear(rms_norm(x)))`, for x [1, inputs]. LOGITS needs an `out` of float32."""
     if epilogue is Epilogue.SWIGLU and len(linear.parts) > 1:  # its halves differ in type
         return swiglu(*project(x, gain, eps, linear, Epilogue.STORE, overrides).chunk(2, 1))
-    outputs = linear.outputs // (2 if epilogue is Epilogue.SWIGLU else 1)
-    out = x.new_empty(1, outputs, dtype=torch.float32 if epilogue is Epilogue.LOGITS else x.dtype)
+    if out is None:
+        out = x.new_empty(1, linear.outputs // (2 if epilogue is Epilogue.SWIGLU else 1))
     for weight, bias, own in linear.by_part(out):
         _launch(x, weight, (gain, bias, own), eps, epilogue, overrides)
     return out

@@ -26,7 +26,7 @@ class Eager(Rung):
     def logits(self, weights: Weights, batch: Batch, overrides: Overrides) -> torch.Tensor:
         attention = functools.partial(forward.attend_to_cache, weights.config, batch)
         x = forward.hidden_states(weights, batch.cache, batch.tokens, attention)
-        return forward.logits_of(x, weights)
+        return forward.linear(x, weights.head, batch.logits)
 
     def repeatable(self, step: Work, device: torch.device) -> Work:
         return step

@@ -41,7 +41,7 @@ class Fused(Graph):
             project_onto(x, heads, layer.out, tuning)
             hidden = project(x, layer.mlp_norm, eps, layer.gate_up, Epilogue.SWIGLU, tuning)
             project_onto(x, hidden, layer.down, tuning)
-        return project(x, weights.norm, eps, weights.head, Epilogue.LOGITS, tuning)
+        return project(x, weights.norm, eps, weights.head, Epilogue.LOGITS, tuning, batch.logits)
 
 
 def _is_short_and_plain(layer: Layer, cache: LayerCache, reach: int) -> bool:

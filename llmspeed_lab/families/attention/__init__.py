@@ -9,7 +9,11 @@ from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
 from llmspeed_lab.families.attention.decode.steps import STEP_CASES
 from llmspeed_lab.families.attention.families import ATTENTION, GRADIENTS
 from llmspeed_lab.families.attention.flex import FLEX
-from llmspeed_lab.families.attention.footprint import estimate_attention_memory, max_batch_size
+from llmspeed_lab.families.attention.footprint import (
+    decode_workspace_bytes,
+    estimate_attention_memory,
+    max_batch_size,
+)
 from llmspeed_lab.families.attention.forward.case import AttentionCase
 from llmspeed_lab.families.attention.forward.options import AttentionOptions
 from llmspeed_lab.families.attention.forward.reference import expected_attention
@@ -45,6 +49,8 @@ __all__ = [
     "quantize_kv_fp8",
     "tiled_attention",
 ]
+# For the engine's planner.
+__all__ += ["decode_workspace_bytes"]
 # For the lessons on this subject, and for nothing else.
 __all__ += [
     "BACKWARD",

@@ -10,13 +10,16 @@ from llmspeed_lab.core.layout import MAX_SIZE, VECTOR_BYTES
 from llmspeed_lab.core.stage import Stage
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.errors import InputError
+from llmspeed_lab.families.attention.decode.ladder import DECODE
+from llmspeed_lab.families.attention.decode.tuning import DecodeProblem
 from llmspeed_lab.families.attention.forward.call import AttentionStage
 from llmspeed_lab.families.attention.forward.problem import (
     MAX_HEAD_DIM,
     MAX_QUERIES,
     AttentionProblem,
 )
-from llmspeed_lab.jit.target import default_device, target_for
+from llmspeed_lab.families.attention.kv_cache.storage import factor_count
+from llmspeed_lab.jit.target import Target, default_device, target_for
 from llmspeed_lab.multiples import round_up
 
 _INPUTS = 3  # q, k and v
@@ -36,6 +39,14 @@ def estimate_attention_memory(
     q, k and v are contiguous, of shape [batch, heads, seq_len, head_dim], and are not counted.
     """
     return _allocation(_problem(batch, heads, seq_len, head_dim, dtype), _attention_stage(stage))
+
+
+def decode_workspace_bytes(
+    batch: int, keys: int, heads: int, kv_heads: int, head_dim: int, is_fp8: bool, target: Target
+) -> int:
+    sizes = AttentionProblem(batch, heads, kv_heads, 1, keys, head_dim, torch.float16)
+    factors = factor_count(symmetric=False) if is_fp8 else 0
+    return DECODE.workspace_bytes(DecodeProblem(sizes, factors), target)
 
 
 def max_batch_size(

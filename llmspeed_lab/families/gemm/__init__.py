@@ -13,7 +13,7 @@ from llmspeed_lab.families.gemm.eight_bit.ops import (
     tensor_core_gemm_int8,
 )
 from llmspeed_lab.families.gemm.family import GEMM
-from llmspeed_lab.families.gemm.ops import gemm, tensor_core_gemm
+from llmspeed_lab.families.gemm.ops import gemm, linear_workspace_bytes, tensor_core_gemm
 from llmspeed_lab.families.gemm.steps import (
     MMA_STEPS,
     PERSISTENT_STEPS,
@@ -36,6 +36,8 @@ __all__ = [
     "tensor_core_gemm",
     "tensor_core_gemm_int8",
 ]
+# For the engine's planner.
+__all__ += ["linear_workspace_bytes"]
 # For the lessons on this subject, and for nothing else.
 __all__ += [
     "CUBLAS",

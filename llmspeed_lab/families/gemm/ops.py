@@ -6,6 +6,8 @@ from llmspeed_lab.core.dispatch import needs_dispatcher
 from llmspeed_lab.families.gemm.call import run_gemm
 from llmspeed_lab.families.gemm.ladder import REGISTER, fastest_on_tensor_cores
 from llmspeed_lab.families.gemm.library import GEMM, TENSOR_CORE_GEMM, dispatch_gemm
+from llmspeed_lab.families.gemm.problem import GemmProblem
+from llmspeed_lab.jit.target import Target
 
 
 def gemm(
@@ -54,3 +56,11 @@ def tensor_core_gemm(
     if needs_dispatcher(out, a, b, c):
         return dispatch_gemm(TENSOR_CORE_GEMM, a, b, alpha, beta, False, False, c, out, out_dtype)
     return run_gemm(fastest_on_tensor_cores, a, b, alpha, beta, False, False, c, out, out_dtype)
+
+
+def linear_workspace_bytes(
+    m: int, n: int, k: int, dtype: torch.dtype, out_dtype: torch.dtype, target: Target
+) -> int:
+    """What `tensor_core_gemm(x, w.t(), out=out)` allocates, for aligned x [m, k] and w [n, k]."""
+    problem = GemmProblem(m, n, k, dtype, out_dtype, b_k_major=True, may_allocate=False)
+    return fastest_on_tensor_cores(problem, False, target).workspace_bytes(problem, target)

@@ -1,6 +1,7 @@
 """`QuantizedWeight`, and the ways in and out of it: the host's side of 75_convert.cu."""
 
 import enum
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from llmspeed_lab.jit.structs import INT, POINTER, Struct
 
 GROUP = 32
 _MOST_GROUPS = 2**31  # the kernels number them in 32 bits
+Take = Callable[[Sequence[int], torch.dtype], torch.Tensor]  # gives a new tensor, to be filled
 
 
 class BlockType(NamedTuple):
@@ -95,7 +97,7 @@ class QuantizedWeight:
                 f"data has {k} rows, but shape is {n, k}: it must be (N, K), and a GGUF header "
                 "has the two the other way round"
             )
-        self._fill(_Direction.REPACK, _aligned(data), torch.float32)
+        self._fill(_beside(data), _Direction.REPACK, _aligned(data))
 
     @classmethod
     def of_planes(cls, planes: torch.Tensor, type: str, shape: tuple[int, ...]) -> Self:
@@ -137,10 +139,10 @@ class QuantizedWeight:
         CONVERT.check_dtype("dtype", dtype)
         return dequantize_rows(self, range(len(self)), dtype)
 
-    def _fill(self, direction: _Direction, source: torch.Tensor, dtype: torch.dtype) -> None:
+    def _fill(self, take: Take, direction: _Direction, source: torch.Tensor) -> None:
         kind = TYPES[self.type]
-        size = self.shape.numel() // kind.weights * kind.bytes
-        self.planes = source.new_empty(size, dtype=torch.uint8)
+        self.planes = take([self.shape.numel() // kind.weights * kind.bytes], torch.uint8)
+        dtype = source.dtype if direction is _Direction.QUANTIZE else torch.float32
         _convert(self, direction, source, dtype, range(len(self)))
         self._settle()
 
@@ -156,13 +158,22 @@ def quantize_weight(weight: torch.Tensor, type: str) -> QuantizedWeight:
     layout = Layout(*layout_key("weight", weight))
     check_rank("weight", layout, ("N", "K"))
     CONVERT.check_dtype("weight", layout.dtype)
-    result = QuantizedWeight.__new__(QuantizedWeight)
-    result.type = checked_type(type, FITTED_TYPES)
-    result.shape = _checked_shape(layout.shape, result.type)
+    return quantize_into(_beside(weight), weight, checked_type(type, FITTED_TYPES))
+
+
+def quantize_into(take: Take, weight: torch.Tensor, type: str) -> QuantizedWeight:
+    result = _unfilled(type, weight.shape)
     largest = torch.finfo(torch.float16).max
     if weight.numel() and not all(abs(float(end)) <= largest for end in weight.aminmax()):
         raise InputError(f"weight holds NaN, or more than {largest:,.0f}: the scales are float16")
-    result._fill(_Direction.QUANTIZE, weight.contiguous(), weight.dtype)
+    result._fill(take, _Direction.QUANTIZE, weight.contiguous())
+    return result
+
+
+def repack_into(take: Take, rows: torch.Tensor, type: str, inputs: int) -> QuantizedWeight:
+    """For contiguous, aligned rows of GGUF's bytes, whose length the caller has checked."""
+    result = _unfilled(type, (len(rows), inputs))
+    result._fill(take, _Direction.REPACK, rows)
     return result
 
 
@@ -194,6 +205,16 @@ def _checked_shape(shape: Any, type: str) -> torch.Size:
     if rows * cols // GROUP > _MOST_GROUPS:
         raise InputError(f"shape is {rows, cols}, but holds more than {_MOST_GROUPS * GROUP:,}")
     return torch.Size((rows, cols))
+
+
+def _unfilled(type: str, shape: Sequence[int]) -> QuantizedWeight:
+    weight = QuantizedWeight.__new__(QuantizedWeight)
+    weight.type, weight.shape = type, _checked_shape(shape, type)
+    return weight
+
+
+def _beside(other: torch.Tensor) -> Take:
+    return lambda shape, dtype: other.new_empty(shape, dtype=dtype)
 
 
 def _aligned(data: torch.Tensor) -> torch.Tensor:
