@@ -1,5 +1,6 @@
 """The loop: a prompt, and then step after step. It knows token ids, and nothing of text."""
 
+import functools
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 
@@ -133,8 +134,9 @@ class Decoder:
         if len(self._steps) == _MOST_RECORDINGS:
             self._finish()
             del self._steps[next(iter(self._steps))]
-        with sharing_memory(next(iter(self._steps.values()), None), self._step_scratch):
-            self._steps[key] = self.rung.repeatable(step, self.device)
+        with sharing_memory(next(iter(self._steps.values()), None)):
+            work = functools.partial(_in_scratch, step, self._step_scratch, self.device)
+            self._steps[key] = self.rung.repeatable(work, self.device)
         return logits
 
     def _step_of(self, weights: Weights, batch: Batch, sampling: Sampling) -> Work:
@@ -171,6 +173,12 @@ class Decoder:
     def _finish(self) -> None:
         """The next call may come on another stream."""
         synchronize(self.device)
+
+
+def _in_scratch(step: Work, scratch: Scratch, device: torch.device) -> torch.Tensor:
+    """Recordings have a pool of their own, which can be given segments only while one is made."""
+    cache_segments(scratch, device)
+    return step()
 
 
 def _choose(

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from torch import Tensor
 
 from llmspeed_lab.engine.config import ModelConfig
+from llmspeed_lab.engine.kernels.add_norm import add_norm
 from llmspeed_lab.engine.kernels.embed import embed
 from llmspeed_lab.engine.kernels.rope import rope_and_cache
 from llmspeed_lab.engine.state import Batch, LayerCache, Tokens
 from llmspeed_lab.engine.weights import Layer, Linear, Weights
 from llmspeed_lab.families.attention import Fp8Cache, decode_attention
 from llmspeed_lab.families.gemm import tensor_core_gemm
-from llmspeed_lab.families.rows import rms_norm, swiglu
+from llmspeed_lab.families.rows import swiglu
 from llmspeed_lab.families.weights import QuantizedWeight, multiply_into
 
 # From the new tokens' q, k and v, side by side, to their attention's result.
@@ -24,13 +25,12 @@ def hidden_states(
     eps = weights.config.eps
     next_norms = [*(layer.attention_norm for layer in weights.layers[1:]), weights.norm]
 
-    residual = embed(weights, tokens.ids)
-    x: Tensor = rms_norm(residual, weights.layers[0].attention_norm, eps)
+    x, residual = add_norm(embed(weights, tokens.ids), None, weights.layers[0].attention_norm, eps)
     for layer, layer_cache, next_norm in zip(weights.layers, cache, next_norms, strict=True):
         x = attention(linear(x, layer.qkv), layer, layer_cache)
-        x, residual = rms_norm(linear(x, layer.out), layer.mlp_norm, eps, residual=residual)
+        x, residual = add_norm(linear(x, layer.out), residual, layer.mlp_norm, eps)
         x = swiglu(*linear(x, layer.gate_up).chunk(2, 1))
-        x, residual = rms_norm(linear(x, layer.down), next_norm, eps, residual=residual)
+        x, residual = add_norm(linear(x, layer.down), residual, next_norm, eps)
     return x
 
 

@@ -9,13 +9,11 @@ from typing import Any
 
 import torch
 
-from llmspeed_lab.engine.allocation import cache_segments
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.deferral import deferring
-from llmspeed_lab.planning.engine.segments import Scratch
 
 Work = Callable[[], torch.Tensor]
-_pool: ContextVar[tuple[Any, Scratch]] = ContextVar("pool", default=(None, Scratch(0, 0)))
+_pool: ContextVar[Any] = ContextVar("pool", default=None)
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,9 @@ def recorded(work: Work, device: torch.device) -> Work:
 
 
 @contextmanager
-def sharing_memory(earlier: Work | None, scratch: Scratch) -> Iterator[None]:
-    """Recordings made here take their temporaries from `scratch`, in `earlier`'s pool."""
-    token = _pool.set((earlier.graph.pool() if isinstance(earlier, _CudaGraph) else None, scratch))
+def sharing_memory(earlier: Work | None) -> Iterator[None]:
+    """Recordings made here use `earlier`'s pool, so their temporaries lie in the same places."""
+    token = _pool.set(earlier.graph.pool() if isinstance(earlier, _CudaGraph) else None)
     try:
         yield
     finally:
@@ -51,11 +49,10 @@ def build_ahead(work: Callable[[], object]) -> None:
 
 
 def _as_cuda_graph(work: Work, device: torch.device) -> Work:
-    graph, (pool, scratch) = torch.cuda.CUDAGraph(), _pool.get()
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(_capturing_stream(device)):  # the default stream cannot be captured
-        graph.capture_begin(pool, capture_error_mode="thread_local")
+        graph.capture_begin(_pool.get(), capture_error_mode="thread_local")
         try:
-            cache_segments(scratch, device)
             result = work()
         finally:
             graph.capture_end()

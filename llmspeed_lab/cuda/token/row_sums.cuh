@@ -8,7 +8,7 @@ enum Epilogue {
   STORE,     // out = W norm(x)
   LOGITS,    // the same, in FP32
   SWIGLU,    // out = silu(gate) * up, where those are the halves of W norm(x)
-  RESIDUAL,  // out += W x
+  RESIDUAL,  // sum = residual + W x in FP32, and out is that, rounded
 };
 
 // Adds up COUNT values over the warp. While there are several, lanes trade one half for the other,
@@ -34,6 +34,8 @@ __device__ __forceinline__ float sums_over_warp(const float (&sums)[COUNT]) {
 struct LinearEnd {
   const Element *gain, *bias;  // the norm's, and one for each row of W or null
   void* out;
+  const float* residual;  // which may be `sum`. If it is null, `out` has the residual so far
+  float* sum;
   int64_t out_stride;  // from one token to the next
   int outputs;
   float eps;
@@ -51,7 +53,7 @@ struct RowSums {
 
   float sums[COUNT] = {}, squares = 0;
   int64_t place = -1;  // of the output that this thread stores, if any
-  Element residual = {};
+  float residual = 0;
 
   // After the wait for the previous kernel, which may have written the residual.
   __device__ __forceinline__ explicit RowSums(const LinearEnd& end, int tokens = 1) {
@@ -59,7 +61,9 @@ struct RowSums {
     const int output = blockIdx.x * OUTPUTS + threadIdx.x % OUTPUTS;
     if (threadIdx.x >= OUTPUTS * DEPTH || token >= tokens || output >= end.outputs) return;
     place = token * end.out_stride + output;
-    if (KIND == RESIDUAL) residual = static_cast<const Element*>(end.out)[place];
+    if (KIND != RESIDUAL) return;
+    const Element* rounded = static_cast<const Element*>(end.out);
+    residual = end.residual ? end.residual[place] : to_float(rounded[place]);
   }
 
   // The block's r-th row of W. Past the last output it is the last again, whose result is dropped.
@@ -108,7 +112,9 @@ struct RowSums {
     } else if constexpr (KIND == SWIGLU) {
       out[place] = from_float<Element>(silu(result(thread)) * result(thread + OUTPUTS));
     } else {
-      out[place] = from_float<Element>(result(thread) + to_float(residual));
+      const float sum = result(thread) + residual;
+      if (KIND == RESIDUAL) end.sum[place] = sum;
+      out[place] = from_float<Element>(sum);
     }
   }
 };

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from llmspeed_lab.core.part import Part, PartProblem, address
+from llmspeed_lab.core.part import Part, PartProblem
 from llmspeed_lab.core.stage import ON_TENSOR_CORES, Overrides, Tuning
 from llmspeed_lab.engine.weights import Linear, Matrix
 from llmspeed_lab.families.rows import swiglu
-from llmspeed_lab.families.weights import BLOCKS, LINEAR_END, QuantizedWeight
+from llmspeed_lab.families.weights import BLOCKS, LINEAR_END, LinearEnd, QuantizedWeight
 from llmspeed_lab.jit.structs import POINTER, Struct
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div, round_up
@@ -68,22 +68,28 @@ def project(
     if out is None:
         out = x.new_empty(1, linear.outputs // (2 if epilogue is Epilogue.SWIGLU else 1))
     for weight, bias, own in linear.by_part(out):
-        _launch(x, weight, (gain, bias, own), eps, epilogue, overrides)
+        _launch(x, weight, LinearEnd(gain, bias, own), eps, epilogue, overrides)
     return out
 
 
 def project_onto(
-    residual: torch.Tensor, x: torch.Tensor, linear: Linear, overrides: Overrides
-) -> None:
-    """`residual += linear(x)`."""
-    for weight, bias, own in linear.by_part(residual):
-        _launch(x, weight, (None, bias, own), 0, Epilogue.RESIDUAL, overrides)
+    rounded: torch.Tensor,
+    residual: torch.Tensor | None,
+    x: torch.Tensor,
+    linear: Linear,
+    overrides: Overrides,
+) -> torch.Tensor:
+    """`residual += linear(x)` in float32, with a copy in `rounded`, from which a new one starts."""
+    total = torch.empty_like(rounded, dtype=torch.float32) if residual is None else residual
+    (weight,), end = linear.parts, LinearEnd(None, linear.bias, rounded, residual, total)
+    _launch(x, weight, end, 0, Epilogue.RESIDUAL, overrides)
+    return total
 
 
 def _launch(
     x: torch.Tensor,
     weight: Matrix,
-    end: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor],
+    end: LinearEnd,
     eps: float,
     epilogue: Epilogue,
     overrides: Overrides,
@@ -91,5 +97,5 @@ def _launch(
     if isinstance(weight, QuantizedWeight):
         return BLOCKS.fused(x, weight, end, eps, epilogue.value, overrides)
     sizes: dict[str, Any] = {"COLS": x.shape[1], "EPILOGUE": epilogue.value}
-    params = PROJECT.params.pack(*map(address, (weight, x, *end)), 0, end[-1].shape[1], eps)
+    params = PROJECT.params.pack(weight.data_ptr(), x.data_ptr(), *end.fields(eps))
     PROJECT.kernel_on(x.device, x.dtype, overrides, **sizes).launch(params, (weight, x, *end))

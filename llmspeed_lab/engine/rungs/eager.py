@@ -11,6 +11,7 @@ import torch
 from llmspeed_lab.core.registry import stage
 from llmspeed_lab.core.stage import ON_TENSOR_CORES, Overrides
 from llmspeed_lab.engine import forward
+from llmspeed_lab.engine.kernels.add_norm import ADD_NORM
 from llmspeed_lab.engine.kernels.advance import ADVANCE
 from llmspeed_lab.engine.kernels.embed import EMBED
 from llmspeed_lab.engine.kernels.rope import ROPE
@@ -19,7 +20,7 @@ from llmspeed_lab.engine.rung import Rung
 from llmspeed_lab.engine.state import Batch
 from llmspeed_lab.engine.weights import Weights
 
-_OPS = ("rows/rms_norm", "rows/swiglu", "rows/sample", "attention/decode")
+_OPS = ("rows/swiglu", "rows/sample", "attention/decode")
 
 
 class Eager(Rung):
@@ -37,6 +38,6 @@ EAGER = Eager(
     70,
     "the forward pass, one launch an op",
     ON_TENSOR_CORES,
-    parts=(EMBED, ROPE, ADVANCE, *map(stage, _OPS)),
+    parts=(EMBED, ADD_NORM, ROPE, ADVANCE, *map(stage, _OPS)),
     modules=(forward,),
 )

@@ -31,16 +31,16 @@ class Fused(Graph):
         config, eps = weights.config, weights.config.eps
         tuning = (("overlap", self.overlap), *overrides)
 
-        x = embed(weights, batch.tokens.ids)
+        x, residual = embed(weights, batch.tokens.ids), None
         for layer, cache in zip(weights.layers, batch.cache, strict=True):
             qkv = project(x, layer.attention_norm, eps, layer.qkv, Epilogue.STORE, tuning)
             if _is_short_and_plain(layer, cache, batch.reach):
                 heads = attend(qkv, config, layer, cache, batch, tuning)
             else:
                 heads = attend_to_cache(config, batch, qkv, layer, cache)
-            project_onto(x, heads, layer.out, tuning)
+            residual = project_onto(x, residual, heads, layer.out, tuning)
             hidden = project(x, layer.mlp_norm, eps, layer.gate_up, Epilogue.SWIGLU, tuning)
-            project_onto(x, hidden, layer.down, tuning)
+            residual = project_onto(x, residual, hidden, layer.down, tuning)
         return project(x, weights.norm, eps, weights.head, Epilogue.LOGITS, tuning, batch.logits)
 
 

@@ -1,6 +1,6 @@
 """Quantised weights: GGUF's blocks of 4 to 8 bits, and linear layers on them."""
 
-from llmspeed_lab.families.weights.blocks import BLOCKS, LINEAR_END
+from llmspeed_lab.families.weights.blocks import BLOCKS, LINEAR_END, LinearEnd
 from llmspeed_lab.families.weights.call import LinearProblem
 from llmspeed_lab.families.weights.case import DENSE, QuantizedCase, expected_linear
 from llmspeed_lab.families.weights.family import FAMILY
@@ -37,6 +37,7 @@ __all__ += [
     "MMA",
     "TYPES",
     "WGMMA",
+    "LinearEnd",
     "LinearProblem",
     "Take",
     "checked_type",

@@ -1,6 +1,7 @@
 """weights/blocks."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -16,8 +17,27 @@ from llmspeed_lab.jit.target import OLDEST_ARCH, Target
 from llmspeed_lab.multiples import ceil_div, round_up
 
 _WITHOUT_NORM = ("PLAIN", "RESIDUAL")
+
+
+class LinearEnd(NamedTuple):
+    """The tensors of cuda/token/row_sums.cuh's."""
+
+    gain: torch.Tensor | None
+    bias: torch.Tensor | None
+    out: torch.Tensor
+    residual: torch.Tensor | None = None
+    sum: torch.Tensor | None = None
+
+    def fields(self, eps: float) -> tuple[float, ...]:
+        return *map(address, self), self.out.stride(0), self.out.shape[1], eps
+
+
 LINEAR_END = Struct(
-    "LinearEnd", gain=POINTER, bias=POINTER, out=POINTER, out_stride=INT64, outputs=INT, eps=FLOAT
+    "LinearEnd",
+    **dict.fromkeys(LinearEnd._fields, POINTER),
+    out_stride=INT64,
+    outputs=INT,
+    eps=FLOAT,
 )
 
 
@@ -44,12 +64,12 @@ class BlocksStage(LinearStage):
         self,
         x: torch.Tensor,
         w: QuantizedWeight,
-        end: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor],
+        end: LinearEnd,
         eps: float,
         epilogue: str,
         overrides: Overrides,
     ) -> None:
-        """For the engine: one token, and the gain, bias and result of cuda/token/row_sums.cuh."""
+        """For the engine: one token, and an epilogue of cuda/token/row_sums.cuh."""
         problem = LinearProblem(1, len(w), x.shape[1], x.dtype, w.type, epilogue=epilogue)
         self._run(plan_linear(self, problem, x.device, overrides), x, w, end, eps)
 
@@ -61,19 +81,17 @@ class BlocksStage(LinearStage):
         out: torch.Tensor,
         bias: torch.Tensor | None,
     ) -> None:
-        self._run(plan, x, w, (None, bias, out), 0)
+        self._run(plan, x, w, LinearEnd(None, bias, out), 0)
 
     def _run(
         self,
         plan: LinearPlan,
         x: torch.Tensor,
         w: QuantizedWeight,
-        end: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor],
+        end: LinearEnd,
         eps: float,
     ) -> None:
-        out = end[-1]
-        end_fields = (*map(address, end), out.stride(0), out.shape[1], eps)
-        params = self.params.pack(*w.fields, x.data_ptr(), *end_fields, len(x))
+        params = self.params.pack(*w.fields, x.data_ptr(), *end.fields(eps), len(x))
         plan.kernel.launch(params, (w.planes, x, *end))
 
 

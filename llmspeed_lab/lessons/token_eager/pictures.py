@@ -44,11 +44,11 @@ def bytes_by_launch(config: ModelConfig) -> dict[str, int]:
         "RoPE": 2 * (queries + 2 * keys),
         "attention": 2 * keys * CACHED_TOKENS,
         "linear: out": queries * hidden,
-        "add and norm": 5 * hidden,
+        "add and norm": 7 * hidden,  # the residual, which goes in and out, has 32 bits
         "linear: gate, up": 2 * hidden * mlp,
         "SwiGLU": 3 * mlp,
         "linear: down": mlp * hidden,
-        "add and norm ": 5 * hidden,
+        "add and norm ": 7 * hidden,
     }
     return {name: 2 * count for name, count in values.items()}
 

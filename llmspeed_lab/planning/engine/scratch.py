@@ -12,10 +12,10 @@ from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.planning.engine.loading import Loading
 from llmspeed_lab.planning.engine.matrices import Matrix, Sizes
-from llmspeed_lab.planning.engine.segments import MOST_SMALL, SMALL_SEGMENT, Scratch
+from llmspeed_lab.planning.engine.segments import MOST_SMALL, SMALL_SEGMENT, Scratch, packed
 
 _DTYPE = torch.float16  # bfloat16 takes the same
-_MOST_SMALL_SEGMENTS = 4  # at most seven tensors are alive at once
+_MOST_SMALL_SEGMENTS = 4  # at most six such tensors are alive at once, beside some tiny ones
 # The stages are asked for their workspaces at powers of two. Sizes between can take more splits.
 _BETWEEN_POWERS = 2
 
@@ -23,7 +23,7 @@ _BETWEEN_POWERS = 2
 def scratch_for(s: Sizes, loading: Loading, tokens: int, attention: int, target: Target) -> Scratch:
     """For a pass over up to `tokens`, whose attention takes so many bytes beside its result."""
     hidden, mlp, queries, keys = (
-        2 * tokens * width
+        packed([2 * tokens * width])
         for width in (
             s.hidden,
             s.padded_intermediate,
@@ -37,15 +37,15 @@ def scratch_for(s: Sizes, loading: Loading, tokens: int, attention: int, target:
     )
     logits = _workspace(loading.head, _power_above(tokens), target, torch.float32)
     fullest = max(
-        queries + 2 * keys + max(qkv, queries + attention),
-        queries + max(out, 2 * hidden),
+        queries + 2 * keys + max(qkv, queries + max(attention, out)),
         2 * mlp + max(gate_up, mlp),
         3 * mlp + down * (hidden + down > 2 * mlp),  # unless it fits where gate and up were
         logits,
     )
-    # Two rows of a token are always alive, with gaps around them that others are too big for.
-    total = 6 * hidden + fullest
-    largest = max(hidden, queries + 2 * keys, 2 * mlp, attention, qkv, out, gate_up, down, logits)
+    total = 3 * hidden + fullest  # x, and the residual in float32
+    largest = max(
+        2 * hidden, queries + 2 * keys, 2 * mlp, attention, qkv, out, gate_up, down, logits
+    )
     small = 1 if total <= SMALL_SEGMENT else min(ceil_div(total, MOST_SMALL), _MOST_SMALL_SEGMENTS)
     return Scratch(total if largest > MOST_SMALL else 0, small)
 
