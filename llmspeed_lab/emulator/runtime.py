@@ -15,13 +15,14 @@ import torch
 from llmspeed_lab.emulator.events import KINDS, Event
 from llmspeed_lab.emulator.requests import ACCESSES, Request
 from llmspeed_lab.emulator.symbols import Place, Symbols
-from llmspeed_lab.emulator.tracing import Counts, Observation, current_observation
+from llmspeed_lab.emulator.tracing import BlockSize, Counts, Observation, current_observation
 from llmspeed_lab.errors import KernelError
 from llmspeed_lab.forks import forks_wait
 
 _CALL_CHAIN = re.compile(r"\{(?:(?P<launcher>\d+):)?(?P<offsets>(?: \d+)*) \}")
 LOGGED_REQUEST = struct.Struct("37q")  # LoggedRequest in runtime/sites.h
 LOGGED_EVENT = struct.Struct("6q")  # LoggedEvent in runtime/events.h
+_BLOCK_SIZE = struct.Struct("3q")  # of Call::block_sizes in runtime/machine.h
 one_call_at_a_time = threading.RLock()  # the runtime's state is global
 # A dependent launch is checked against the calls before it, which may be of other libraries.
 _symbols_by_launcher: dict[int | None, Symbols] = {}
@@ -45,7 +46,7 @@ class Runtime:
         self._library.emu_begin_call.argtypes = [ctypes.c_int, ctypes.c_size_t]
         for name in ("emu_add_tensor", "emu_forget_uses"):
             getattr(self._library, name).argtypes = [ctypes.c_size_t, ctypes.c_size_t]
-        for name in ("emu_request_log", "emu_event_log"):
+        for name in ("emu_request_log", "emu_event_log", "emu_block_log"):
             getattr(self._library, name).restype = ctypes.c_void_p
         for name in ("emu_error", "emu_printed", "emu_counts"):
             getattr(self._library, name).restype = ctypes.c_char_p
@@ -94,6 +95,7 @@ class Runtime:
     def _report_to(self, observation: Observation, symbols: Symbols) -> None:
         sites = self._library.emu_counts().decode().splitlines()
         observation.launches.append(counts_by_site(sites, symbols))
+        observation.blocks.update(BlockSize(*each) for each in self._log("block", _BLOCK_SIZE))
         places = [place for place, _ in observation.launches[-1]]
         if observation.requests is not None:
             first_site = sum(map(len, observation.launches[:-1]))

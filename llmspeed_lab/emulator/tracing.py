@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -48,12 +48,19 @@ class Trace(Counts):
     result: Any = field(default=None, repr=False, compare=False)
 
 
+class BlockSize(NamedTuple):
+    threads: int
+    static_shared_bytes: int  # of the declarations that it reached
+    dynamic_shared_bytes: int
+
+
 @dataclass
 class Observation:
     """What the emulator has seen since a trace began."""
 
     launches: list[list[tuple[Place, Counts]]] = field(default_factory=list)  # site by site
     names: list[str] = field(default_factory=list)  # of the source that made each of those
+    blocks: set[BlockSize] = field(default_factory=set)  # of all those
     requests: list[Request] | None = None  # kept only if this starts as a list
     events: list[Event] | None = None  # likewise
     counted: bool = True  # or else the accesses are only checked

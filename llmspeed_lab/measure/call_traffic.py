@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from llmspeed_lab.core.case import Case
-from llmspeed_lab.emulator.tracing import Counts, Observation, trace_of
+from llmspeed_lab.emulator.tracing import BlockSize, Counts, Observation, trace_of
 from llmspeed_lab.errors import BuildError, KernelError, LabError
 from llmspeed_lab.measure.blind_spots import BlindSpots, observed
 from llmspeed_lab.measure.contender import Contender
@@ -26,6 +26,7 @@ class CallTraffic(NamedTuple):
     counts: Counts  # of the emulator's kernels
     traced: list[Moved]  # the same, launch by launch
     counted: list[Moved]  # the other kernels, of which only the global traffic is known
+    blocks: frozenset[BlockSize] = frozenset()  # of the emulator's kernels, unless it is a stage
 
     @property
     def global_bytes(self) -> int:
@@ -58,4 +59,5 @@ def _count(contender: Contender, case: Case) -> CallTraffic:
         call(*inputs)
     launches = zip(observation.names, observation.launches, strict=True)
     moved = [Moved(name, sector_bytes(trace_of([launch]))) for name, launch in launches]
-    return CallTraffic(trace_of(observation.launches), moved, ledger.kernels)
+    counts = trace_of(observation.launches)
+    return CallTraffic(counts, moved, ledger.kernels, frozenset(observation.blocks))

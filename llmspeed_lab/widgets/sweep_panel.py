@@ -14,7 +14,9 @@ from llmspeed_lab.bench.contest import usable_gpu
 from llmspeed_lab.bench.speeds import speeds_for
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.views import Growth
+from llmspeed_lab.emulator.tracing import BlockSize
 from llmspeed_lab.errors import InputError, KernelError
+from llmspeed_lab.jit.occupancy import check_launch
 from llmspeed_lab.jit.resources import Usage
 from llmspeed_lab.jit.target import default_device, parse_arch, target_for
 from llmspeed_lab.measure.call_traffic import CallTraffic, Uncountable, traffic_of
@@ -33,6 +35,10 @@ from llmspeed_lab.widgets.sweep_variants import Source, Sweep, build_all, settin
 from llmspeed_lab.widgets.topic import FamilyLike, Topic, topic_of
 
 _TRACED_SIZE = 128  # for one of the lab's families
+_WITHOUT_NVCC = (
+    "Registers can lower it, and only nvcc knows them. That needs no GPU: on Linux, install the "
+    "lab's `cuda` extra."
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ def sweep(
 
     With a GPU the variants are timed too. `source` is CUDA text, a `Path` or a compiled module.
     `defines` is a dict of lists, for every combination, or a list of dicts. `call(module, *inputs)`
-    computes the op of `family` with one variant. The resources are for `arch`, and take nvcc.
+    computes the op of `family` with one variant. The resources are for `arch`. Registers take nvcc.
     """
     if not callable(call):
         raise InputError(f"call is a {type(call).__name__}, but must be call(module, *inputs)")
@@ -96,14 +102,15 @@ def sweep(
             variants[name] = replace(variants[name], usage=_usage_of(modules[name], number))
         notes.append(f"Registers and occupancy are for sm_{number}.")
     except NoCompilerError:
-        notes.append("Registers and occupancy take nvcc, but no GPU: see `llmspeed-lab doctor`.")
+        allowed = f"Occupancy is what the threads and shared memory allow on sm_{number}."
+        notes += [allowed, _WITHOUT_NVCC]
     on_time = f"Times are of {timed}. {speeds.provenance()}{unchecked_note(traced)}"
     notes.append(on_time if usable_gpu() else "Timing takes a GPU.")
 
     macros = dict.fromkeys(name for each in builds for name in each.defines)
     title = f"{topic.family.op} by {', '.join(macros)}"
     draw = functools.partial(_draw, title, variants, " ".join(notes), number)
-    return Panel(title, draw, height=1.7 + 0.46 * len(variants))
+    return Panel(title, draw, height=1.8 + 0.56 * len(variants))
 
 
 def _case_to_trace(topic: Topic) -> Case:
@@ -156,13 +163,28 @@ def _shared_memory(variant: Variant) -> tuple[float, str] | None:
 
 
 def _occupancy(arch: int, variant: Variant) -> tuple[float, str] | None:
-    if not (usage := variant.usage):
+    if usage := variant.usage:
+        share, needs = 0 if usage.why_not(arch) else usage.check(arch).occupancy, usage.resources
+        block = BlockSize(usage.threads or 1, needs.static_shared_bytes, usage.dynamic_shared_bytes)
+        resident, registers = f"{share:.0%}", f", {needs.registers} registers"
+        registers += f", {needs.spilled_bytes:,} B spilled" * bool(needs.spilled_bytes)
+    elif variant.traffic and variant.traffic.blocks:
+        share, block = min((_most_occupancy(each, arch), each) for each in variant.traffic.blocks)
+        resident, registers = f"up to {share:.0%}", ""
+    else:
         return None
-    share, needs = 0 if usage.why_not(arch) else usage.check(arch).occupancy, usage.resources
-    memory = f"{format_bytes(usage.shared_bytes)} shared"
-    memory = f"{needs.spilled_bytes:,} B spilled" if needs.spilled_bytes else memory
-    resident = f"{share:.0%}" if share else "cannot launch"
-    return share, f"{resident}, {needs.registers} registers\n{memory}"
+    return share, f"{resident if share else 'cannot launch'}{registers}\n{_described(block)}"
+
+
+def _most_occupancy(block: BlockSize, arch: int) -> float:
+    shared_bytes = block.static_shared_bytes + block.dynamic_shared_bytes
+    return check_launch(0, block.threads, shared_bytes, arch).occupancy
+
+
+def _described(block: BlockSize) -> str:
+    kinds = {"static": block.static_shared_bytes, "dynamic": block.dynamic_shared_bytes}
+    used = [f"{format_bytes(size)} {kind}" for kind, size in kinds.items() if size]
+    return f"{block.threads:,} threads\n{' + '.join(used) or 'no'} shared"
 
 
 def _draw(title: str, variants: Variants, notes: str, arch: int, figure: Figure) -> Variants:
@@ -174,7 +196,8 @@ def _draw(title: str, variants: Variants, notes: str, arch: int, figure: Figure)
     }
     shown = {name: [*map(column, variants.values())] for name, column in columns.items()}
     shown = {name: bars for name, bars in shown.items() if any(bars)} or {"": []}
-    plots = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+    widths = [1.6 if name == "Occupancy" else 1 for name in shown]  # it has the most to say
+    plots = figure.subplots(1, len(shown), sharey=True, squeeze=False, width_ratios=widths)[0]
     for axes, (name, bars) in zip(plots, shown.items(), strict=True):
         _draw_column(axes, name, bars)
     plots[0].set_yticks(range(len(variants)), [textwrap.fill(label, 24) for label in variants])

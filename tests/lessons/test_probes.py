@@ -79,4 +79,6 @@ def test_a_gpu_gives_what_the_pictures_show(folder, monkeypatch):
     module = lab.compile_kernel(text)
     for name, before, after in calls:
         module[name](*(arguments := copied(before, default_device())))
-        torch.testing.assert_close(copied(arguments, "cpu"), after, rtol=1e-5, atol=0, equal_nan=True)
+        torch.testing.assert_close(
+            copied(arguments, "cpu"), after, rtol=1e-5, atol=0, equal_nan=True
+        )

@@ -50,7 +50,41 @@ def test_each_variant_is_checked_and_traced():
     assert "too much padding" in unbuilt.fault
     assert wrong.ms is None
     assert (plain.ms is not None) == torch.cuda.is_available()
-    assert "take nvcc" in words_of(panel)
+    assert (plain.traffic.blocks, padded.traffic.blocks) == ({(1024, 4096, 0)}, {(1024, 4224, 0)})
+
+
+TWO_KERNELS = """
+__global__ void staged(const float* x, float* out, int n) {
+  __shared__ float row[256];
+  extern __shared__ float more[];
+  row[threadIdx.x] = more[threadIdx.x] = threadIdx.x < n ? x[blockIdx.x * n + threadIdx.x] : 0;
+  if (threadIdx.x < n) out[threadIdx.x * n + blockIdx.x] = (row[threadIdx.x] + more[threadIdx.x]) / 2;
+}
+__global__ void idle() {}
+extern "C" void transpose(const float* x, float* out, int n) {
+  cudaFuncSetAttribute(staged, cudaFuncAttributeMaxDynamicSharedMemorySize, KB * 1024);
+  staged<<<n, 256, KB * 1024>>>(x, out, n);
+  idle<<<1, 512>>>();
+}
+"""
+
+
+def by_its_launcher(module, x):
+    module.transpose(x, out := torch.empty_like(x), len(x))
+    return out
+
+
+@pytest.mark.usefixtures("_without_nvcc")
+@pytest.mark.parametrize(("arch", "shares"), [(90, ("75%", "38%")), (75, ("25%", "25%"))])
+def test_without_nvcc_the_launches_limit_the_occupancy(arch, shares):
+    panel = lab.widgets.sweep(
+        TWO_KERNELS, {"KB": [32, 60]}, by_its_launcher, family=TRANSPOSE, arch=arch
+    )
+    words = " ".join(words_of(panel).split())
+    for share, size in zip(shares, (32, 60), strict=True):
+        assert f"up to {share} 256 threads 1 KiB static + {size} KiB dynamic shared" in words
+    assert "only nvcc knows them" in words
+    assert "`cuda` extra" in words
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@
 #include <host.h>
 #include <tensor_cores.h>
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <list>
@@ -287,6 +288,7 @@ struct Call {
   std::vector<uintptr_t> host_callers;  // traced runs only
   std::optional<EarlyRead> early_read;
   Usage usage = {};
+  std::vector<std::array<int64_t, 3>> block_sizes;  // threads, static and dynamic shared bytes
   std::string error, printed;
   Launcher launcher = nullptr;
   bool running = false, has_timed = false;

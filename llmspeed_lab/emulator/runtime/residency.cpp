@@ -72,7 +72,11 @@ int free_place(const std::list<Cluster>& resident) {
 bool retire_if_ended(const Cluster& resident) {
   if (resident.alive > 0) return false;
   if (call.early_read && call.early_read->cluster == resident.number) report_early_read();
-  raise_to(call.usage.most_shared_bytes, resident.blocks.front().shared.declared_bytes());
+  const int64_t shared = resident.blocks.front().shared.declared_bytes(),
+                dynamic = grid.shared_bytes;
+  raise_to(call.usage.most_shared_bytes, shared);
+  const std::array<int64_t, 3> size = {grid.block_threads, shared - dynamic, dynamic};
+  if (!std::ranges::count(call.block_sizes, size)) call.block_sizes.push_back(size);
   ++grid.changes;
   return true;
 }

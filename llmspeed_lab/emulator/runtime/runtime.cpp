@@ -66,6 +66,11 @@ EMU_API const char* emu_error() { return emu::call.error.c_str(); }
 
 EMU_API const char* emu_printed() { return emu::call.printed.c_str(); }
 
+EMU_API const void* emu_block_log(size_t* count) {
+  *count = emu::call.block_sizes.size();
+  return emu::call.block_sizes.data();
+}
+
 EMU_API const void* emu_usage(size_t* count) {
   *count = 1;
   return &emu::call.usage;
