@@ -48,6 +48,17 @@ def test_bfloat16_from_one_token(rung, device):
     assert_close(engine_for(model, device, rung, torch.bfloat16), model, random_ids(5), prefill=1)
 
 
+@RUNGS
+def test_activations_that_a_later_layer_cancels_take_nothing_with_them(rung, device):
+    """As at a real model's first token. At 16,384, float16 has steps of 16."""
+    model, ids = copy.deepcopy(small_model("biased llama")), random_ids(24)
+    for layer, huge in zip(model.model.layers, (16384, -16384), strict=True):
+        layer.mlp.down_proj.weight.zero_()
+        layer.mlp.down_proj.bias.fill_(huge)
+    logits = engine_for(model, device, rung).logits(ids, 20)
+    assert error_ratios(logits, model, ids, torch.float16).max() <= 0.01
+
+
 @pytest.mark.parametrize("head_dim", [128, pytest.param(256, marks=pytest.mark.full)])
 def test_wider_heads(head_dim, device):
     model = random_model("qwen3", **SIZES, head_dim=head_dim)

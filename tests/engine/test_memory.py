@@ -67,7 +67,7 @@ def test_the_tensors_are_those_that_the_planner_counts(stored, setup, tmp_path):
     engine = lab.Engine(path, **setup._asdict(), device="cpu")
     prompts = [[1] * (setup.n_ctx - 1)] * setup.batch
     peak = peak_on(engine.device, lambda: engine.generate(prompts, 1))
-    assert 0.7 * needs.scratch.large <= peak <= needs.scratch.large
+    assert 0.8 * needs.scratch.large <= peak <= needs.scratch.large + MIB  # of small tensors
 
 
 @pytest.mark.parametrize("model", ["smollm2-135m", "qwen3-4b", "llama-3-8b"])

@@ -136,7 +136,7 @@ def generation_with(kind: str) -> Measurement | None:
     return recorded().find(Contender.of(OVERLAPPED), case)
 
 
-def _draw_damage(figure: Figure) -> dict[str, Damage]:
+def _draw_damage(figure: Figure) -> None:
     record = recorded_accuracy()
     rows = {UNROUNDED: Damage(16, 0, 0, 0), **record.by_type}
     columns = (
@@ -164,7 +164,6 @@ def _draw_damage(figure: Figure) -> dict[str, Damage]:
         f"on into the next row. Speed: Llama 3 8B's shape, on an {recorded().machine.gpu}. "
         "A pale bar is the limit that memory sets, and a dark one was measured.",
     )
-    return rows
 
 
 def _draw_speeds(axes: Axes, rows: dict[str, Damage]) -> None:
@@ -188,7 +187,7 @@ def _draw_speeds(axes: Axes, rows: dict[str, Damage]) -> None:
     axes.set_title("Speed of an 8B", size=9.5)
 
 
-def _draw_rounding_errors(figure: Figure) -> dict[str, float]:
+def _draw_rounding_errors(figure: Figure) -> None:
     record, axes = recorded_accuracy(), figure.subplots()
     errors = dict(sorted(record.output_errors.items(), key=lambda pair: -pair[1]))
     colors = [style.color_of(NAME) if name.startswith("x") else style.MUTED for name in errors]
@@ -202,7 +201,6 @@ def _draw_rounding_errors(figure: Figure) -> dict[str, float]:
         f"Recorded on the real activations of {record.model}, and averaged over its linear "
         "layers. Integers have a step for each 32 values.",
     )
-    return errors
 
 
 PICTURES = {

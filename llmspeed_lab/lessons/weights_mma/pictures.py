@@ -34,7 +34,7 @@ def fragment_columns() -> Panel:
     return Panel("Which lane holds which weight", _draw_columns, {"mma": mma}, height=3.3)
 
 
-def _draw_by_tokens(figure: Figure) -> dict[int, float]:
+def _draw_by_tokens(figure: Figure) -> None:
     before, axes = Contender.of(stage(BEFORE)), figure.subplots()
     quantized = family(stage(BEFORE).family)
     cases = {tokens: quantized.case(size=tokens) for tokens in quantized.sizes.values}
@@ -44,7 +44,7 @@ def _draw_by_tokens(figure: Figure) -> dict[int, float]:
     style.footnote(figure, f"{speeds.provenance([before])} At the right is {quantized.headline}.")
     if not found:
         style.note_instead(axes, speeds.why_untimed)
-        return {}
+        return
     ours = {tokens: 1e3 * each.ms for tokens, each in found.items()}
     dense = {tokens: 1e3 * m.peer_ms[DENSE] for tokens, m in found.items() if DENSE in m.peer_ms}
     bandwidth = speeds.experiment("ceilings")["memory TB/s"]
@@ -60,7 +60,6 @@ def _draw_by_tokens(figure: Figure) -> dict[int, float]:
     first, last = min(ours), max(ours)
     growth = rounded(ours[last] / ours[first])
     style.headline(figure, f"The same weights, but {last} tokens take {growth}× as long as {first}")
-    return ours
 
 
 def unpacking_steps(pair: int) -> list[int]:
