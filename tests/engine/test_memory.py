@@ -201,15 +201,8 @@ def test_a_small_model_takes_within_3_percent_of_its_plan(model, stored, tmp_pat
     setups += [Setup(64, weights="Q4_K"), Setup(3000, 3, weights="Q6_K")] * (stored == "F16")
     for options in map(Setup._asdict, setups):
         peak = peak_to_the_end_of_the_context(path, (1, 3, 40, 130, 250, 257, 500, 900), **options)
-        print(
-            model,
-            stored,
-            options,
-            planned(path, **options) / MIB,
-            peak.reserved / MIB,
-            peak.in_tensors / MIB,
-        )
         assert 1 <= planned(path, **options) / peak.reserved <= 1.03, options
+        assert peak.in_tensors >= 0.85 * peak.reserved, f"{options} sets too much aside"
     path.unlink()
 
 
