@@ -58,7 +58,8 @@ __global__ void staged(const float* x, float* out, int n) {
   __shared__ float row[256];
   extern __shared__ float more[];
   row[threadIdx.x] = more[threadIdx.x] = threadIdx.x < n ? x[blockIdx.x * n + threadIdx.x] : 0;
-  if (threadIdx.x < n) out[threadIdx.x * n + blockIdx.x] = (row[threadIdx.x] + more[threadIdx.x]) / 2;
+  const float mean = (row[threadIdx.x] + more[threadIdx.x]) / 2;
+  if (threadIdx.x < n) out[threadIdx.x * n + blockIdx.x] = mean;
 }
 __global__ void idle() {}
 extern "C" void transpose(const float* x, float* out, int n) {
