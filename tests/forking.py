@@ -9,7 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 # On a Mac, the system's libraries do not survive a fork.
 CAN_FORK = sys.platform == "linux"
-_KERNEL = "from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
+_KERNEL = """
+import sys
+sys.modules["debugpy"] = None  # slow to import, and no test sets a breakpoint
+from ipykernel.kernelapp import launch_new_instance
+launch_new_instance()
+"""
 
 
 class ForkedPython:

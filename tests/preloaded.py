@@ -12,12 +12,16 @@ import sys
 MODULES = [
     "torch",
     "setuptools",
+    "filelock",
+    "ipywidgets",
     "IPython",
     "jupyter_client",
     "matplotlib.figure",
     "matplotlib.style",
     "matplotlib.backends.backend_agg",
 ]
+# The first dispatch mode imports Dynamo, and the engine's lessons race a Llama.
+MAY_ASK_FOR_THE_GPU = ["torch._dynamo", "transformers.models.llama.modeling_llama"]
 
 # A kernel sets this as it starts, which would be too late.
 os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
@@ -25,9 +29,9 @@ os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
 gc.disable()
 for name in MODULES:
     importlib.import_module(name)
-# The first dispatch mode imports this. In a build for CUDA, it might ask for the GPU.
 if not sys.modules["torch"].version.cuda:
-    importlib.import_module("torch._dynamo")
+    for name in MAY_ASK_FOR_THE_GPU:
+        importlib.import_module(name)
 gc.freeze()
 gc.set_threshold(500_000)  # as in ../conftest.py
 gc.enable()

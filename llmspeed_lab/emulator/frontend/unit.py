@@ -134,7 +134,7 @@ class Unit:
         )
 
     def edited_text(self) -> str:
-        pieces, position, edited = [], 0, self._edited
+        pieces, position, edited = list[str](), 0, self._edited
         for at in sorted(edited):
             if at < self.code.length:
                 _, old, start = self.code.tokens[at]
