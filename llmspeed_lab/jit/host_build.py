@@ -26,8 +26,11 @@ class HostBuild:
     def preprocess(self) -> None:
         """Leaves the files that the front end takes."""
         recipe = self._recipe
-        write_sources({**recipe.prelude.files, **recipe.files}, self._folder)
-        replace(recipe.options, precompiled=self._prelude.read_once).save(self._folder)
+        precompiled = self._prelude.read_once
+        # The prelude has both their macros and their declarations.
+        headers = {n: "" if n in precompiled else text for n, text in recipe.prelude.files.items()}
+        write_sources(headers | recipe.files, self._folder)
+        replace(recipe.options, precompiled=precompiled).save(self._folder)
         command = self._prelude.preprocessor(recipe, COMPILER_MACROS)
         arch = recipe.options.arch
         on_device = [f"-D__CUDA_ARCH__={arch}0", f"-D__CUDA_ARCH_FEAT_SM{arch}_ALL"]

@@ -18,9 +18,7 @@ def link_flags(recipe: Recipe) -> list[str]:
         flags = ["-Wl,--no-as-needed", *libraries]
     if recipe.toolkit:
         flags += [str(recipe.toolkit.cudart), *_rpath(recipe.toolkit.cudart.parent)]
-    # The compiler adds its own libraries last. To take them all would triple a kernel's link.
-    as_needed = ["-Wl,--as-needed"] * (not recipe.compiler.for_mac and not recipe.toolkit)
-    return [*flags, *recipe.link_flags, *as_needed]
+    return [*flags, *recipe.link_flags]
 
 
 def debug_information(library: Path, compiler: HostCompiler) -> list[Path]:

@@ -6,6 +6,7 @@ steps the front end can edit a source's text.
 
 import functools
 import json
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -122,11 +123,26 @@ def _precompile(prelude: Prelude, tools: Tools) -> None:
     ]
     (folder / _READ_ONCE).write_text(json.dumps(once))
 
+    declarations = _with_lazy_special_functions(text).encode(errors="surrogateescape")
+    (folder / _DECLARATIONS).write_bytes(declarations)
     # clang would look for a file in this folder ever after, and g++ refuses standard input.
     source = _DECLARATIONS if compiler.kind == "g++" else "-"
     precompile = ["-x", "c++-header", source, "-o", _PRECOMPILED[compiler.kind]]
-    declarations = (folder / _DECLARATIONS).read_bytes()
     tools.run([*_compiler(compiler, prelude.flags), *precompile], given=declarations)
+
+
+def _with_lazy_special_functions(text: str) -> str:
+    """libstdc++'s `cyl_bessel_jf` and its kin become templates, which cost nothing until called.
+
+    As plain functions, they have every build instantiate the mathematics behind them.
+    """
+    pieces = []
+    for section in sections_of(text):
+        piece = text[section.start : section.end]
+        if section.file.endswith("bits/specfun.h"):
+            piece = re.sub(r"\binline (float|long double)\b", r"template <int = 0> \g<0>", piece)
+        pieces.append(piece)
+    return "".join(pieces)
 
 
 @functools.cache

@@ -51,9 +51,6 @@ _HOST_FLAGS = (
 )
 # The front end makes errors of two warnings, which -w would silence. The rest nvcc allows.
 _WARNINGS = ("-Wno-deprecated-declarations", "-Wno-attributes", "-Wno-narrowing", "-Wno-register")
-# What the lab's own kernels do without. The second is <cmath>'s Bessel functions and their kin,
-# which g++ would instantiate in every build.
-_LEAN_FLAGS = ("-fno-exceptions", "-D_GLIBCXX_BITS_SPECFUN_H")
 _UNDEFINED = "bounds,integer-divide-by-zero,shift-exponent,float-cast-overflow"
 _ALWAYS_INCLUDED = "cuda_runtime.h"  # as by nvcc
 _OFTEN_INCLUDED = ("cuda_bf16.h", "cuda_fp16.h")
@@ -251,7 +248,7 @@ def _watching_flags(compiler: HostCompiler, *, traced: bool, guarded: bool) -> l
             flags += ["-fsanitize-coverage=no-prune"]
         flags += [f"-fsanitize={_UNDEFINED}"] if traced else []
     else:
-        flags += _LEAN_FLAGS
+        flags += ["-fno-exceptions"]  # which only a reader's host code uses
     return flags
 
 

@@ -1,5 +1,7 @@
 """CUDA as people write it. One source holds every case, and runs on a GPU too."""
 
+import math
+
 import pytest
 import torch
 
@@ -163,3 +165,12 @@ def test_a_header_is_the_one_beside_the_source_wherever_it_is_first_named(
     x = torch.zeros(1, dtype=torch.int32, device=device)
     lab.compile_kernel(project.relative_to(tmp_path) / "k.cu").run(x)
     assert x.item() == 22
+
+
+def test_host_code_still_has_the_special_functions_of_cmath():
+    """The prelude edits their declarations."""
+    module = lab.compile_kernel("""
+        #include <cmath>
+        extern "C" float zeta() { return std::riemann_zetaf(2) + std::betal(1, 2); }
+    """)
+    assert module.zeta() == pytest.approx(math.pi**2 / 6 + 0.5)

@@ -25,7 +25,6 @@ char* map_stacks() {
   char* all = static_cast<char*>(mmap(nullptr, MAX_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (all == MAP_FAILED) fail("there is no memory for the threads' stacks", CALLER);
-  for (int i = 0; i < MAX_THREADS; ++i) mprotect(all + i * STACK_BYTES, GUARD_BYTES, PROT_NONE);
   return all;
 }
 
@@ -33,10 +32,12 @@ Range stack_of(unsigned number) {
   static char* banks[MAX_RESIDENT_THREADS / MAX_THREADS];
   char*& bank = banks[number / MAX_THREADS];
   if (!bank) bank = map_stacks();
+  char* const guard = bank + number % MAX_THREADS * STACK_BYTES;
+  static bool is_guarded[MAX_RESIDENT_THREADS];
+  if (!std::exchange(is_guarded[number], true)) mprotect(guard, GUARD_BYTES, PROT_NONE);
   // Stacks a power of two apart would all compete for the same few cache sets.
   const size_t stagger = number % 128 * 320;
-  return {reinterpret_cast<uintptr_t>(bank) + number % MAX_THREADS * STACK_BYTES + GUARD_BYTES,
-          STACK_BYTES - GUARD_BYTES - stagger};
+  return {reinterpret_cast<uintptr_t>(guard) + GUARD_BYTES, STACK_BYTES - GUARD_BYTES - stagger};
 }
 
 void thread_main();
