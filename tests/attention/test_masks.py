@@ -189,6 +189,24 @@ def test_one_query_takes_the_options_too(device):
     assert_right(lab.flash_attention(q, k, v, **options), expected_attention(q, k, v, **options))
 
 
+def test_all_three_on_a_t4(device, imitate):
+    imitate(75)
+    q, k, v = (x.half() for x in qkv(90, 90, device=device, heads=(2, 1)))
+    sinks = torch.tensor([1.5, -0.5], device=device)
+    grad_out = normal(*q.shape, device=device, seed=9).half()
+    leaves = [x.clone().requires_grad_() for x in (q, k, v, sinks)]
+    out = lab.flash_attention(*leaves[:3], **ALL_THREE, sinks=leaves[3])
+    assert_right(out.detach(), expected_attention(q, k, v, **ALL_THREE, sinks=sinks))
+    wanted = expected_gradients(grad_out, q, k, v, **ALL_THREE, sinks=sinks)
+    for gradient, expected in zip(torch.autograd.grad(out, leaves, grad_out), wanted, strict=True):
+        assert_right(gradient, expected)
+    last = q[:, :, -1:]
+    decoded = lab.decode_attention(last, k, v, window=40, softcap=3.0, sinks=sinks)
+    assert_right(
+        decoded, expected_attention(last, k, v, **ALL_THREE, causal_offset=89, sinks=sinks)
+    )
+
+
 def test_compiled_and_under_autocast_it_gives_the_eager_bits(device):
     def step(q, k, v, sinks):
         return lab.flash_attention(q, k, v, **ALL_THREE, sinks=sinks)
