@@ -13,6 +13,8 @@ WITH_NVCC := $(shell command -v nvidia-smi >/dev/null && ! command -v nvcc >/dev
 beside_mypy = nice $(BIN)/mypy & $(1); status=$$?; wait $$! && exit $$status
 # Some fifty processes import the package, and each would compile it.
 unexport PYTHONDONTWRITEBYTECODE
+# Or glibc gives each large buffer back when it is freed, and the next one has to fault it in again.
+test test-quick test-full: export GLIBC_TUNABLES := glibc.malloc.trim_threshold=268435456:glibc.malloc.mmap_threshold=33554432
 
 .PHONY: install lab test test-quick test-full lint style refresh site
 

@@ -93,7 +93,7 @@ class Runtime:
             self._library.emu_forget_uses(storage.data_ptr(), storage.nbytes())
 
     def _report_to(self, observation: Observation, symbols: Symbols) -> None:
-        sites = self._library.emu_counts().decode().splitlines()
+        sites = self._library.emu_counts().decode().splitlines() if observation.counted else []
         observation.launches.append(counts_by_site(sites, symbols))
         observation.blocks.update(BlockSize(*each) for each in self._log("block", _BLOCK_SIZE))
         places = [place for place, _ in observation.launches[-1]]

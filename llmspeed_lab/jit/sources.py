@@ -107,9 +107,10 @@ def read_source(path: Path) -> str:
 
 
 def write_sources(files: Mapping[str, str], folder: Path) -> None:
+    for parent in {os.path.dirname(name) for name in files}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")
+        (folder / name).write_bytes(text.encode(errors="surrogateescape"))
 
 
 def stamp_of(path: Path) -> Stamp:
