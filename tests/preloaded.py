@@ -13,7 +13,6 @@ MODULES = [
     "torch",
     "setuptools",
     "filelock",
-    "ipywidgets",
     "IPython",
     "jupyter_client",
     "matplotlib.figure",
