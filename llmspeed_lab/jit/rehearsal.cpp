@@ -60,6 +60,10 @@ int __cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, void**, size_t
   return cudaLaunchKernel(kernel, grid, block, nullptr, shared_bytes);
 }
 
+int cudaLaunchCooperativeKernel(const void* kernel, Dim3 grid, Dim3 block, void**, size_t bytes) {
+  return cudaLaunchKernel(kernel, grid, block, nullptr, bytes);
+}
+
 // A cudaLaunchConfig_t begins as a Configuration does.
 int cudaLaunchKernelExC(const Configuration* how, const void* kernel) {
   return cudaLaunchKernel(kernel, how->grid, how->block, nullptr, how->shared_bytes);

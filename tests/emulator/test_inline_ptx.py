@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.emulator.ptx import Operand, translate
@@ -113,6 +114,17 @@ KERNELS = Kernels(
         '__shared__ int s;\nasm volatile("st.shared.u32 [%0], 1;" ::"l"(&s));  // !\n',
     ),
     shared_as_global=("1, 1", "__shared__ int s;\n__stcs(&s, 1);  // !\n"),
+    bulk_sum=(
+        "3, 1",
+        """
+        __shared__ __align__(16) float s[8];
+        for (int i = 0; i < 8; ++i) s[i] = i + 0.5f * blockIdx.x;
+        asm volatile("fence.proxy.async;"
+                     "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], 32;"
+                     "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+                     ::"l"(x + 4), "r"(uint32_t(__cvta_generic_to_shared(s))) : "memory");
+        """,
+    ),
     odd_prefetch=("1, 1", 'asm volatile("cp.async.bulk.prefetch.L2.global [%0], 8;" ::"l"(x));'),
 )
 
@@ -135,6 +147,11 @@ def test_ldmatrix_counts_only_the_lanes_that_give_rows_and_its_outputs_in_memory
 def test_a_vector_load_is_one_request():
     trace = lab.trace(KERNELS.run, "wide_load")
     assert (trace.global_load_requests, trace.global_load_sectors) == (1, 32)
+
+
+def test_blocks_may_add_in_bulk_to_the_same_floats():
+    sums = torch.tensor(KERNELS.run("bulk_sum")[:16], dtype=torch.int32).view(torch.float32)
+    assert sums.tolist() == [0] * 4 + [3 * i + 1.5 for i in range(8)] + [0] * 4
 
 
 def test_a_loop_in_cpp_can_wait_for_an_mbarrier():

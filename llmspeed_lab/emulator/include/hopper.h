@@ -54,7 +54,8 @@ EMU_API TensorMap run_of_bytes(const void* global, uint32_t bytes);
 // `blocks` has a bit for each block of the cluster that gets the box.
 EMU_API void tma_load(void* shared, const TensorMap& map, Corner corner, void* barrier,
                       unsigned blocks);
-EMU_API void tma_store(const TensorMap& map, Corner corner, const void* shared);
+// If it `adds`, its values are FP32, and are added atomically to those that are there.
+EMU_API void tma_store(const TensorMap& map, Corner corner, const void* shared, bool adds = false);
 EMU_API void tma_store_commit();
 EMU_API void tma_store_wait(int pending_groups);
 

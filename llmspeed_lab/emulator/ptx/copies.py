@@ -75,6 +75,17 @@ def _box(op: Instruction, argument: str) -> tuple[str, str]:
     return f"emu::tensor_map({op.registers.address(address)}, {dimensions})", f"{{{coordinates}}}"
 
 
+@DEFINITIONS.of("cp.reduce.async.bulk")
+def _add_in_bulk(op: Instruction) -> str:
+    """Of the reductions, only the sum of a run of FP32 values into global memory."""
+    op.needs(HOPPER)
+    for modifier in ("global", "shared::cta", "bulk_group", "add", "f32"):
+        op.require(modifier)
+    to, source, size, *_ = op.arguments(3 + take_policy(op))
+    run = f"emu::run_of_bytes({pointer(op, to, 'global')}, {op.read(size, U32)})"
+    return f"emu::tma_store({run}, {{}}, {pointer(op, source, 'shared')}, true);"
+
+
 @DEFINITIONS.of("cp.async.bulk.prefetch")
 def _prefetch_in_bulk(op: Instruction) -> str:
     """There is no L2 to fill, but the hardware has its rules."""

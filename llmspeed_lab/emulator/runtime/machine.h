@@ -57,6 +57,7 @@ struct Store {
   int group;
   int site, global_site;
   uintptr_t where;
+  bool adds;
 };
 
 // A warp's sums while the tensor cores have them.

@@ -82,6 +82,18 @@ int observe_box(const TensorMap& map, Corner corner, const void* shared, Access 
   return site;
 }
 
+// One chunk of a store, from `offset` in its box.
+void land(const Store& store, char* global, size_t offset, size_t bytes) {
+  if (call.checked()) {
+    check_global_access(reinterpret_cast<uintptr_t>(global), bytes,
+                        store.adds ? Use::atomic : Use::write, store.global_site);
+  }
+  if (!store.adds) return void(memcpy(global, store.source + offset, bytes));
+  const auto* terms = reinterpret_cast<const float*>(store.source + offset);
+  for (size_t i = 0; i < bytes / sizeof(float); ++i)
+    reinterpret_cast<float*>(global)[i] += terms[i];
+}
+
 }  // namespace
 
 // Each 128 bytes have their chunks permuted, by the next bits of their address.
@@ -159,14 +171,14 @@ void tma_load(void* shared, const TensorMap& map, Corner corner, void* barrier, 
   }
 }
 
-void tma_store(const TensorMap& map, Corner corner, const void* shared) {
+void tma_store(const TensorMap& map, Corner corner, const void* shared, bool adds) {
   check_copy(map, corner, shared, CALLER);
   const int global_site = observe_box(map, corner, shared, Access::global_store, CALLER);
   const int site = call.checked() ? find_site(CALLER, Access::shared_load) : 0;
   if (call.checked()) check_async_read(reinterpret_cast<uintptr_t>(shared), box_bytes(map), site);
   log_event(Event::store, nullptr, self->committed_stores, box_bytes(map));
   self->stores.push_back({map, corner, static_cast<const char*>(shared), self->committed_stores,
-                          site, global_site, CALLER});
+                          site, global_site, CALLER, adds});
 }
 
 void tma_store_commit() { ++self->committed_stores; }
@@ -179,12 +191,7 @@ void tma_store_wait(int pending_groups) {
     const auto source = reinterpret_cast<uintptr_t>(store.source);
     if (call.checked()) check_async_read(source, box_bytes(store.map), store.site);
     for_each_chunk(store.map, store.corner, store.source,
-                   [&](char* global, size_t at, size_t bytes) {
-                     const auto address = reinterpret_cast<uintptr_t>(global);
-                     if (call.checked())
-                       check_global_access(address, bytes, Use::write, store.global_site);
-                     memcpy(global, store.source + at, bytes);
-                   });
+                   [&](char* global, size_t at, size_t bytes) { land(store, global, at, bytes); });
     judge_suspect_stores();
     return true;
   });
