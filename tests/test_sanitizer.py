@@ -80,6 +80,9 @@ def launch_every_stage_on_ragged_shapes():
     for block in ((1, 128), (128, 128)):
         lab.quantize_fp8(torch.randn(2, 133, 201, device="cuda"), block)
     lab.stage("gemm/int8")(*CASES["int8"][0].make_inputs("cuda"), wgmma=0)
+    if gpu.is_hopper:  # one pass of the backward, in which blocks take a second tile
+        case = BackwardCase(1, gpu.multiprocessors // 2, 270, 100)
+        case.bind(lab.stage("attention/backward"))(*case.make_inputs("cuda"), passes=1)
     if gpu.is_hopper:  # results trickle out only in a block that has a second tile
         tall = Fp8Case(128 * gpu.multiprocessors + 133, 64, 256).make_inputs("cuda")
         lab.stage("gemm/fp8")(*tall, block_m=128, block_n=256, stages=3, multicast=2, trickle=1)

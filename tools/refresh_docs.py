@@ -304,6 +304,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "alignment": lambda: side_by_side("alignment"),
     "other_suites": other_suites,
     "attention_errors": lambda: experiment("attention_error_ratio", ["Case", "Ours / SDPA's"]),
+    "backward_passes": lambda: experiment("backward_passes_ms", ["Case", "ms"]),
     "gradient_errors": lambda: experiment("gradient_error_ratio", ["Case", "Ours / SDPA's"]),
     "prefill": lambda: experiment("llama_prefill_ms", ["Model", "ms"]),
     "fp8_cache": lambda: experiment("fp8_cache_tb_per_s", ["Kernel", "TB/s, read plus written"]),

@@ -154,10 +154,10 @@ def test_the_tiles_of_older_architectures(arch, dtype, head_dim, imitate):
 @pytest.mark.parametrize(
     "tiles",
     [
-        (Units.CUDA_CORES, 16, 64, 16, 64, 1),
-        (Units.MMA, 128, 128, 32, 16, 3),
-        (Units.WGMMA, 192, 64, 64, 80, 1),
-        (Units.WGMMA, 64, 96, 192, 32, 3),
+        (Units.CUDA_CORES, 16, 64, 16, 64, 1, 2),
+        (Units.MMA, 128, 128, 32, 16, 3, 2),
+        (Units.WGMMA, 192, 64, 64, 80, 1, 2),
+        (Units.WGMMA, 64, 96, 192, 32, 3, 2),
     ],
 )
 def test_other_tiles(tiles, device):

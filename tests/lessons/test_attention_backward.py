@@ -1,9 +1,14 @@
 """Lesson 25: what its pictures show, and the answers to its exercise."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from llmspeed_lab.lessons.attention_backward import NAME, pictures, traces
+from llmspeed_lab.bench.results import recorded
+from llmspeed_lab.bench.speeds import RecordedSpeeds
+from llmspeed_lab.families.attention import TRAINING
+from llmspeed_lab.lessons.attention_backward import NAME, one_pass, pictures, traces
 from llmspeed_lab.lessons.attention_backward.pictures import SCALE_POWERS
 from llmspeed_lab.lessons.attention_backward.traces import HEAD_DIM, TILE, TILES, outcome
 from tests.lessons.support import accepting, drawn, refusing
@@ -35,6 +40,22 @@ def test_only_the_single_pass_shares_a_sum(causal, writers):
     one_each = dict.fromkeys(range(TILES), 1)
     assert single.dk_writers == first.dq_writers == second.dk_writers == one_each
     assert [len(scheme.products) for scheme in (single, first, second)] == [5, 3, 4]
+
+
+@pytest.mark.parametrize(("spacing", "steps"), [(0, 11), (2, 8)])
+def test_only_blocks_that_start_together_wait(spacing, steps):
+    times = one_pass.timetable(spacing)
+    assert one_pass.steps_taken(times) == steps
+    for tile in range(one_pass.STEPS):
+        assert len({own[tile] for own in times}) == one_pass.BLOCKS
+
+
+def test_the_gain_is_the_ratio_of_the_recorded_times(monkeypatch):
+    times = {f"{case}, two passes": 3.0 for case in TRAINING}
+    times |= {f"{case}, one pass": 2.5 if case.causal else 2.0 for case in TRAINING}
+    results = replace(recorded(), experiments={"backward_passes_ms": times})
+    monkeypatch.setattr(one_pass, "speeds_for", lambda: RecordedSpeeds(results))
+    assert "1.20 to 1.50×" in drawn(one_pass._draw_gain).get_suptitle()
 
 
 def test_the_exact_gradients_are_those_of_autograd_times_the_scale():

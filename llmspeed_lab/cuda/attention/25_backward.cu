@@ -20,14 +20,16 @@
 // running. While it makes dS, the tensor cores have the other consumers' products to work on. Rows
 // of q, k, v and dout must be whole, aligned chunks. Other GPUs get the same pass from
 // backward_mma.cuh, and FP32 from backward_cores.cuh. variants.cuh has the switches of lesson 26.
+// For long sequences Hopper also has a single pass, with the same promise: backward_one_pass.cuh.
 //
-// Tunables: UNITS, which picks one of those three kernels; OWN_QUERIES and STEP_KEYS for the first
-// pass; OWN_KEYS and STEP_QUERIES for the second; STAGES. Workspace: two floats per query.
-// Shared memory: two own tiles, a box per warp, and two tiles for each of up to STAGES steps.
-// Registers: by keys, with steps of 64 at HEAD_DIM 128, 128 sums of dk and dv and 64 of P and dS.
+// Tunables: UNITS, which picks one of those three kernels; PASSES; OWN_QUERIES and STEP_KEYS for
+// the first pass; OWN_KEYS and STEP_QUERIES for the second; STAGES. Workspace: two floats per
+// query. Shared memory: two own tiles, a box per warp, and two tiles for each of up to STAGES
+// steps. Registers: by keys, with steps of 64 at HEAD_DIM 128, 128 sums of dk and dv and 64 of P
+// and dS.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
-     25_backward.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DUNITS=2 \
+     25_backward.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DUNITS=2 -DPASSES=2 \
      -DOWN_QUERIES=128 -DSTEP_KEYS=128 -DOWN_KEYS=128 -DSTEP_QUERIES=64 -DSTAGES=4 -DHEAD_DIM=128
 */
 #define CUDA_CORES 0
@@ -40,11 +42,14 @@
 #include "backward_cores.cuh"
 #elif UNITS == MMA
 #include "backward_mma.cuh"
+#elif PASSES == 1
+#include "backward_one_pass.cuh"
 #else
 #include "../hopper/cluster_launch.cuh"
 #include "../hopper/epilogue.cuh"
 #include "../hopper/ring.cuh"
 #include "../hopper/warp_roles.cuh"
+#include "backward_products.cuh"
 #include "backward_warp_tile.cuh"
 #include "head_maps.cuh"
 #endif
@@ -85,7 +90,7 @@ __global__ void __launch_bounds__(TERMS_THREADS) attention_row_terms(const Backw
   p.row_terms()[row] = RowTerms::of(a.lse[row], delta);
 }
 
-#if UNITS == WGMMA
+#if UNITS == WGMMA && PASSES == 2
 template <class Pass>
 using Roles = WarpRoles<Pass::OWN / WARPGROUP_M>;
 
@@ -185,42 +190,6 @@ __device__ __forceinline__ void produce(Shared<Pass>& shared, const Params& p) {
   for (int i = 0; Pass::BY_KEYS && i < Shared<Pass>::SLOTS; ++i, state.advance()) {
     state.wait_for_readers(Roles<Pass>::CONSUMER_THREADS);
   }
-}
-
-// Starts sums = own @ step^T, or += if ADDS, for the 64 own rows from `row` on.
-template <bool ADDS, int BLOCKS, class OwnTile, class StepTile>
-__device__ __forceinline__ void start_rows(Sums (&sums)[BLOCKS], const OwnTile& own, int row,
-                                           const StepTile& step) {
-  const uint64_t a = own.descriptor(row, 0), b = step.descriptor(0, 0);
-  ptx::wgmma_fence(sums);
-  ptx::wgmma<true, true, ADDS>(sums, a, b);
-#pragma unroll
-  for (int d = 16; d < HEAD_DIM; d += 16) {
-    ptx::wgmma<true, true>(sums, moved_by(a, OwnTile::distance_to(0, d)),
-                           moved_by(b, StepTile::distance_to(0, d)));
-  }
-  ptx::wgmma_commit();
-}
-
-template <int COUNT>
-__device__ __forceinline__ void round_to(FragmentA (&factors)[COUNT],
-                                         const Sums (&sums)[2 * COUNT]) {
-#pragma unroll
-  for (int i = 0; i < COUNT; ++i) factors[i] = as_fragment_a(sums[2 * i], sums[2 * i + 1]);
-}
-
-// Starts sums += factors @ step.
-template <int COUNT, class StepTile>
-__device__ __forceinline__ void start_accumulating(Sums (&sums)[HEAD_DIM / 8],
-                                                   const FragmentA (&factors)[COUNT],
-                                                   const StepTile& step) {
-  const uint64_t b = step.descriptor(0, 0);
-  ptx::wgmma_fence(sums);
-#pragma unroll
-  for (int i = 0; i < COUNT; ++i) {
-    ptx::wgmma<false>(sums, factors[i], moved_by(b, StepTile::distance_to(16 * i, 0)));
-  }
-  ptx::wgmma_commit();
 }
 
 template <class Pass, class State>
@@ -348,17 +317,29 @@ cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
 template <class Pass>
 constexpr auto launch_pass = launch_mma_pass<Pass>;
 
-#else
+#elif UNITS == CUDA_CORES
 template <class Pass>
 constexpr auto launch_pass = launch_cores_pass<Pass>;
 #endif
 
+#if PASSES == 2
 template <int GRADIENTS>
 cudaError_t make(const BackwardParams& p, cudaStream_t stream) {
   using Pass = PassFor<GRADIENTS>;
   list_tiles_if_packed<Pass::OWN, Pass::OWN_SIDE>(p.forward, stream);
   return launch_pass<Pass>(p, stream);
 }
+
+cudaError_t launch_two_passes(const BackwardParams& p, cudaStream_t stream) {
+  if (const cudaError_t error = make<DQ>(p, stream)) return error;
+#if UNITS == MMA && HEAD_DIM > 128  // dk and dv together would take all of a thread's registers
+  if (const cudaError_t error = make<DK>(p, stream)) return error;
+  return make<DV>(p, stream);
+#else
+  return make<DK | DV>(p, stream);
+#endif
+}
+#endif
 
 EXPORT int launch(const BackwardParams* p, cudaStream_t stream) {
   const AttentionParams& a = p->forward;
@@ -369,11 +350,9 @@ EXPORT int launch(const BackwardParams* p, cudaStream_t stream) {
   launch_sink_gradients(*p, stream);
 #endif
   if (const int error = cudaGetLastError(); error || a.kv_len == 0) return error;
-  if (const int error = make<DQ>(*p, stream)) return error;
-#if UNITS == MMA && HEAD_DIM > 128  // dk and dv together would take all of a thread's registers
-  if (const int error = make<DK>(*p, stream)) return error;
-  return make<DV>(*p, stream);
+#if PASSES == 1
+  return launch_one_pass(*p, stream);
 #else
-  return make<DK | DV>(*p, stream);
+  return launch_two_passes(*p, stream);
 #endif
 }

@@ -8,6 +8,7 @@
 //   by keys      k, v      q, dout         S^T, dP^T            dk += dS^T @ q, dv += P^T @ dout
 //
 // So one kernel serves both, and knows its operands only as `qk` (q or k) and `vo` (v or dout).
+// The single pass of backward_one_pass.cuh is by keys too.
 #pragma once
 #include "../common/ptx.cuh"
 #include "mask.cuh"
@@ -72,7 +73,7 @@ constexpr int DQ = 1, DK = 2, DV = 4;
 // STEPS_HELD steps of STEP_ROWS in shared memory. WIDTH is the head dimension, rounded up.
 template <int GRADIENTS, int OWN_ROWS, int STEP_ROWS, int STEPS_HELD, int WIDTH>
 struct Pass {
-  static constexpr bool BY_KEYS = GRADIENTS != DQ;
+  static constexpr bool BY_KEYS = GRADIENTS != DQ, MAKES_ALL = GRADIENTS == (DQ | DK | DV);
   static constexpr bool MAKES_QK = (GRADIENTS & (DQ | DK)) != 0, MAKES_V = (GRADIENTS & DV) != 0;
   static constexpr int OWN = OWN_ROWS, STEP = STEP_ROWS, SLOTS = STEPS_HELD, DIM = WIDTH;
   static constexpr HeadRows OWN_SIDE = BY_KEYS ? HeadRows::KEYS : HeadRows::QUERIES;
@@ -113,6 +114,8 @@ struct Pass {
       heads = group;
       first_other = mask.first_query_of(first_live);
       end_other = first_live < end_live ? mask.end_query_of(end_live - 1) : first_other;
+      // Blocks that add to the same dq must cut the queries into the same steps.
+      if (MAKES_ALL && first_other < end_other) first_other -= first_other % STEP;
     } else {
       first_live = first_own;
       end_live = min(first_own + OWN, mask.end_query);
@@ -149,6 +152,7 @@ struct Pass {
   // A key is seen by the queries from the diagonal on, and a query sees the keys before it. A
   // window gives each a second edge.
   __device__ __forceinline__ Edges edges_of(int own) const {
+    if (MAKES_ALL && own >= end_live) return {end_other + STEP};  // or it would reach dq
     const int diagonal = BY_KEYS ? own - mask.causal_offset : own + mask.causal_offset + 1;
     if (BY_KEYS) return {diagonal, diagonal + mask.window};
     return {min(end_other, diagonal), diagonal - mask.window};

@@ -7,6 +7,7 @@ from llmspeed_lab.families.attention.decode.call import run_decode
 from llmspeed_lab.families.attention.decode.case import DecodeCase
 from llmspeed_lab.families.attention.decode.ladder import DECODE, PAGED
 from llmspeed_lab.families.attention.decode.steps import STEP_CASES
+from llmspeed_lab.families.attention.experiments import PASSES, TRAINING
 from llmspeed_lab.families.attention.families import ATTENTION, GRADIENTS
 from llmspeed_lab.families.attention.flex import FLEX
 from llmspeed_lab.families.attention.footprint import (
@@ -57,10 +58,12 @@ __all__ += [
     "DECODE",
     "FLEX",
     "PAGED",
+    "PASSES",
     "SDPA_CUDNN",
     "SDPA_LINES",
     "SMALL_ATTENTION",
     "STEP_CASES",
+    "TRAINING",
     "USUAL_HEAD_DIMS",
     "AttentionCase",
     "AttentionOptions",

@@ -1,11 +1,13 @@
 """What the record holds of attention, besides its races."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 
 import torch
 
 from llmspeed_lab.core.case import Case
+from llmspeed_lab.errors import KernelError
 from llmspeed_lab.families.attention.backward.case import BackwardCase
 from llmspeed_lab.families.attention.backward.ladder import BACKWARD
 from llmspeed_lab.families.attention.forward.case import AttentionCase
@@ -13,8 +15,9 @@ from llmspeed_lab.families.attention.kv_cache.cache import Fp8Cache
 from llmspeed_lab.families.attention.kv_cache.case import CacheCase
 from llmspeed_lab.families.attention.kv_cache.ops import dequantize_kv_fp8, quantize_kv_fp8
 from llmspeed_lab.families.attention.ops import flash_attention
+from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.memory import peak_memory
-from llmspeed_lab.measure.timing import benchmark
+from llmspeed_lab.measure.timing import benchmark, race
 
 SHAPES = (
     (2, 8, 4096, 64, "fp16", False),
@@ -22,6 +25,13 @@ SHAPES = (
     (2, 8, 1024, 256, "bf16", False),
 )
 _SCALES = (1, 3)  # 3 makes a few keys dominate
+
+TRAINING = [
+    BackwardCase(4, 2048 // head_dim, 4096, head_dim, "bf16", causal)
+    for head_dim in (64, 128)
+    for causal in (False, True)
+]
+PASSES = {"two passes": 2, "one pass": 1}
 
 
 def attention_error_ratio(device: torch.device) -> dict[str, float]:
@@ -32,6 +42,24 @@ def attention_error_ratio(device: torch.device) -> dict[str, float]:
 def gradient_error_ratio(device: torch.device) -> dict[str, float]:
     """Of the three gradients, the one with the worst ratio."""
     return _ratios([BackwardCase(*shape) for shape in SHAPES], BACKWARD, device, results=3)
+
+
+def backward_passes_ms(device: torch.device) -> dict[str, float]:
+    """The backward alone, each way. Empty on a GPU that has only one of them."""
+    times: dict[str, float] = {}
+    for case in TRAINING if target_for(device).is_hopper else ():
+        q, k, v, grad_out = case.make_inputs(device)
+        out, lse = flash_attention(q, k, v, is_causal=case.causal, return_lse=True)
+        inputs = (grad_out, q, k, v, out, lse)
+        calls = {
+            f"{case}, {name}": functools.partial(BACKWARD, is_causal=case.causal, passes=passes)
+            for name, passes in PASSES.items()
+        }
+        two, one = (torch.cat(call(*inputs), 1).float() for call in calls.values())
+        if not (one - two).norm() <= torch.finfo(q.dtype).eps * two.norm():
+            raise KernelError(f"one pass and two disagree on {case}, so their times mean nothing")
+        times |= {label: each.ms for label, each in race(calls, inputs).items()}
+    return times
 
 
 def flash_workspace_bytes(device: torch.device) -> dict[str, float]:

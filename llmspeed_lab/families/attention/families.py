@@ -10,7 +10,9 @@ from llmspeed_lab.core.views import Checks, Climb, Growth, Recognition, Sizes, S
 from llmspeed_lab.families.attention.backward.case import BackwardCase
 from llmspeed_lab.families.attention.backward.ladder import BACKWARD
 from llmspeed_lab.families.attention.experiments import (
+    TRAINING,
     attention_error_ratio,
+    backward_passes_ms,
     flash_workspace_bytes,
     gradient_error_ratio,
 )
@@ -83,11 +85,6 @@ ATTENTION = Family(
     },
 )
 
-_TRAINING = [
-    BackwardCase(4, 2048 // head_dim, 4096, head_dim, "bf16", causal)
-    for head_dim in (64, 128)
-    for causal in (False, True)
-]
 _MASKED_TRAINING = [BackwardCase(**asdict(case)) for case in suites.MASKED_ATTENTION]
 GRADIENTS = Family(
     "backward",
@@ -97,16 +94,20 @@ GRADIENTS = Family(
     sizes=ATTENTION.sizes,
     colors={"attention/backward": "#6A3D9A"},
     peers=ATTENTION.peers,
-    suites={"training": Suite(_TRAINING), "masked_training": Suite(_MASKED_TRAINING)},
+    suites={"training": Suite(TRAINING), "masked_training": Suite(_MASKED_TRAINING)},
     variants={
         "attention/backward": Variants(
             BackwardCase(2, 8, 4096, 64),
-            [dict(units=0), *(dict(units=1, step_keys=n, step_queries=n) for n in (16, 64)), {}],
+            [
+                dict(units=0),
+                *(dict(units=1, step_keys=n, step_queries=n) for n in (16, 64)),
+                dict(passes=2),
+            ],
             ["CUDA cores", "mma.sync, steps of 16", "mma.sync, steps of 64", "wgmma, if on Hopper"],
             speed_only=True,
         )
     },
-    experiments=(gradient_error_ratio,),
+    experiments=(gradient_error_ratio, backward_passes_ms),
     checks=replace(
         ATTENTION.checks,
         shapes=[(100, 64), (128, 64), (65, 40), (70, 128)],

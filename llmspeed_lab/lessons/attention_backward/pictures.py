@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from llmspeed_lab.families.attention import BACKWARD
+from llmspeed_lab.lessons.attention_backward.one_pass import one_pass_gain, taking_turns
 from llmspeed_lab.lessons.attention_backward.traces import (
     GRADIENT_POWER,
     HEAD_DIM,
@@ -111,8 +112,8 @@ def schemes(causal: bool) -> list[Scheme]:
     shares = Counter(step for walk in by_keys for step in walk.steps)
     return [
         Scheme("A single pass", ("S", "dP", "dq", "dk", "dv"), True, by_keys, shares, dk),
-        Scheme("Our first pass", ("S", "dP", "dq"), False, by_queries, dq, Counter()),
-        Scheme("Our second pass", ("S", "dP", "dk", "dv"), True, by_keys, Counter(), dk),
+        Scheme("The first of two", ("S", "dP", "dq"), False, by_queries, dq, Counter()),
+        Scheme("The second of two", ("S", "dP", "dk", "dv"), True, by_keys, Counter(), dk),
     ]
 
 
@@ -139,8 +140,8 @@ def _draw_passes(figure: Figure, tile: int, causal: bool) -> None:
     style.footnote(
         figure,
         "Blue: one block's tiles of scores, and the gradients that it alone writes. Red: it has to "
-        "use atomics. The figures count the blocks that write there. Our passes are drawn from the "
-        f"addresses that attention/backward used, for {LENGTH} tokens in tiles of {TILE}.",
+        "use atomics. The figures count the blocks that write there. The two passes are drawn from "
+        f"the addresses that attention/backward used, for {LENGTH} tokens in tiles of {TILE}.",
     )
 
 
@@ -259,5 +260,7 @@ def _two_to_the(power: int) -> str:
 PICTURES = {
     "weights_made_again": weights_made_again,
     "two_passes": two_passes,
+    "taking_turns": taking_turns,
+    "one_pass_gain": one_pass_gain,
     "loss_scale": loss_scale,
 }

@@ -18,6 +18,7 @@ from llmspeed_lab.core.observers import Work, announce, observers
 from llmspeed_lab.core.plan import cached_plan
 from llmspeed_lab.core.stage import CudaStage, Overrides, Tuning
 from llmspeed_lab.dtypes import DTYPE_NAMES
+from llmspeed_lab.families.attention.backward.passes import check_one_pass, workspace_bytes
 from llmspeed_lab.families.attention.backward.units import (
     HEAD_DIMS,
     Units,
@@ -56,7 +57,6 @@ _PARAMS = Struct(
     grad_lse=pointer_to(FLOAT),
     grad_sinks=pointer_to(FLOAT),
 )
-_ROW_TERMS_BYTES = 8
 _NAMES = ("grad_out", "q", "k", "v", "out", "lse", "grad_lse")
 _PASS_KERNELS = {
     Units.CUDA_CORES: "attention_backward_cores",
@@ -106,10 +106,16 @@ class BackwardStage(CudaStage[AttentionProblem]):
     def tuning(
         self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
     ) -> Tuning:
-        """The tiles follow from the units, whoever chooses those."""
+        """The tiles follow from the units, whoever chooses those. Other tiles mean two passes."""
         chosen = dict(overrides)
         units = choose_units(problem, target, chosen.get("units"))
-        return self.tile_rule(problem, target, units) | chosen
+        by_rule = self.tile_rule(problem, target, units)
+        tuning = by_rule | chosen
+        if "passes" not in chosen and not by_rule.items() <= tuning.items():
+            tuning["passes"] = 2
+        if tuning["passes"] == 1:
+            check_one_pass(problem, tuning)
+        return tuning
 
     def kernel(
         self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
@@ -123,8 +129,14 @@ class BackwardStage(CudaStage[AttentionProblem]):
         """The nearest is its own, because it may lack the newer one's units."""
         return self.tuning(problem, older)
 
+    def tuning_to_profile(self, problem: AttentionProblem, target: Target) -> Tuning:
+        """Two passes, whose counts a trace can match: those of one depend on how long it polls."""
+        return self.tuning(problem, target, (("passes", 2),))
+
     def launched_functions(self, tuning: Tuning) -> list[str]:
-        """Both passes are one kernel, of three."""
+        """Two passes are one kernel, of three."""
+        if tuning.get("passes") == 1:
+            return ["attention_row_terms", "attention_backward_one_pass"]
         each_pass = _PASS_KERNELS[Units(tuning["units"])]
         return ["attention_row_terms", each_pass, each_pass]
 
@@ -136,13 +148,15 @@ class BackwardStage(CudaStage[AttentionProblem]):
     ) -> Iterator[AttentionProblem]:
         for head_dim in (128, 64, *(HEAD_DIMS[Units.MMA] if every_layout else ())):
             yield AttentionProblem(2, 8, 8, 4096, 4096, head_dim, dtype)
+        for head_dim in (128, 64):  # too short for one pass
+            yield AttentionProblem(2, 8, 8, 512, 512, head_dim, dtype)
         if every_layout:
             yield from with_each_variant(HEAD_DIMS[Units.MMA], dtype)
 
     def workspace_bytes(
         self, problem: AttentionProblem, target: Target, overrides: Overrides = ()
     ) -> int:
-        return problem.batch * problem.heads * problem.q_len * _ROW_TERMS_BYTES
+        return workspace_bytes(problem, self.tuning(problem, target, overrides)["passes"])
 
 
 class _BackwardLaunch(AttentionLaunch):
@@ -254,5 +268,6 @@ def _work(p: AttentionProblem, defines: Defines) -> int:
         height, width = int(defines[queries]), int(defines[keys])
         return round_up(p.q_len, height) * round_up(p.most_keys_for(height), width)
 
-    products = 3 * pairs("OWN_QUERIES", "STEP_KEYS") + 4 * pairs("STEP_QUERIES", "OWN_KEYS")
+    by_queries, by_keys = pairs("OWN_QUERIES", "STEP_KEYS"), pairs("STEP_QUERIES", "OWN_KEYS")
+    products = 5 * by_keys if defines["PASSES"] == 1 else 3 * by_queries + 4 * by_keys
     return p.batch * p.heads * products * int(defines["HEAD_DIM"])

@@ -2,6 +2,7 @@
 
 from llmspeed_lab.core.stage import ON_CUDA_CORES, Tuning
 from llmspeed_lab.families.attention.backward.call import BackwardStage
+from llmspeed_lab.families.attention.backward.passes import one_pass_wins
 from llmspeed_lab.families.attention.backward.units import Units, choose_units
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
 from llmspeed_lab.jit.target import Target
@@ -29,6 +30,7 @@ def _tiles(problem: AttentionProblem, target: Target, units: Units) -> Tuning:
         own_keys=own,
         step_queries=step_queries,
         stages=stages,
+        passes=1 if one_pass_wins(problem, target, units) else 2,
     )
 
 
@@ -51,6 +53,7 @@ BACKWARD = BackwardStage(
         "own_keys": _OWN_ROWS,
         "step_queries": _STEP_ROWS,
         "stages": (1, 2, 3, 4),
+        "passes": (1, 2),
     },
     tuning_rule=_tune_backward,
     tile_rule=_tiles,

@@ -41,6 +41,7 @@ class AttentionProblem:
     capped: bool = False
     has_sinks: bool = False
     sequences: int | None = None  # if they are packed, and then `batch` is 1
+    padded: bool = False  # it has kv_starts or kv_lens
 
     @property
     def is_packed(self) -> bool:
@@ -107,7 +108,8 @@ def check_attention(
             raise InputError("packed sequences need both offsets, a batch of 1, and no padding")
         sequences = _count_sequences(q_offsets, k_offsets, q.device)
     sizes = (batch, heads, k.shape[1], q_len, k.shape[2], head_dim)
-    return AttentionProblem(*sizes, q.dtype, causal, window, capped, bool(sinks), sequences)
+    padded = bool(kv_starts or kv_lens)
+    return AttentionProblem(*sizes, q.dtype, causal, window, capped, bool(sinks), sequences, padded)
 
 
 def check_window_is_causal(window: int | None, is_causal: bool) -> None:
