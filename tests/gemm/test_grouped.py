@@ -101,8 +101,8 @@ def test_empty_and_ragged_groups_touch_nothing_else(hopper, case):
 
 @pytest.mark.parametrize(("multicast", "trickle"), [(1, 0), (1, 1), (2, 1)])
 @pytest.mark.parametrize("n", [256, 200, 100], ids=["whole", "ragged", "no right half"])
-def test_the_last_round_is_shared_out_in_halves(hopper, n, multicast, trickle):
-    """Each group is one tile, and one is left over after a whole number of rounds."""
+def test_the_last_round_is_shared_out_in_pieces(hopper, n, multicast, trickle):
+    """Each group is one tile, or a pair, and one is left over after a whole number of rounds."""
     groups = max(target_for(torch.device(hopper)).multiprocessors, 4) + 1  # the emulator runs 4
     tile = dict(block_m=128, block_n=256, stages=4 - trickle, multicast=multicast, trickle=trickle)
     sizes = [(128, 5, 64, 65)[group % 4] for group in range(groups)]
@@ -114,12 +114,25 @@ def test_the_last_round_is_shared_out_in_halves(hopper, n, multicast, trickle):
     assert_exact(checked(GROUPED, *inputs, depths, c, **tile), inputs, depths, c)
 
 
-def test_groups_of_rows_are_not_rounded_up_to_pairs_of_tiles():
+@pytest.mark.parametrize("n", [700, 512], ids=["one tile twice", "even"])
+def test_a_pair_of_blocks_shares_b_where_it_can(hopper, n):
+    """One and three rows of tiles, so that neighbours in the queue are in different columns."""
+    tile, sizes = dict(block_m=128, block_n=256, stages=4, multicast=2, trickle=0), [37, 0, 300]
+    inputs = by_rows(sum(sizes), n, 128, len(sizes), hopper)
+    assert_exact(checked(GROUPED, *inputs, sizes, **tile), inputs, sizes)
+
+
+def test_blocks_pair_up_only_for_groups_of_several_rows_of_tiles():
     h100 = Target(torch.device("cuda", 0), 90, multiprocessors=132)
-    tunings = [
-        GROUPED.tuning_rule(case.problem, h100) for case in family("grouped").suites["groups"].cases
+    small = [GroupedCase((100,) * 64, 4096, 2048), GroupedCase((300,) * 64, 256, 2048)]
+    cases = [*family("grouped").suites["groups"].cases, *small]
+    assert [GROUPED.tuning_rule(case.problem, h100)["multicast"] for case in cases] == [
+        2,
+        2,
+        2,
+        1,
+        1,
     ]
-    assert [tuning["multicast"] for tuning in tunings] == [1, 1, 2]
 
 
 def test_no_groups_at_all(hopper):

@@ -13,7 +13,7 @@
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      32_grouped.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=bf16 -DB_BLOCK=128 \
-     -DGROUPS_ALONG_K=0 -DBLOCK_M=128 -DBLOCK_N=256 -DSTAGES=3 -DMULTICAST=1 -DBAND=8 -DTRICKLE=1
+     -DGROUPS_ALONG_K=0 -DBLOCK_M=128 -DBLOCK_N=256 -DSTAGES=4 -DMULTICAST=2 -DBAND=8 -DTRICKLE=0
 */
 #include "../eight_bit/block_scales.cuh"
 #include "../eight_bit/byte_maps.cuh"
@@ -23,7 +23,7 @@
 
 constexpr int CONSUMERS = BLOCK_M / WARPGROUP_M;
 using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128), 4>;  // 4 producer warps
-using Scheduler = TileScheduler<BLOCK_M, BLOCK_N, MULTICAST, BAND>;
+using Scheduler = TileScheduler<BLOCK_M, BLOCK_N, 1, BAND>;  // in tiles, not in a cluster's pairs
 
 using TileA = OperandTile<BLOCK_M, true>;
 using TileB = OperandTile<BLOCK_N, true, MULTICAST>;
@@ -34,6 +34,10 @@ constexpr int STEP_PAIRS = TileA::DEPTH;  // so a step is 128 values of k
 // A tile's sums are held twice: the totals, and one step's. To fit, a step goes a part at a time.
 constexpr int PART_N = BLOCK_N < 128 ? BLOCK_N : 128, PARTS = BLOCK_N / PART_N;
 
+// The narrowest piece of b's tile that a block may want for itself.
+constexpr int STRIP_N = 64;
+using Strip = OperandTile<STRIP_N, true>;
+
 // families/gemm/eight_bit/grouped.py packs the same fields.
 struct GroupedParams {
   ScaledProduct scaled;  // b holds the groups' matrices one below the other, or else out does
@@ -43,6 +47,7 @@ struct GroupedParams {
 
 struct Params {
   TensorMaps maps;
+  CUtensorMap b_strips;  // b again, in boxes of a Strip
   GroupedParams call;
   Scheduler::Order order;  // of the first m rows
 };
@@ -51,6 +56,16 @@ struct GroupWork {
   WorkTile work;
   int b_scale_row;
 };
+
+// The blocks of a cluster go step by step together, so they take tiles of the same group. If that
+// has an odd number, its last is done twice.
+__host__ __device__ __forceinline__ int count_places(const Scheduler::Order& order) {
+  return ceil_div(order.count(), MULTICAST) * MULTICAST;
+}
+
+__device__ __forceinline__ TileCoord corner_at(const Scheduler::Order& order, int place) {
+  return order[min(place, order.count() - 1)];
+}
 
 // Groups of rows. A tile starts where its group does, on any row, and what it computes past the
 // group's end is dropped. The rows that no group covers are one more group, which takes no steps.
@@ -61,11 +76,11 @@ struct RowGroups {
     const GroupSizes& sizes = p.call.sizes;
     const int m = p.call.scaled.product.m, count = sizes.count;
     rows.add_up(count + 1, m, [&](int group) { return group < count ? sizes[group] : m; });
-    tiles.add_up(count + 1, 1 << 30, [&](int group) { return order_of(p, group).count(); });
+    tiles.add_up(count + 1, 1 << 30, [&](int group) { return count_places(order_of(p, group)); });
   }
 
   __device__ __forceinline__ Scheduler::Order order_of(const Params& p, int group) const {
-    return {unsigned(ceil_div(rows.length(group), MULTICAST * BLOCK_M)), p.order.across};
+    return {unsigned(ceil_div(rows.length(group), BLOCK_M)), p.order.across};
   }
 
   __device__ __forceinline__ int count_tiles(const Params& p) const {
@@ -75,7 +90,7 @@ struct RowGroups {
   __device__ __forceinline__ GroupWork work_for(const Params& p, int tile) const {
     const Product& product = p.call.scaled.product;
     const int group = tiles.find(tile, p.call.sizes.count);
-    const TileCoord corner = Scheduler::own_coord(order_of(p, group), tile - tiles[group]);
+    const TileCoord corner = corner_at(order_of(p, group), tile - tiles[group]);
     const int row = rows[group] + corner.row, b_row = group * product.n + corner.col;
     const int steps = group < p.call.sizes.count ? ceil_div(product.a.row_pairs, STEP_PAIRS) : 0;
     return {{row, b_row, 0, steps, row, corner.col, rows[group + 1]},
@@ -94,12 +109,12 @@ struct DepthGroups {
   }
 
   __device__ __forceinline__ int count_tiles(const Params& p) const {
-    return p.call.sizes.count * p.order.count();
+    return p.call.sizes.count * count_places(p.order);
   }
 
   __device__ __forceinline__ GroupWork work_for(const Params& p, int tile) const {
-    const int group = tile / p.order.count(), m = p.call.scaled.product.m;
-    const auto [row, col] = Scheduler::own_coord(p.order, tile % p.order.count());
+    const int group = tile / count_places(p.order), m = p.call.scaled.product.m;
+    const auto [row, col] = corner_at(p.order, tile % count_places(p.order));
     return {{row, col, steps[group], steps.length(group), group * m + row, col, (group + 1) * m},
             0};
   }
@@ -120,38 +135,56 @@ struct Shared : SharedStorage<Ring<Slot, STAGES, MULTICAST>, Roles, Output, BLOC
 using Epilogue = DeferredEpilogue<Shared::Epilogue, BLOCK_N, Roles::CONSUMER_WARPS, TRICKLE>;
 
 // The host does not know the groups' sizes, so it launches a block for every multiprocessor, and
-// cannot pick tiles that fill the last wave. If that wave would leave half of the blocks idle, two
-// of them share each of its tiles. Otherwise the blocks that are not needed take none.
+// cannot pick tiles that fill the last wave. If that wave would leave enough blocks idle, two or
+// four of them share each of its tiles. Otherwise the blocks that are not needed take none.
 struct GroupScheduler : Scheduler {
-  bool ends_in_half = false;
+  int piece_cols = 0;  // of the piece of a tile with which this block ends, if any
 
   __device__ __forceinline__ explicit GroupScheduler(int tiles) : Scheduler(tiles) {
     const int left_over = tiles % stride;
     if (PARTS == 2 && 2 * left_over <= stride) {
+      const int pieces = 4 * left_over <= stride ? 4 : 2;
       end = tiles - left_over;
-      ends_in_half = first < 2 * left_over;
+      if (first < pieces * left_over) piece_cols = BLOCK_N / pieces;
     } else {
-      stride = fewest_workers(tiles, stride);
+      stride = MULTICAST * fewest_workers(tiles / MULTICAST, stride / MULTICAST);
       if (first >= stride) end = 0;
     }
   }
 
-  // Half a tile is loaded like a whole one that starts at its first column.
-  __device__ __forceinline__ GroupWork half(const Groups& groups, const Params& p) const {
-    GroupWork found = groups.work_for(p, end + first / 2);
-    found.work.col += first % 2 * PART_N;
-    found.work.b_row += first % 2 * PART_N;
+  __device__ __forceinline__ GroupWork piece(const Groups& groups, const Params& p) const {
+    const int right = first * piece_cols;  // as if the last wave's tiles lay side by side
+    GroupWork found = groups.work_for(p, end + right / BLOCK_N);
+    found.work.col += right % BLOCK_N;
+    found.work.b_row += right % BLOCK_N;
     return found;
   }
 };
 
-// From here to multiply_tile() it is gemm/fp8, but for where a tile's steps and scales begin.
+// Neighbours in the queue mostly lie one above the other, and then a cluster's blocks each load
+// half of b's tile for both. But where a band's height is odd, two meet from different columns.
+__device__ __forceinline__ bool shares_b(const Groups& groups, const Params& p, int tile) {
+  return groups.work_for(p, tile).work.b_row == groups.work_for(p, tile ^ 1).work.b_row;
+}
+
+// A step's loads for a block that shares nothing, and needs only `cols` columns.
+__device__ __forceinline__ void start_own_loads(Slot& slot, const Params& p, const WorkTile& work,
+                                                int cols, int step, Mbarrier& full) {
+  slot.tiles.a.start_load(p.maps.a, work.a_row, step * STEP_PAIRS, full);
+#pragma unroll 1
+  for (int row = 0; row < cols; row += STRIP_N) {
+    ptx::tma_load(slot.tiles.b.tile.at(row, 0), p.b_strips, work.b_row + row, step * STEP_PAIRS,
+                  full);
+  }
+}
+
+// The producers are gemm/fp8's, but for where a tile's steps and scales begin, and what it shares.
 __device__ __forceinline__ bool looks_after(int producer, const State& state) {
   return state.slots_left % Roles::PRODUCER_WARPS == producer;
 }
 
 __device__ __forceinline__ void produce_tile(State& state, const Params& p, const GroupWork& found,
-                                             int producer) {
+                                             int cols, bool is_alone, int producer) {
   const auto& [product, a_scales, b_scales] = p.call.scaled;
   const auto& [work, b_scale_row] = found;
   const int first_b = b_scale_row + work.col / B_BLOCK;
@@ -162,11 +195,15 @@ __device__ __forceinline__ void produce_tile(State& state, const Params& p, cons
     const ScaleColumn<BLOCK_M> of_a(a_scales, work.a_row, product.a.rows, step);
     const ScaleColumn<Slot::B_SCALES> of_b(b_scales, first_b, end_b, step);
     Slot& slot = state.producer_acquire();
-    if (ptx::elect_one()) slot.tiles.start_loads(p.maps, work, step, state.barriers->full);
+    if (ptx::elect_one()) {
+      Mbarrier& full = state.barriers->full;
+      is_alone ? start_own_loads(slot, p, work, cols, step, full)
+               : slot.tiles.start_loads(p.maps, work, step, full);
+    }
     state.wait_for_readers(Roles::CONSUMER_THREADS);
     of_a.store(slot.a_scales);
     of_b.store(slot.b_scales);
-    state.producer_expect(sizeof slot.tiles / WARP_SIZE);
+    state.producer_expect((sizeof(TileA) + cols / STRIP_N * sizeof(Strip)) / WARP_SIZE);
   }
 }
 
@@ -174,9 +211,12 @@ __device__ __forceinline__ void produce(Shared& shared, const Params& p, int pro
   State state(shared.ring);
   const GroupScheduler tiles(shared.groups.count_tiles(p));
   for (int tile = tiles.first; tile < tiles.end; tile += tiles.stride) {
-    produce_tile(state, p, shared.groups.work_for(p, tile), producer);
+    const bool is_alone = MULTICAST > 1 && !shares_b(shared.groups, p, tile);
+    produce_tile(state, p, shared.groups.work_for(p, tile), BLOCK_N, is_alone, producer);
   }
-  if (tiles.ends_in_half) produce_tile(state, p, tiles.half(shared.groups, p), producer);
+  if (tiles.piece_cols) {
+    produce_tile(state, p, tiles.piece(shared.groups, p), tiles.piece_cols, true, producer);
+  }
   for (int i = 0; i < STAGES; ++i, state.advance()) {
     if (!looks_after(producer, state)) continue;
     state.producer_acquire();
@@ -184,7 +224,8 @@ __device__ __forceinline__ void produce(Shared& shared, const Params& p, int pro
   }
 }
 
-__device__ __forceinline__ void start_step(Sums (&partial)[PART_N / 8], uint64_t a, uint64_t b) {
+template <int BLOCKS>
+__device__ __forceinline__ void start_step(Sums (&partial)[BLOCKS], uint64_t a, uint64_t b) {
   ptx::wgmma_fence(partial);
   ptx::wgmma_e4m3<false>(partial, a, b);
 #pragma unroll
@@ -194,28 +235,29 @@ __device__ __forceinline__ void start_step(Sums (&partial)[PART_N / 8], uint64_t
   ptx::wgmma_commit();
 }
 
-// For half a tile, `totals` covers only the first part.
+// As in gemm/fp8, but the loop is rotated: a step ends by starting the next one's first wgmma. All
+// that it takes to go round is then done while that runs. A piece of a tile has one part.
 template <int BLOCKS>
 __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCKS], State& state, int steps,
                                               int warp, Epilogue& epilogue) {
-  constexpr int LAST_PART = 8 * BLOCKS / PART_N - 1;
+  constexpr int LAST_PART = (8 * BLOCKS - 1) / PART_N;
   if (steps == 0) return;
+  Sums partial[BLOCKS / (LAST_PART + 1)];
+  const auto start = [&](const Slot& slot, int part) {
+    const auto operands = slot.tiles.descriptors(warp);
+    const uint32_t to_part = TileB::Tile::distance_to(part * PART_N, 0);
+    start_step(partial, operands.a, moved_by(operands.b, to_part));
+  };
   RowScales<PARTS> scales(state.consumer_wait(), warp);
-  auto operands = state.slot->tiles.descriptors(warp);
-#pragma unroll 1
-  while (steps-- > 0) {
+  const auto finish_step = [&](bool has_next) {
     const State current = state;
 #pragma unroll
     for (int part = 0; part <= LAST_PART; ++part) {
-      Sums partial[PART_N / 8];
-      const uint32_t to_part = TileB::Tile::distance_to(part * PART_N, 0);
-      start_step(partial, operands.a, moved_by(operands.b, to_part));
       const float of_rows[] = {scales.of_part[part][0], scales.of_part[part][1]};
       if (part == 0) epilogue.step();  // of the tile before
       if (part == LAST_PART) {
         state.advance();
-        operands = state.slot->tiles.descriptors(warp);
-        if (steps > 0) scales = RowScales<PARTS>(state.consumer_wait(), warp);
+        if (has_next) scales = RowScales<PARTS>(state.consumer_wait(), warp);
       }
       ptx::wgmma_wait<0>(partial);
       if (part == LAST_PART) current.consumer_release();
@@ -226,9 +268,15 @@ __device__ __forceinline__ void multiply_tile(Sums (&totals)[BLOCKS], State& sta
         add_scaled(own_totals, partial, of_rows);
       }
       ptx::pin(totals);  // or the next part might start first, and want registers of its own
+      if (part < LAST_PART) start(*current.slot, part + 1);
     }
+    if (has_next) start(*state.slot, 0);
     current.finish_reading(Roles::CONSUMER_THREADS);
-  }
+  };
+  start(*state.slot, 0);
+#pragma unroll 1
+  while (--steps > 0) finish_step(true);
+  finish_step(false);
 }
 
 // Straight into the totals, for there are no other registers to spare.
@@ -245,6 +293,25 @@ __device__ __forceinline__ void start_from_c(Sums (&totals)[BLOCKS], const float
     for (int i = 0; i < 2 * BLOCKS; ++i) {
       const int right = i / 2 * 8 + i % 2;
       if (right < cols_left) totals[i / 2].at[2 * half + i % 2] = own[right];
+    }
+  }
+}
+
+// A warp whose rows straddle the end of a group cannot use TMA. Nearly every group has one, and its
+// block waits for it, so it stores straight from its registers. `cols` is even.
+template <int BLOCKS>
+__device__ __forceinline__ void store_own_rows(const Sums (&totals)[BLOCKS], Output* out, int cols,
+                                               const WorkTile& work, int warp) {
+  const int lane = threadIdx.x % WARP_SIZE, col = work.col + lane % 4 * 2;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = work.row + 16 * warp + lane / 4 + 8 * half;
+    const int cols_left = row < work.end_row ? cols - col : 0;
+    Output* own = out + int64_t(row) * cols + col;
+#pragma unroll
+    for (int j = 0; j < BLOCKS; ++j) {
+      const Vector<float, 2> pair = {totals[j].at[2 * half], totals[j].at[2 * half + 1]};
+      if (8 * j < cols_left) vector_at<2>(own + 8 * j) = from_float<Output>(pair);
     }
   }
 }
@@ -267,7 +334,11 @@ __device__ __forceinline__ void work_on(const WorkTile& work, State& state, Epil
   Sums totals[COLS / 8] = {};
   if (GROUPS_ALONG_K && p.call.c) start_from_c(totals, p.call.c, product.n, work, warp);
   multiply_tile(totals, state, uniform(work.steps), warp, epilogue);
-  epilogue.store(totals, product.out_matrix(), product.n, work);
+  if (!GROUPS_ALONG_K && p.maps.has_out && !goes_by_tma(p.maps, work, warp)) {
+    store_own_rows(totals, product.out, product.n, work, warp);
+  } else {
+    epilogue.store(totals, product.out_matrix(), product.n, work);
+  }
   __syncwarp();  // as in TmaEpilogue::store, which a warp may have skipped
 }
 
@@ -285,8 +356,10 @@ __device__ __forceinline__ void consume(Shared& shared, const Params& p, int war
       work_on<BLOCK_N>(work, state, epilogue, p, warp);
     }
   }
-  if (PARTS == 2 && tiles.ends_in_half) {
-    work_on<PART_N>(tiles.half(shared.groups, p).work, state, epilogue, p, warp);
+  if (PARTS == 2 && tiles.piece_cols) {
+    const WorkTile piece = tiles.piece(shared.groups, p).work;
+    tiles.piece_cols == STRIP_N ? work_on<STRIP_N>(piece, state, epilogue, p, warp)
+                                : work_on<PART_N>(piece, state, epilogue, p, warp);
   }
   epilogue.finish();
 }
@@ -317,10 +390,14 @@ EXPORT int launch(const GroupedParams* call, cudaStream_t stream) {
   if (!describe<TileA, TileB>(p.maps, product, GROUPS_ALONG_K ? groups * product.m : product.m)) {
     return cudaErrorInvalidValue;
   }
+  const ByteMatrix& b = product.b;
+  if (!Strip::describe(p.b_strips, b.pairs, b.row_stride, 1, b.rows, b.row_pairs))
+    return cudaErrorInvalidValue;
   // Each group of rows may end in a row of tiles that is not full.
   const int most_tiles =
-      GROUPS_ALONG_K ? groups * p.order.count() : (p.order.down + groups) * p.order.across;
-  const int clusters = min(most_tiles, max(count_multiprocessors() / MULTICAST, 1));
+      GROUPS_ALONG_K ? groups * count_places(p.order) : (p.order.down + groups) * p.order.across;
+  const int clusters =
+      min(ceil_div(most_tiles, MULTICAST), max(count_multiprocessors() / MULTICAST, 1));
   return launch_clusters<Shared>(gemm_grouped, clusters, MULTICAST, Roles::THREADS, true, stream,
                                  p);
 }

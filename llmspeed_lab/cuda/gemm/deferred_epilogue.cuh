@@ -1,7 +1,7 @@
 // An epilogue whose stores go out a box at a time, while the warp multiplies its next tile.
 //
 // All the blocks finish a tile at about the same moment, and a burst of all their stores would
-// hold up the next tile. So if WANTED, and if a tile's results all fit, they wait in the boxes.
+// hold up the next tile. So if WANTED, as many of a tile's results as fit wait in the boxes.
 #pragma once
 #include "persistent.cuh"
 
@@ -16,7 +16,7 @@ class DeferredEpilogue {
   __device__ __forceinline__ void store(const Sums (&results)[BLOCKS], const Matrix<Out>& out,
                                         int cols, const WorkTile& work) {
     flush();
-    if constexpr (DEFERS && 8 * BLOCKS == TILE_N) {
+    if constexpr (WANTED && 8 * BLOCKS == TILE_N) {
       if (goes_by_tma(maps, work, warp)) return defer(results, work);
     }
     store_tile(epilogue, results, maps, out, cols, work, warp);
@@ -24,7 +24,7 @@ class DeferredEpilogue {
 
   // Called in every step of the next tile.
   __device__ __forceinline__ void step() {
-    if (DEFERS && stored < BOXES && pause-- == 0) store_next();
+    if (WANTED && stored < BOXES && pause-- == 0) store_next();
   }
 
   // The warp's last act.
@@ -35,16 +35,36 @@ class DeferredEpilogue {
 
  private:
   static constexpr int BOXES = Epilogue::BOXES;
-  static constexpr bool DEFERS = WANTED && BOXES * Epilogue::BOX_COLS == TILE_N;
+  static constexpr int COLS_AT_ONCE = TILE_N - BOXES * Epilogue::BOX_COLS;
 
   // The boxes are spread over as many steps as this tile had, and each warp has its own turn.
   template <int BLOCKS>
   __device__ __forceinline__ void defer(const Sums (&results)[BLOCKS], const WorkTile& work) {
-    epilogue.fill_all(results);
-    coord = {work.row + 16 * warp, work.col};
+    coord = {work.row + 16 * warp, work.col + COLS_AT_ONCE};
+    if constexpr (COLS_AT_ONCE == 0) {
+      epilogue.fill_all(results);
+    } else {
+      using First = const Sums[COLS_AT_ONCE / 8];
+      epilogue.store(reinterpret_cast<First&>(results), maps.out, coord.row, work.col);
+      refill(&results[COLS_AT_ONCE / 8]);
+    }
     stored = 0;
     gap = max(work.steps / BOXES - 1, 0);
     pause = gap * warp / WARPS;
+  }
+
+  // Fills each box again as soon as TMA has read it.
+  template <int NUMBER = 0>
+  __device__ __forceinline__ void refill(const Sums* results) {
+    if constexpr (NUMBER < BOXES) {
+      ptx::tma_store_wait<BOXES - 1 - NUMBER>();
+      __syncwarp();
+      fill_box(epilogue.boxes[NUMBER], results);
+      refill<NUMBER + 1>(results + Epilogue::BOX_COLS / 8);
+    } else {
+      ptx::fence_for_async();
+      __syncwarp();
+    }
   }
 
   __device__ __forceinline__ void store_next() {
@@ -53,7 +73,7 @@ class DeferredEpilogue {
   }
 
   __device__ __forceinline__ void flush() {
-    while (DEFERS && stored < BOXES) store_next();
+    while (WANTED && stored < BOXES) store_next();
   }
 
   Epilogue& epilogue;

@@ -23,7 +23,7 @@ _MMA_TILES = (Tile(128, 128, 4), Tile(64, 64, 4))
 _AT_ONCE = {"trickle": 0}
 _TRICKLING = {"trickle": 1, "stages": 3}  # the results wait where a fourth slot would be
 _LEAST_K_TO_TRICKLE = 2048
-_LARGE_GROUP_ROWS = 1024  # smaller groups wait for their weights, and want that fourth slot
+_LEAST_TILES_TO_PAIR = 8  # of a group: with an odd number, one is done twice
 
 _TUNABLES = {
     "block_m": (64, 128),
@@ -60,35 +60,38 @@ def _tune_int8(problem: Int8Problem, target: Target) -> Tuning:
     return tuning if target.arch >= 80 else tuning | {"block_n": 64, "stages": 2}
 
 
-def _sending(tuning: Tuning, problem: Fp8Problem | GroupedProblem, target: Target) -> Tuning:
-    """Results trickle out where there are further tiles, and long ones, to spread them over."""
+def _sending(tuning: Tuning, m: int, n: int, groups: int, target: Target) -> Tuning:
+    """Results trickle out where there are further tiles to spread them over."""
     tile = Tile(tuning["block_m"], tuning["block_n"], tuning["stages"])
-    is_worth_it = (
-        tile.block_n == 256
-        and problem.out_dtype.itemsize == 2  # or a tile's results would not fit
-        and problem.k >= _LEAST_K_TO_TRICKLE
-        and count_blocks(tile, problem.m, problem.n) > 2 * target.multiprocessors
-    )
-    return _TRICKLING if is_worth_it else _AT_ONCE
+    has_further_tiles = groups * count_blocks(tile, m, n) > 2 * target.multiprocessors
+    return _TRICKLING if tile.block_n == 256 and has_further_tiles else _AT_ONCE
 
 
 def _tune_fp8(problem: Fp8Problem, target: Target) -> Tuning:
     tuning = _quickest(_FP8_TILES, problem.m, problem.n, 1, target, scaled=True)
-    return tuning | _sending(tuning, problem, target)
+    if problem.out_dtype.itemsize > 2 or problem.k < _LEAST_K_TO_TRICKLE:
+        return tuning | _AT_ONCE
+    return tuning | _sending(tuning, problem.m, problem.n, 1, target)
 
 
 def _tune_grouped(problem: GroupedProblem, target: Target) -> Tuning:
     """The host may not know the groups' sizes, so it takes them to be even."""
     groups = max(problem.groups, 1)
     if problem.along_k:
-        return _quickest(_FP8_TILES, problem.m, problem.n, groups, target, scaled=True) | _AT_ONCE
+        tuning = _quickest(_FP8_TILES, problem.m, problem.n, groups, target, scaled=True)
+        return tuning | _sending(tuning, problem.m, problem.n, groups, target)
     groups = min(groups, problem.m or 1)
     rows = ceil_div(problem.m, groups)
-    are_large = rows >= _LARGE_GROUP_ROWS
-    # In case they are not: a pair of blocks would round every group up to twice as many rows.
     tiles = [tile for tile in _FP8_TILES if tile.multicast == 1]
     tuning = _quickest(tiles, rows, problem.n, groups, target, scaled=True)
-    return tuning | (_sending(tuning, problem, target) if are_large else _AT_ONCE)
+    widest = tiles[0]
+    pairs_up = (
+        tuning["block_n"] == widest.block_n
+        and rows > widest.block_m
+        and count_blocks(widest, rows, problem.n) >= _LEAST_TILES_TO_PAIR
+    )
+    # The weights come from DRAM, so a fourth slot gains more than results that trickle out.
+    return tuning | _AT_ONCE | {"multicast": 2 if pairs_up else 1}
 
 
 INT8 = Int8Stage(
