@@ -9,11 +9,12 @@
 // own 16 rows of codes by cp.async, and starts before the previous kernel has ended.
 //
 // Tunables: WARPS that multiply, in whole warpgroups; TOKENS; STAGES of codes and X_STAGES of x;
-// RESIDENT, the blocks to a multiprocessor. The number of splits of k (split_k.cuh) is an argument.
+// BATCH, the groups that are unpacked at a time; RESIDENT, the blocks to a multiprocessor. The
+// number of splits of k (split_k.cuh) is an argument.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      76_wgmma.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DTYPE=Q4_K -DOUTPUT=fp16 \
-     -DWARPS=8 -DTOKENS=16 -DSTAGES=3 -DX_STAGES=3 -DRESIDENT=2
+     -DWARPS=8 -DTOKENS=16 -DSTAGES=3 -DX_STAGES=3 -DBATCH=2 -DRESIDENT=2
 */
 #include "../hopper/cluster_launch.cuh"
 #include "../hopper/ring.cuh"
@@ -90,6 +91,9 @@ struct StepOfScales {
       const int row = lane / 4 + i % 2 * 8;
       at[i / 2][i % 2] = Planes<TYPE>(w).load_scales(work.group_index(w, row, group));
     }
+    if constexpr (TYPE::WEIGHTS == STEP_GROUPS * GROUP) {  // one block, whose scale is loaded once
+      at[1][0].block_scale = at[0][0].block_scale, at[1][1].block_scale = at[0][1].block_scale;
+    }
   }
 
   __device__ __forceinline__ uint32_t affine(int g, int row, int weight) const {
@@ -110,25 +114,22 @@ struct Params {
   SplitKParams product;
 };
 
-// Four fragments, which are groups g and g + 1 of a step.
-__device__ __forceinline__ void unpack(FragmentA (&fragments)[4], const StepOfCodes& codes,
+// Two fragments, which are group g of a step, from the lane's quarters of it in its two rows.
+__device__ __forceinline__ void unpack(FragmentA* fragments,
+                                       const StepOfCodes::Codes (&quarters)[2],
                                        const StepOfScales& scales, int g) {
-  StepOfCodes::Codes quarters[2][2];
-  codes.load(quarters, g);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int group = i / 2, row = i % 2;
+  for (int row = 0; row < 2; ++row) {
     uint32_t affine;
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
-      if (n * TYPE::SCALES % 4 == 0) affine = scales.affine(g + group, row, 8 * n);
-      fragments[2 * group + n / 2].regs[n % 2 * 2 + row] =
-          unpack_pair(quarters[group][row], n, affine);
+      if (n * TYPE::SCALES % 4 == 0) affine = scales.affine(g, row, 8 * n);
+      fragments[n / 2].regs[n % 2 * 2 + row] = unpack_pair(quarters[row], n, affine);
     }
   }
 }
 
-// The next four fragments are unpacked while the last four are being multiplied.
+// The next batch is unpacked while the last is being multiplied.
 __device__ __forceinline__ void multiply(Sums (&sums)[TOKENS / 8], Shared& shared,
                                          const QuantizedMatrix& w, const Work& work, int warp,
                                          int start, int end) {
@@ -147,22 +148,27 @@ __device__ __forceinline__ void multiply(Sums (&sums)[TOKENS / 8], Shared& share
     codes[(stage + STAGES - 1) % STAGES].fetch(w, work, step + STAGES - 1, end);
     const StepOfScales scales = next_scales;
     next_scales = StepOfScales(w, work, min(step + 1, end - 1));
+    StepOfCodes::Codes quarters[2][2];
 #pragma unroll
-    for (int g = 0; g < STEP_GROUPS; g += 2) {
-      FragmentA fragments[4];
-      unpack(fragments, codes[stage], scales, g);
+    for (int g = 0; g < STEP_GROUPS; g += BATCH) {
+      FragmentA fragments[2 * BATCH];
+      if (g % 2 == 0) codes[stage].load(quarters, g);
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        unpack(&fragments[2 * i], quarters[(g + i) % 2], scales, g + i);
+      }
       const bool starts_slot = g % SLOT_GROUPS == 0;
       if (starts_slot) state.consumer_wait();
       const uint64_t x = state.slot->descriptor(0, g % SLOT_GROUPS * GROUP);
       ptx::wgmma_fence(sums);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
+      for (int i = 0; i < 2 * BATCH; ++i) {
         ptx::wgmma<true>(sums, fragments[i], moved_by(x, SlotOfX::distance_to(0, 16 * i)));
       }
       ptx::wgmma_commit();
       ptx::wgmma_wait<1>(sums);
       if (starts_slot && (g > 0 || step > start)) previous.consumer_release();
-      if (!starts_slot) previous = state, state.advance();
+      if ((g + BATCH) % SLOT_GROUPS == 0) previous = state, state.advance();
     }
   }
   ptx::wgmma_wait<0>(sums);

@@ -30,7 +30,8 @@ def _tune(problem: LinearProblem, target: Target) -> Tuning:
     if has_high_bits and resident > 1:
         stages, x_stages = 2, 2
     tuning = dict(warps=warps, tokens=tokens, stages=stages, x_stages=x_stages, resident=resident)
-    return with_splits(tuning, problem, target)
+    batch = 1 if tokens == 64 else 2  # beside so many accumulators, two would spill
+    return with_splits(tuning | {"batch": batch}, problem, target)
 
 
 WGMMA = WgmmaStage(
@@ -43,6 +44,7 @@ WGMMA = WgmmaStage(
         "tokens": (16, 32, 64, 128),
         "stages": (2, 3, 4),
         "x_stages": (2, 3, 4),
+        "batch": (1, 2),
         "resident": (1, 2, 3, 4),
         "splits": SPLITS,
     },
