@@ -37,6 +37,7 @@ __global__ void __launch_bounds__(Shape::BLOCK_THREADS, RESIDENT)
     attention_decode(const DecodeParams decode) {
   const Work work = find_work<Shape>(decode);
   const ContiguousCache cache = {work.sequence};
+  if (work.sequence >= decode.attention.batch) return;  // never: see follow_previous_kernel()
   follow_previous_kernel();
 
   const auto keys = split_keys<Shape>(decode, work);

@@ -53,6 +53,7 @@ __global__ void __launch_bounds__(Shape::BLOCK_THREADS, RESIDENT)
   const Work work = find_work<Shape>(decode);
   const PagedCache cache = {paged.table, work.sequence};
   cache.prefetch(decode.attention.kv_len);
+  if (work.sequence >= decode.attention.batch) return;  // never: see follow_previous_kernel()
   follow_previous_kernel();
 
   const auto keys = split_keys<Shape, RUN>(decode, work);  // so that no run lies in two pages

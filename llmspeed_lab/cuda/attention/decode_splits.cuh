@@ -64,23 +64,53 @@ __device__ __forceinline__ Keys<(ALIGNMENT > 1)> split_keys(const DecodeParams& 
 }
 
 // Such short kernels gain much by starting while the one before them ends, as they can from sm_90.
+// ptxas moves the wait above all the arithmetic that it can, divisions and all, which then no
+// longer overlaps that kernel. A branch on their result keeps the wait in its place.
 __device__ __forceinline__ void follow_previous_kernel() {
   wait_for_inputs();
   let_dependents_start();
 }
 
+// A thread's heads are first, first + gap, and so on. Those from `end` on do not exist.
+struct OwnHeads {
+  int first, gap, end;
+
+  __device__ __forceinline__ int operator[](int i) const { return first + i * gap; }
+  __device__ __forceinline__ bool has(int i) const { return (*this)[i] < end; }
+};
+
 // This runs once for each query, however many splits it has. So it is where a sink joins in.
-template <class Shape>
-__device__ __forceinline__ void write_result(const AttentionParams& p, int sequence, int head,
-                                             Merged merged, int quad) {
-  if constexpr (HAS_SINKS) merged.add_sink(p.sinks[head] * LOG2_E);
-  const float normalizer = merged.sum == 0 ? 0 : __fdividef(1, merged.sum);  // else it is from 1
+// Each part is a loop of its own, so that the heads' latencies overlap.
+template <class Shape, int COUNT>
+__device__ __forceinline__ void write_results(const AttentionParams& p, int sequence,
+                                              OwnHeads heads, Merged (&merged)[COUNT], int quad) {
+  Vector<Element, 4> results[COUNT];
 #pragma unroll
-  for (float& output : merged.outputs.at) output *= normalizer;
+  for (int i = 0; i < COUNT; ++i) {
+    if constexpr (HAS_SINKS) merged[i].add_sink(p.sinks[min(heads[i], heads.end - 1)] * LOG2_E);
+    const float sum = merged[i].sum, normalizer = sum == 0 ? 0 : __fdividef(1, sum);  // else >= 1
+#pragma unroll
+    for (float& output : merged[i].outputs.at) output *= normalizer;
+    results[i] = from_float<Element>(merged[i].outputs);
+  }
+  const Matrix<Element> out = {p.out.matrix(sequence, 0).data, p.out.head_stride, p.out.col_stride};
   const int col = Shape::ValuePart::column_of(quad % 8, quad / 8 * 4);
-  store_vector(p.out.matrix(sequence, head), 0, col, 1, Shape::DIM,
-               from_float<Element>(merged.outputs));
-  if (p.lse && quad == 0) p.lse[sequence * p.heads + head] = merged.max * LN_2 + logf(merged.sum);
+  if (out.has_vectors<4>()) {  // asked once, and not for each head
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      if (heads.has(i)) vector_at<4>(&out(heads[i], col)) = results[i];
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i)
+      store_vector(out, heads[i], col, heads.end, Shape::DIM, results[i]);
+  }
+  if (!p.lse || quad != 0) return;
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) {
+    if (heads.has(i))
+      p.lse[sequence * p.heads + heads[i]] = merged[i].max * LN_2 + logf(merged[i].sum);
+  }
 }
 
 template <class Shape>
@@ -108,26 +138,24 @@ __device__ __forceinline__ void merge_teams(const DecodeParams& decode, const Wo
     merged[pass] = Merged::of(results[0][pass * AT_ONCE + row], quad);
 #pragma unroll
     for (int team = 1; team < Shape::TEAMS; ++team) {
-      merged[pass].add(results[team][pass * AT_ONCE + row], quad);
+      merged[pass].add(Merged::of(results[team][pass * AT_ONCE + row], quad));
     }
   }
   const AttentionParams& p = decode.attention;
+  const OwnHeads heads = {work.first_head + row, AT_ONCE, work.first_head + work.heads};
+  if (decode.splits == 1) return write_results<Shape>(p, work.sequence, heads, merged, quad);
+  auto* parts = static_cast<Partial<Shape::DIM>*>(p.workspace) + work.split;
 #pragma unroll
   for (int pass = 0; pass < PASSES; ++pass) {
-    if (pass * AT_ONCE + row >= work.heads) break;
-    const int head = work.first_head + pass * AT_ONCE + row;
-    if (decode.splits == 1) {
-      write_result<Shape>(p, work.sequence, head, merged[pass], quad);
-    } else {
-      const int64_t part = int64_t(work.sequence * p.heads + head) * decode.splits + work.split;
-      merged[pass].store(static_cast<Partial<Shape::DIM>*>(p.workspace)[part], quad);
-    }
+    const int64_t query = work.sequence * p.heads + heads[pass];
+    if (heads.has(pass)) merged[pass].store(parts[query * decode.splits], quad);
   }
 }
 
 // The second kernel's threads merge in rows of DIM / 4. The more splits, the more rows share a
 // query.
 constexpr int MERGING_THREADS = 256;
+constexpr int PARTS_IN_FLIGHT = 4;  // that a thread loads before it waits for any
 
 template <int DIM>
 struct Merging {
@@ -136,14 +164,14 @@ struct Merging {
   int per_query = 1;
 
   __host__ __device__ __forceinline__ explicit Merging(int splits) {
-    while (per_query < MERGERS && 2 * per_query < splits) per_query *= 2;
+    while (per_query < MERGERS && PARTS_IN_FLIGHT * per_query < splits) per_query *= 2;
   }
   __host__ __device__ __forceinline__ int block_queries() const { return MERGERS / per_query; }
 };
 
 // A query's rows take its splits in turn, and the first of them then merges the others.
 template <class Shape>
-__global__ void __launch_bounds__(MERGING_THREADS) merge_splits(const DecodeParams decode) {
+__global__ void __launch_bounds__(MERGING_THREADS, 4) merge_splits(const DecodeParams decode) {
   const AttentionParams& p = decode.attention;
   const Merging<Shape::DIM> merging(decode.splits);
   const int row = threadIdx.x / merging.QUADS, quad = threadIdx.x % merging.QUADS;
@@ -152,22 +180,30 @@ __global__ void __launch_bounds__(MERGING_THREADS) merge_splits(const DecodePara
   const int sequence = int(query) / p.heads, head = int(query) % p.heads;
   const bool exists = query < p.batch * p.heads;
   const auto* parts = static_cast<Partial<Shape::DIM>*>(p.workspace) + query * decode.splits;
-  follow_previous_kernel();
+  if (exists) follow_previous_kernel();
 
   auto& results = shared_memory<typename Merging<Shape::DIM>::Results>();
   Merged merged;
-#pragma unroll 4
-  for (int split = turn; exists && split < decode.splits; split += merging.per_query) {
-    merged.add(parts[split], quad);
+#pragma unroll 1
+  for (int split = turn; exists && split < decode.splits;) {
+    Merged loaded[PARTS_IN_FLIGHT];
+#pragma unroll
+    for (Merged& part : loaded) {
+      if (split < decode.splits) part = Merged::of(parts[split], quad);
+      split += merging.per_query;
+    }
+#pragma unroll
+    for (const Merged& part : loaded) merged.add(part);
   }
   if (turn > 0) merged.store(results[row], quad);
   __syncthreads();
   if (turn > 0 || !exists) return;
 #pragma unroll
   for (int other = 1; other < merging.MERGERS; ++other) {
-    if (other < merging.per_query) merged.add(results[row + other], quad);
+    if (other < merging.per_query) merged.add(Merged::of(results[row + other], quad));
   }
-  write_result<Shape>(p, sequence, head, merged, quad);
+  Merged only[] = {merged};
+  write_results<Shape>(p, sequence, {head, 1, head + 1}, only, quad);
 }
 
 template <class Shared, class Params>

@@ -55,6 +55,16 @@ struct StepLoader {
     const Place place = cache.place(step.entries[run], keys.nearest(step.first + key));
     return &tensor.matrix(place.matrix, kv_head)(place.row, 0);
   }
+
+  // A run's rows from its `row`-th on, whether or not they are the block's keys.
+  __device__ __forceinline__ Matrix<const Element> run_from(const Heads<const Element>& tensor,
+                                                            const Places& step, int run,
+                                                            int row) const {
+    const Place place = cache.place(step.entries[run], step.first + run * RUN + row);
+    Matrix<const Element> rows = tensor.matrix(place.matrix, kv_head);
+    rows.data += place.row * rows.row_stride;
+    return rows;
+  }
 };
 
 // Each key has one reader, whose lanes load it straight into their fragments.
@@ -104,6 +114,7 @@ template <class Shape>
 struct alignas(128) SharedStep {
   static constexpr int ROW_CHUNKS = Shape::DIM / (Shape::IS_FP8 ? 2 : 1) / CHUNK;
   static constexpr int TEAM_THREADS = Shape::TEAM_WARPS * WARP_SIZE;
+  static constexpr int ROWS_PER_PASS = TEAM_THREADS / ROW_CHUNKS;
   Element keys[Shape::KEYS][ROW_CHUNKS * CHUNK], values[Shape::KEYS][ROW_CHUNKS * CHUNK];
   typename Shape::Factors k_factors[Shape::KEYS], v_factors[Shape::KEYS];
 
@@ -118,15 +129,20 @@ struct alignas(128) SharedStep {
                                                 const typename Loader::Places& places) {
     const DecodeParams& decode = loader.decode;
     const unsigned thread = threadIdx.x % TEAM_THREADS;
+    const int row = thread / ROW_CHUNKS, chunk = thread % ROW_CHUNKS;
+    if (ROWS_PER_PASS > RUN && row >= RUN) return;
 #pragma unroll
     for (int run = 0; run < Shape::KEYS / RUN; ++run) {
+      // A run's rows are evenly spaced, so each further copy costs only an addition. Keys that are
+      // not the block's become zeros: padding may hold NaN.
+      const auto k = loader.run_from(decode.attention.k, places, run, row);
+      const auto v = loader.run_from(decode.attention.v, places, run, row);
 #pragma unroll
-      for (int pass = 0; pass < RUN * ROW_CHUNKS; pass += TEAM_THREADS) {
-        const int key = run * RUN + (pass + thread) / ROW_CHUNKS, chunk = thread % ROW_CHUNKS;
-        if (TEAM_THREADS > RUN * ROW_CHUNKS && thread >= RUN * ROW_CHUNKS) continue;
-        const int from = chunk * CHUNK, to = (chunk ^ swizzle(key)) * CHUNK;
-        start_copy(&keys[key][to], loader.row(decode.attention.k, places, run, key) + from, true);
-        start_copy(&values[key][to], loader.row(decode.attention.v, places, run, key) + from, true);
+      for (int down = 0; down < RUN; down += ROWS_PER_PASS) {
+        const int key = run * RUN + down + row, to = (chunk ^ swizzle(key)) * CHUNK;
+        const bool exists = loader.keys.has(places.first + key);
+        start_copy(&keys[key][to], k.data + down * k.row_stride + chunk * CHUNK, exists);
+        start_copy(&values[key][to], v.data + down * v.row_stride + chunk * CHUNK, exists);
       }
       if (Shape::IS_FP8 && thread < RUN) {
         const int key = run * RUN + thread;

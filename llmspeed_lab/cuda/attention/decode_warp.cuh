@@ -164,7 +164,7 @@ struct Running {
 #pragma unroll
         for (int n = 0; n < 4; ++n)
           four.at[n] = outputs[(i + n) / 2].at[n % 2 * 2 + e] * unit + shift;
-        // In the lanes' order, which has no bank conflicts. write_result() undoes it.
+        // In the lanes' order, which has no bank conflicts. write_results() undoes it.
         vector_at<4>(&partials[2 * lane_pair() + e].outputs[8 * i + 4 * lane_row()]) = four;
       }
     }

@@ -21,17 +21,14 @@ struct Merged {
     return {vector_at<4>(&part.outputs[4 * quad]), part.max, part.sum};
   }
 
-  template <int DIM>
-  __device__ __forceinline__ void add(const Partial<DIM>& part, int quad) {
-    const Vector<float, 4> theirs = vector_at<4>(&part.outputs[4 * quad]);
-    const float their_max = part.max, their_sum = part.sum;
-    const float new_max = fmaxf(max, their_max), shift = shift_for(new_max);
-    const float own_factor = ptx::exp2(max - shift), their_factor = ptx::exp2(their_max - shift);
+  __device__ __forceinline__ void add(const Merged& theirs) {
+    const float new_max = fmaxf(max, theirs.max), shift = shift_for(new_max);
+    const float own_factor = ptx::exp2(max - shift), their_factor = ptx::exp2(theirs.max - shift);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      outputs.at[i] = own_factor * outputs.at[i] + their_factor * theirs.at[i];
+      outputs.at[i] = own_factor * outputs.at[i] + their_factor * theirs.outputs.at[i];
     }
-    sum = own_factor * sum + their_factor * their_sum;
+    sum = own_factor * sum + their_factor * theirs.sum;
     max = new_max;
   }
 
