@@ -101,6 +101,16 @@ def test_a_pipeline_reads_the_cache_once_and_without_bank_conflicts(head_dim):
     assert long.bank_conflicts == short.bank_conflicts
 
 
+def test_a_short_cache_takes_one_wave_of_blocks_and_no_second_kernel():
+    h100 = Target(torch.device("cuda", 0), 90, 132)
+    for batch, heads, kv_heads in [(27, 64, 1), (44, 128, 2), (47, 128, 4), (35, 48, 2)]:
+        for head_dim in (64, 128):
+            problem = DecodeCase(batch, 256, head_dim, heads=heads, kv_heads=kv_heads).problem
+            block = DECODE.tuning(problem, h100)
+            assert block["splits"] == 1
+            assert problem.blocks_per_split(block["query_heads"]) <= block["resident"] * 132
+
+
 @pytest.mark.parametrize("arch", [75, 80, 86, 90, 120])
 def test_every_block_that_the_rule_chooses_fits_its_gpu(arch):
     gpu = Target(torch.device("cuda", 0), arch, 100)

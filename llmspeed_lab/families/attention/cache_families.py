@@ -28,6 +28,10 @@ _GROUPS = [
     DecodeCase(batch, length, heads=heads, kv_heads=kv_heads)
     for heads, kv_heads in ((32, 32), (28, 4), (64, 4), (64, 2), (64, 1))
     for batch, length in ((1, 32768), (48, 3000))
+] + [  # Short caches, where starting and ending a block take as long as reading them.
+    DecodeCase(27, 256, heads=64, kv_heads=1),
+    DecodeCase(47, 256, 64, heads=128, kv_heads=4),
+    DecodeCase(43, 512, heads=64, kv_heads=4),
 ]
 _PAGED_STEPS = [
     PagedCase(step.batch, step.length, fp8=step.fp8, page_size=page_size)

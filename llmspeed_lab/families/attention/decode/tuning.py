@@ -7,13 +7,18 @@ import torch
 from llmspeed_lab.core.stage import Tuning
 from llmspeed_lab.families.attention.forward.problem import AttentionProblem
 from llmspeed_lab.jit.target import Target
-from llmspeed_lab.multiples import ceil_div, round_up
+from llmspeed_lab.multiples import ceil_div
 
 _MOST_SPLITS = 256
 _MOST_KEYS_PER_BLOCK = 4096  # or one long sequence among short ones would keep the GPU waiting
-# What else takes time, in bytes that could be read meanwhile.
-_BLOCK_BYTES = 48 * 1024  # to start and to end a block, if no other runs beside it
-_MERGE_BYTES = 24 * 1024  # the second kernel, for each multiprocessor
+
+# The times by which blocks and splits are compared, in nanoseconds. They are fitted to Hopper.
+_BYTES_PER_NS = 23  # a multiprocessor's share of the memory's bandwidth
+_WAVE_NS = 1900  # to start a wave of blocks, and to end it
+_ALONE_NS = 1000  # a block that fills its multiprocessor cannot start while the last kernel ends
+_TURN_NS = 250  # of the main loop, besides its keys
+_KEY_NS, _SCORE_NS = 2.2, 0.2  # for each 128 of the head dimension
+_MERGE_NS = 700  # the second kernel, besides its bytes
 
 TUNABLES = {
     "query_heads": (1, 2, 4, 8, 16, 32, 64),
@@ -55,8 +60,9 @@ class DecodeProblem:
 
 def tune(problem: DecodeProblem, target: Target) -> Tuning:
     choose = _hopper_block if target.is_hopper else _portable_block
-    block = choose(problem, target, _query_heads(problem, target))
-    return with_splits(block, problem, target)
+    blocks = (choose(problem, target, heads) for heads in _query_heads(problem, target))
+    tunings = (with_splits(block, problem, target) for block in blocks)
+    return min(tunings, key=lambda tuning: _nanoseconds(tuning, problem, target))
 
 
 def plain_block(problem: DecodeProblem) -> Tuning:
@@ -71,39 +77,43 @@ def with_splits(block: Tuning, problem: DecodeProblem, target: Target) -> Tuning
     least = max(ceil_div(problem.keys, _MOST_KEYS_PER_BLOCK), 1)
     most = least + 3 + block["resident"] * target.multiprocessors // blocks
     choices = range(min(least, _MOST_SPLITS), min(most, _MOST_SPLITS) + 1)
-    return block | {"splits": min(choices, key=lambda n: _cost(n, block, problem, target))}
+    tunings = (block | {"splits": splits} for splits in choices)
+    return min(tunings, key=lambda tuning: _nanoseconds(tuning, problem, target))
 
 
-def _cost(splits: int, block: Tuning, problem: DecodeProblem, target: Target) -> float:
-    """A step's time, as the bytes that the memory could deliver meanwhile. Fitted on an H100."""
-    heads, resident = block["query_heads"], block["resident"]
+def _nanoseconds(tuning: Tuning, problem: DecodeProblem, target: Target) -> float:
+    """A step's time. With a short cache, much of it goes to starting, computing and merging."""
+    heads, resident, splits = tuning["query_heads"], tuning["resident"], tuning["splits"]
     blocks = problem.blocks_per_split(heads) * splits
-    keys_at_once = max(block["warps"] // _team_warps(problem, heads), 1) * block["step"]
-    block_bytes = round_up(ceil_div(problem.keys, splits), keys_at_once) * problem.token_bytes
+    average, busiest = blocks / target.multiprocessors, ceil_div(blocks, target.multiprocessors)
+    waves = ceil_div(busiest, resident)
 
-    # Blocks on one multiprocessor share its bandwidth, and a last wave of fewer than `enough` is no
-    # quicker than one of so many. Other blocks are not limited by the memory, and gain from every
-    # place: those that repeat each other's loads, and those with few warps for their heads.
-    is_slow = heads < problem.group or heads >= 16 * block["warps"]
-    wave = target.multiprocessors * (resident if is_slow else 1)
-    enough, last = wave * (1 if is_slow else 0.45 + heads / 160), blocks % wave
-    as_long_as = blocks - last + (0.9 * max(last, enough) + 0.1 * wave if last else 0)
+    steps = ceil_div(problem.keys, splits * tuning["step"])
+    turns = ceil_div(steps, max(tuning["warps"] // _team_warps(problem, heads), 1))
+    key_ns = (_KEY_NS + _SCORE_NS * heads) * problem.head_dim / 128
+    # Where there is room, a few blocks land side by side although other multiprocessors are idle.
+    sharers = busiest + (0.15 * average if busiest < resident else 0)
+    computing = sharers * steps * tuning["step"] * key_ns + waves * turns * _TURN_NS
 
-    part_bytes = blocks * min(heads, problem.group) * problem.head_dim * 4
-    merging = 3 * part_bytes + target.multiprocessors * _MERGE_BYTES if splits > 1 else 0
-    return as_long_as * block_bytes + blocks * _BLOCK_BYTES / resident**2 + merging
+    # The busiest multiprocessors get only part of the bandwidth that the others leave unused.
+    # Blocks that have parts of one group find each other's keys in L2, which costs far less.
+    readers = 0.7 * average + 0.3 * busiest if busiest > 1 else average
+    from_memory = 0.1 + 0.9 / max(ceil_div(problem.group, heads), 1)
+    reading = readers * problem.keys / splits * problem.token_bytes * from_memory / _BYTES_PER_NS
+
+    overlapped: float = (
+        computing**4 + reading**4
+    ) ** 0.25  # the longer, and more if they are close
+    part_bytes = average * min(heads, problem.group) * problem.head_dim * 4
+    merging = _MERGE_NS + 2.5 * part_bytes / _BYTES_PER_NS if splits > 1 else 0
+    return (_ALONE_NS if resident == 1 else 0) + waves * _WAVE_NS + overlapped + merging
 
 
-def _query_heads(problem: DecodeProblem, target: Target) -> int:
-    """The whole group, unless its blocks would have too few keys to pay for so many results."""
+def _query_heads(problem: DecodeProblem, target: Target) -> list[int]:
+    """What a block may take, the most first. Part of a group makes more blocks, with no merging."""
     most_warps = 8 if target.is_hopper else 4 if target.arch >= 80 else 1  # a T4 has no cp.async
-    heads = min(max(1 << (problem.group - 1).bit_length(), 8), 64)
-    while heads > 8 and (
-        _team_warps(problem, heads) > most_warps
-        or problem.blocks_per_split(heads) * problem.keys < 12 * heads * target.multiprocessors
-    ):
-        heads //= 2
-    return heads
+    useful = (heads for heads in (64, 32, 16) if heads < 2 * problem.group)
+    return [*(heads for heads in useful if _team_warps(problem, heads) <= most_warps), 8]
 
 
 def _portable_block(problem: DecodeProblem, target: Target, heads: int) -> Tuning:
