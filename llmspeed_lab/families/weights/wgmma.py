@@ -30,7 +30,7 @@ def _tune(problem: LinearProblem, target: Target) -> Tuning:
     if has_high_bits and resident > 1:
         stages, x_stages = 2, 2
     tuning = dict(warps=warps, tokens=tokens, stages=stages, x_stages=x_stages, resident=resident)
-    batch = 1 if tokens == 64 else 2  # beside so many accumulators, two would spill
+    batch = 1 if tokens == 64 and not has_high_bits else 2  # there two are slower, or spill
     return with_splits(tuning | {"batch": batch}, problem, target)
 
 
