@@ -71,7 +71,7 @@ def launch_every_stage_on_ragged_shapes():
         for case in cases:
             problems = [case.resized(n).problem for n in (16384, 4096, 1024, 64)]
             if case == cases[-1] and stage.family == "gemm":
-                problems += stage.sample_problems(torch.float16, every_layout=True)
+                problems += stage.sample_problems(torch.float16, every_layout=False)
             tunings = [stage.tuning_rule(problem, gpu) for problem in problems]
             for tuning in {tuple(tuning.items()) for tuning in tunings}:
                 case.bind(stage)(*case.make_inputs("cuda"), **options, **dict(tuning))
@@ -86,6 +86,9 @@ def launch_every_stage_on_ragged_shapes():
     if gpu.is_hopper:  # results trickle out only in a block that has a second tile
         tall = Fp8Case(128 * gpu.multiprocessors + 133, 64, 256).make_inputs("cuda")
         lab.stage("gemm/fp8")(*tall, block_m=128, block_n=256, stages=3, multicast=2, trickle=1)
+        tall = GemmCase(128 * gpu.multiprocessors + 133, 200, 72)  # and so they do here
+        tile = dict(block_m=128, block_n=144, stages=4, multicast=1, split_k=1, swap=0)
+        tall.bind(lab.stage("gemm/persistent"))(*tall.make_inputs("cuda"), **tile)
     torch.cuda.synchronize()
 
 

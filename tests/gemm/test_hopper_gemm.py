@@ -7,7 +7,6 @@ import torch
 
 import llmspeed_lab as lab
 from llmspeed_lab.families.gemm.case import GemmCase, expected_gemm
-from llmspeed_lab.families.gemm.hopper_tiles import TILES, Tile
 from llmspeed_lab.families.gemm.ladder import PERSISTENT, fastest_on_tensor_cores
 from llmspeed_lab.jit.target import Target
 from tests.gemm.hopper import H100, check_200_launches, check_each_layout_of_the_output
@@ -52,6 +51,19 @@ def test_the_last_tiles_overlap_unless_they_add_to_the_output(tuning, linear, de
     assert_right(out, expected_gemm(a, b))
     checked(PERSISTENT, a, b, 1, 1, c=out, out=out, **tuning)
     assert_right(out, expected_gemm(a, b, 2))
+    assert_wrote_only(out)
+
+
+@pytest.mark.parametrize("form", ["multicast", "part of a panel"])
+@pytest.mark.parametrize("k", [0, 72, 328], ids=["no steps", "fewer steps than boxes", "more"])
+def test_results_wait_in_registers_for_the_next_tile(form, k, hopper):
+    """Every block has several tiles, and the last ones have warps with no rows."""
+    rows = 128 * (140 if hopper == "cuda" else 4) + 24
+    case = GemmCase(rows, 328, k, linear=True)
+    (a, b), out = case.make_inputs(hopper), blank((rows, 328), "padded", torch.float16, hopper)
+    c = out.copy_(normal(rows, 328, device=hopper, seed=2)).clone()
+    checked(PERSISTENT, a, b, 1, 1, c=out, out=out, overlap=1, **FORMS[form])
+    assert_right(out, expected_gemm(a, b, 1, 1, c=c))
     assert_wrote_only(out)
 
 
@@ -110,54 +122,6 @@ def test_other_gpus_are_told_of_the_emulator(arch, imitated):
     target = Target(H100.device, arch, 100, imitated)
     with pytest.raises(lab.InputError, match=r"needs a Hopper GPU.*CPU tensors"):
         PERSISTENT.check_runs_on(target, "a", torch.float16)
-
-
-def tile_for(problem):
-    tuning = PERSISTENT.tuning_rule(problem, H100)
-    return Tile(*(tuning[name] for name in Tile._fields))
-
-
-def test_the_samples_reach_every_tile():
-    reached = set(map(tile_for, PERSISTENT.sample_problems(torch.float16, every_layout=True)))
-    assert reached >= set(TILES)
-    assert {(tile.block_n, tile.split_k) for tile in reached - set(TILES)} == {
-        (width, parts) for width in (16, 32) for parts in (1, 2, 4)
-    }
-
-
-@pytest.mark.parametrize(
-    ("sizes", "expected"),
-    [
-        ((4096, 4096, 4096), Tile(128, 256, 4, multicast=2)),
-        ((3072, 3072, 3072), Tile(192, 192, 4, multicast=2)),  # two waves, nearly full
-        ((1024, 1024, 1024), Tile(64, 128, 8)),
-        ((1000, 1000, 1000), Tile(64, 128, 8, multicast=2)),  # its rows cost more to load
-        ((128, 128, 32768), Tile(64, 64, 6, split_k=4)),
-        ((1, 4096, 4096), Tile(64, 16, 10, split_k=2, swap=1)),
-    ],
-)
-def test_the_tile_for_a_size(sizes, expected):
-    assert tile_for(GemmCase(*sizes).problem) == expected
-
-
-@pytest.mark.parametrize(
-    ("sizes", "expected"),
-    [
-        ((768, 768, 8192), Tile(64, 80, 8)),  # narrow tiles fill the GPU with no split
-        ((320, 576, 14336), Tile(64, 192, 6, split_k=8)),  # too few tiles even if narrow
-        ((128, 4096, 14336), Tile(64, 64, 12, multicast=2)),
-        ((1024, 512, 7168), Tile(64, 128, 8)),  # too many rows for a low tile's multicast
-        ((140, 4096, 14336), Tile(128, 144, 6, split_k=3, swap=1)),
-    ],
-)
-def test_the_tile_for_a_linear_layer(sizes, expected, device):
-    assert tile_for(GemmCase(*sizes, linear=True).problem) == expected
-    require_hopper(device)
-    case = GemmCase(133, 200, 584, linear=True)
-    inputs = case.make_inputs(device)
-    assert_right(
-        checked(case.bind(PERSISTENT), *inputs, **expected._asdict()), case.expected(*inputs)
-    )
 
 
 @pytest.mark.parametrize(

@@ -9,16 +9,19 @@
 // SWAP computes the transposed product, since wgmma can be as narrow as 16 but is always 64 high.
 //
 // Tunables: BLOCK_M, BLOCK_N, STAGES, MULTICAST, SPLIT_K, SWAP, BAND (tile_scheduler.cuh), and the
-// switches PERSISTENT, TMA_STORE and EARLY_LAUNCH.
+// switches PERSISTENT, TMA_STORE, OVERLAP and EARLY_LAUNCH.
 // Shared memory: 192 KB for four stages of 128x256x64, and 32 KB for results on their way out.
-// Registers: 232 per consumer thread, of which 128 are sums, and 40 per producer thread.
+// Registers: 232 per consumer thread, of which 128 are sums and 64 the last tile's results, and 40
+// per producer thread.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      17_persistent.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=fp16 \
-     -DA_K_MAJOR=1 -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=256 -DSTAGES=4 -DMULTICAST=2 -DSPLIT_K=1 \
-     -DSWAP=0 -DBAND=8 -DPERSISTENT=1 -DTMA_STORE=1 -DEARLY_LAUNCH=1
+     -DA_K_MAJOR=1 -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=256 -DSTAGES=4 -DMULTICAST=1 -DSPLIT_K=1 \
+     -DSWAP=0 -DBAND=16 -DPERSISTENT=1 -DTMA_STORE=1 -DOVERLAP=1 -DEARLY_LAUNCH=1
 */
+#include "../hopper/transposed_epilogue.cuh"
 #include "linear_combination.cuh"
+#include "overlapped_epilogue.cuh"
 #include "params.cuh"
 #include "partial_sums.cuh"
 #include "persistent.cuh"
@@ -28,10 +31,9 @@ using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128)>;
 using Scheduler = TileScheduler<BLOCK_M, BLOCK_N, MULTICAST, BAND, SPLIT_K>;
 constexpr bool THIN = SWAP || SPLIT_K > 1 || BLOCK_N < 64;  // then a block has only one tile
 
-// From here on, a and b are the operands after any swap.
+// From here on, a, b and out are the matrices after any swap.
 using TileA = OperandTile<BLOCK_M, SWAP ? B_K_MAJOR : A_K_MAJOR>;
 using TileB = OperandTile<BLOCK_N, SWAP ? A_K_MAJOR : B_K_MAJOR, MULTICAST>;
-using Partials = PartialSums<SWAP ? BLOCK_N : BLOCK_M, SWAP ? BLOCK_M : BLOCK_N, SWAP>;
 constexpr int BLOCK_K = TileA::DEPTH;
 
 using Slot = TilePair<TileA, TileB>;
@@ -50,7 +52,7 @@ struct Storage : SharedStorage<SlotRing, Roles, Output, BLOCK_N,
 
 template <>
 struct Storage<true> {
-  SlotRing ring;  // its slots end up holding the Partials
+  SlotRing ring;  // its slots end up holding the PartialSums
 };
 using Shared = Storage<THIN>;
 
@@ -61,8 +63,9 @@ struct Params {
   int prefetched_steps;
 };
 
-// Larger operands keep the memory busy by themselves, and hints would only get in their way.
-constexpr int MOST_BYTES_TO_PREFETCH = 6 * 1024 * 1024, PREFETCHED_STEPS = 16;
+// Small operands are worth prefetching whole. Large ones keep the memory busy by themselves, and
+// more than a first helping would get in the way of the previous kernel's loads.
+constexpr int SMALL_BYTES = 6 << 20, MOST_PREFETCHED_STEPS = 16, FIRST_HELPING_BYTES = 3 << 19;
 
 // While the previous kernel finishes, the first steps' tiles can already come as far as L2. The
 // blocks that will want the same tiles take turns, so that each is asked for once.
@@ -86,6 +89,7 @@ __device__ __forceinline__ void produce(State state, const Params& p) {
   const Scheduler tiles(p.problem.order.count());
   for (int tile = tiles.first; tile < tiles.end; tile += tiles.stride) {
     const WorkTile work = Scheduler::work_for(p.problem, tile);
+    ptx::wait_for_previous_kernel();
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step, state.advance()) {
       Slot& slot = state.producer_acquire();
@@ -97,8 +101,9 @@ __device__ __forceinline__ void produce(State state, const Params& p) {
 }
 
 // A step's wgmmas are issued before the previous step's are awaited, so there is no bubble.
+template <class Meanwhile>
 __device__ __forceinline__ void multiply_tile(Sums (&sums)[BLOCK_N / 8], State& state, int steps,
-                                              int warp) {
+                                              int warp, Meanwhile meanwhile) {
   if (steps == 0) return;
   ptx::wgmma_fence(sums);  // or the compiler may zero the accumulators inside the pipeline
   State previous = state;
@@ -109,6 +114,7 @@ __device__ __forceinline__ void multiply_tile(Sums (&sums)[BLOCK_N / 8], State& 
     start_multiplying(sums, operands);
     ptx::wgmma_wait<1>(sums);
     if (step > 0) previous.consumer_release();
+    meanwhile();
     previous = state;
     state.advance();
     operands = state.slot->descriptors(warp);  // early, so that no wgmma waits for it
@@ -117,35 +123,51 @@ __device__ __forceinline__ void multiply_tile(Sums (&sums)[BLOCK_N / 8], State& 
   previous.consumer_release();
 }
 
-template <bool IS_THIN>
-__device__ __forceinline__ void consume(Storage<IS_THIN>& shared, const Params& p, int warp) {
+template <class Shared>
+__device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
+  // Beside its accumulators and 40 registers for the rest, a thread may have room for the results.
+  constexpr bool HAS_ROOM = RESIDENT == 1 && BLOCK_N * 3 / 4 + 40 <= Roles::CONSUMER_REGISTERS;
+  constexpr bool OVERLAPS = OVERLAP && sizeof(Output) == 2 && HAS_ROOM;
   const GemmParams& gemm = p.gemm;
+  auto& epilogue = shared.epilogues[warp];
+  OverlappedEpilogue<Output, BLOCK_N, Roles::CONSUMER_WARPS, OVERLAPS> last_results;
   State state(shared.ring);
   const Scheduler tiles(p.problem.order.count());
   for (int tile = tiles.first; tile < tiles.end; tile += tiles.stride) {
     const WorkTile work = Scheduler::work_for(p.problem, tile);
     Sums sums[BLOCK_N / 8] = {};
-    multiply_tile(sums, state, work.steps, warp);
+    multiply_tile(sums, state, work.steps, warp, [&] { last_results.step(epilogue, p.maps.out); });
+    last_results.flush(epilogue, p.maps.out);
 
-    if constexpr (IS_THIN) {
-      static_assert(!IS_THIN || sizeof(Partials) <= sizeof shared.ring.slots, "too few STAGES");
-      Partials& partials = reinterpret_cast<Partials&>(shared.ring.slots);
-      ptx::named_barrier_sync(1, Roles::CONSUMER_THREADS);  // all have finished with the ring
-      partials.deposit(sums, 16 * warp);
-      partials.add_up<Roles::CONSUMER_THREADS, SPLIT_K, MULTICAST>(gemm, SWAP ? work.col : work.row,
-                                                                   SWAP ? work.row : work.col);
-      return;
-    } else if (const int row = work.row + 16 * warp; row < gemm.m) {
-      scale_and_add<Output>(sums, gemm, row, work.col);
-      auto& epilogue = shared.epilogues[warp];
-      if (p.maps.has_out) {
-        epilogue.store(sums, p.maps.out, row, work.col);
-      } else {
-        epilogue.store_direct(sums, gemm.out, gemm.m, gemm.n, row, work.col);
-      }
+    const int row = work.row + 16 * warp;
+    if (row >= gemm.m) continue;
+    scale_and_add<Output>(sums, gemm, row, work.col);
+    if (!p.maps.has_out) {
+      epilogue.store_direct(sums, gemm.out, gemm.m, gemm.n, row, work.col);
+    } else if (OVERLAPS && tile + tiles.stride < tiles.end) {
+      last_results.hold(sums, row, work.col, work.steps, warp);
+    } else {
+      epilogue.store(sums, p.maps.out, row, work.col);
     }
   }
   ptx::tma_store_wait<0>();  // the boxes are gone once the block ends
+}
+
+// A thin product's block has one tile, or a part of one's k. So few results need no TMA.
+__device__ __forceinline__ void consume(Storage<true>& shared, const Params& p, int warp) {
+  const WorkTile work = Scheduler::work_for(p.problem, Scheduler(p.problem.order.count()).first);
+  State state(shared.ring);
+  Sums sums[BLOCK_N / 8] = {};
+  multiply_tile(sums, state, work.steps, warp, [] {});
+
+  if constexpr (SPLIT_K > 1) {
+    using Partials = PartialSums<Roles::CONSUMER_WARPS, BLOCK_N / 8, SPLIT_K, MULTICAST>;
+    static_assert(SPLIT_K == 1 || sizeof(Partials) <= sizeof shared.ring.slots, "too few STAGES");
+    if (!reinterpret_cast<Partials&>(shared.ring.slots).add_up(sums, warp)) return;
+  }
+  const GemmParams& gemm = p.gemm;
+  scale_and_add<Output>(sums, gemm, work.row + 16 * warp, work.col);
+  store_from_registers(sums, gemm.out, gemm.m, gemm.n, work.row + 16 * warp, work.col);
 }
 
 __global__ void __launch_bounds__(Roles::THREADS, RESIDENT)
@@ -155,14 +177,14 @@ __global__ void __launch_bounds__(Roles::THREADS, RESIDENT)
   const int warp = warp_index();
   start_pipeline<Roles>(shared.ring, p.maps, warp);
   if (p.prefetched_steps && warp == 1 && ptx::elect_one()) prefetch(p);
-  ptx::wait_for_previous_kernel();
-  ptx::let_next_kernel_start();
 
   if (warp >= Roles::CONSUMER_WARPS) {
     if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();
     if (warp == Roles::CONSUMER_WARPS && ptx::elect_one()) produce(State(shared.ring), p);
   } else {
     if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<Roles::CONSUMER_REGISTERS>();
+    ptx::wait_for_previous_kernel();
+    ptx::let_next_kernel_start();
     consume(shared, p, warp);
   }
 }
@@ -171,25 +193,28 @@ inline bool describe(TensorMaps& maps, const GemmParams& gemm) {
   const auto& [a, b, c, out, m, n, k, alpha, beta] = gemm;
   maps.has_operands = k > 0;
   maps.has_out = TMA_STORE && !THIN && suits_tma(out, n);
-  return (SWAP ? TileA::describe(maps.a, b.data, b.col_stride, b.row_stride, n, k) &&
-                     TileB::describe(maps.b, a.data, a.row_stride, a.col_stride, m, k)
-               : TileA::describe(maps.a, a.data, a.row_stride, a.col_stride, m, k) &&
-                     TileB::describe(maps.b, b.data, b.col_stride, b.row_stride, n, k)) &&
+  return TileA::describe(maps.a, a.data, a.row_stride, a.col_stride, m, k) &&
+         TileB::describe(maps.b, b.data, b.col_stride, b.row_stride, n, k) &&
          (!maps.has_out || Box<Output>::describe(maps.out, out.data, out.row_stride, m, n));
 }
 
-EXPORT int launch(const GemmParams* gemm, cudaStream_t stream) {
-  const auto& [a, b, c, out, m, n, k, alpha, beta] = *gemm;
-  const int rows = SWAP ? n : m, cols = SWAP ? m : n;
-  Params p = {.gemm = *gemm,
-              .problem = {Scheduler::Order::covering(rows, cols), rows, ceil_div(k, BLOCK_K)}};
-  if (!describe(p.maps, *gemm)) return cudaErrorInvalidValue;
+inline int steps_to_prefetch(const GemmParams& gemm) {
+  const int64_t k_bytes = (int64_t(gemm.m) + gemm.n) * sizeof(Element);  // for each value of k
+  if (gemm.k <= SMALL_BYTES / k_bytes) return MOST_PREFETCHED_STEPS;
+  if (THIN) return 0;  // its blocks start while the previous kernel's have far to go
+  return min(max(int(FIRST_HELPING_BYTES / (k_bytes * BLOCK_K)), 2), MOST_PREFETCHED_STEPS);
+}
+
+EXPORT int launch(const GemmParams* given, cudaStream_t stream) {
+  const GemmParams gemm = SWAP ? transposed(*given) : *given;
+  const auto& [a, b, c, out, m, n, k, alpha, beta] = gemm;
+  Params p = {.gemm = gemm, .problem = {Scheduler::Order::covering(m, n), m, ceil_div(k, BLOCK_K)}};
+  if (!describe(p.maps, gemm)) return cudaErrorInvalidValue;
   if (beta == 0 || c.data != out.data) {  // or overlapping tiles would add to `out` twice
-    p.problem.last = {last_start(rows, BLOCK_M, TileA::ALIGNMENT),
-                      last_start(cols, BLOCK_N, TileB::ALIGNMENT)};
+    p.problem.last = {last_start(m, BLOCK_M, TileA::ALIGNMENT),
+                      last_start(n, BLOCK_N, TileB::ALIGNMENT)};
   }
-  const bool is_small = (int64_t(m) + n) * k * sizeof(Element) <= MOST_BYTES_TO_PREFETCH;
-  p.prefetched_steps = EARLY_LAUNCH && is_small ? PREFETCHED_STEPS : 0;
+  p.prefetched_steps = EARLY_LAUNCH ? steps_to_prefetch(gemm) : 0;
 
   const int tiles = p.problem.order.count(), resident = count_multiprocessors() * RESIDENT;
   const int clusters = PERSISTENT && !THIN ? Scheduler::count_workers(tiles, resident) : tiles;

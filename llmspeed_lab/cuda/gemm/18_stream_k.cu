@@ -8,12 +8,16 @@
 // The other loss is in tiles that are partly empty. wgmma is always 64 high, but its width goes in
 // steps of 16, so SWAP computes the transposed product, to fit any number of tokens.
 //
-// Tunables: BLOCK_M, BLOCK_N, STAGES, MULTICAST and SWAP. The schedule is an argument.
+// Tiles that fit may be small, and then their loads are the limit. So a cluster is MULTICAST blocks
+// high, which share b, and MULTICAST_A blocks wide, which share a.
+//
+// Tunables: BLOCK_M, BLOCK_N, STAGES, those two and SWAP. The schedule is an argument.
 // Shared memory and registers: as in gemm/persistent.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      18_stream_k.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=fp16 \
-     -DA_K_MAJOR=1 -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=256 -DSTAGES=4 -DMULTICAST=2 -DSWAP=0
+     -DA_K_MAJOR=1 -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=256 -DSTAGES=4 -DMULTICAST=2 \
+     -DMULTICAST_A=1 -DSWAP=0
 */
 #include "../common/flags.cuh"
 #include "../hopper/transposed_epilogue.cuh"
@@ -25,16 +29,19 @@
 constexpr int CONSUMERS = BLOCK_M / WARPGROUP_M;
 using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > (CONSUMERS < 4 ? 128 : 96))>;
 
+constexpr int CLUSTER_BLOCKS = MULTICAST * MULTICAST_A;
+constexpr int CLUSTER_M = MULTICAST * BLOCK_M, CLUSTER_N = MULTICAST_A * BLOCK_N;
+constexpr int LOADED_N = ceil_div(BLOCK_N, 8 * MULTICAST) * 8 * MULTICAST;  // in shares of 8 rows
+
 // From here on, a, b and out are the matrices after any swap.
-using TileA = OperandTile<BLOCK_M, SWAP ? B_K_MAJOR : A_K_MAJOR>;
-using TileB = OperandTile<BLOCK_N, SWAP ? A_K_MAJOR : B_K_MAJOR, MULTICAST>;
+using TileA = OperandTile<BLOCK_M, SWAP ? B_K_MAJOR : A_K_MAJOR, MULTICAST_A, MULTICAST>;
+using TileB = OperandTile<LOADED_N, SWAP ? A_K_MAJOR : B_K_MAJOR, MULTICAST>;
 using Slot = TilePair<TileA, TileB>;
-using State = PipelineState<Slot, STAGES, MULTICAST>;
-using Shared = SharedStorage<Ring<Slot, STAGES, MULTICAST>, Roles, Output, BLOCK_N>;
+using State = PipelineState<Slot, STAGES, CLUSTER_BLOCKS>;
+using Shared = SharedStorage<Ring<Slot, STAGES, CLUSTER_BLOCKS>, Roles, Output, BLOCK_N>;
 
 // Tiles are numbered along the tokens first, swapped or not.
-constexpr int CLUSTER_M = MULTICAST * BLOCK_M;
-using Order = TileOrder<SWAP ? BLOCK_N : CLUSTER_M, SWAP ? CLUSTER_M : BLOCK_N, 8>;
+using Order = TileOrder<SWAP ? CLUSTER_N : CLUSTER_M, SWAP ? CLUSTER_M : CLUSTER_N, 8>;
 
 // What one warp hands on. Each lane's accumulators go to the same lane of the same warp.
 struct Partial {
@@ -57,18 +64,19 @@ struct StreamKParams {
 
 struct Params : StreamKParams {
   TensorMaps maps;
-  CUtensorMap outs[2]
-                  [2];  // each ends where its tiles end: by whether they are last down, and across
+  // Each ends where its tiles end: by whether they are the last down, and the last across.
+  CUtensorMap outs[2][2];
   bool has_outs;
   Order order;
   TileCoord last;  // the last tiles are moved back to here (last_start)
 
-  __device__ __forceinline__ int worker() const { return blockIdx.x / MULTICAST / team; }
+  __device__ __forceinline__ int worker() const { return blockIdx.x / CLUSTER_BLOCKS / team; }
 
   __device__ __forceinline__ TileCoord own_coord(int tile) const {
-    const TileCoord coord = order[tile * team + blockIdx.x / MULTICAST % team];
-    const int above = blockIdx.x % MULTICAST * BLOCK_M;
-    return SWAP ? TileCoord{coord.col + above, coord.row} : TileCoord{coord.row + above, coord.col};
+    const TileCoord coord = order[tile * team + blockIdx.x / CLUSTER_BLOCKS % team];
+    const int down = blockIdx.x % MULTICAST * BLOCK_M;
+    const int right = blockIdx.x / MULTICAST % MULTICAST_A * BLOCK_N;
+    return {(SWAP ? coord.col : coord.row) + down, (SWAP ? coord.row : coord.col) + right};
   }
 
   __device__ __forceinline__ const CUtensorMap& out_for(TileCoord coord) const {
@@ -77,7 +85,7 @@ struct Params : StreamKParams {
 
   // This warp's place in the workspace, or that of its counterpart so many workers before.
   __device__ __forceinline__ int place(int warp, int before = 0) const {
-    return (blockIdx.x - before * team * MULTICAST) * Roles::CONSUMER_WARPS + warp;
+    return (blockIdx.x - before * team * CLUSTER_BLOCKS) * Roles::CONSUMER_WARPS + warp;
   }
 };
 
@@ -86,6 +94,7 @@ __device__ __forceinline__ void produce(State state, const Params& p) {
   for (Segment segment; segments.next(segment);) {
     const TileCoord coord = p.own_coord(segment.tile);
     const WorkTile work = {min(coord.row, p.last.row), min(coord.col, p.last.col)};
+    ptx::wait_for_previous_kernel();
 #pragma unroll 1
     for (int step = segment.first_step; step < segment.end_step; ++step, state.advance()) {
       Slot& slot = state.producer_acquire();
@@ -147,7 +156,7 @@ __device__ __forceinline__ void take_over(Sums (&sums)[BLOCK_N / 8], const Param
 // one writes what they share.
 __device__ __forceinline__ void store(Sums (&sums)[BLOCK_N / 8], Shared& shared, const Params& p,
                                       TileCoord coord, int warp) {
-  if (coord.row >= p.gemm.m) return;  // its cluster's other block has the last tile
+  if (coord.row >= p.gemm.m || coord.col >= p.gemm.n) return;  // its cluster overhangs the edge
   const int top = min(coord.row, p.last.row), row = top + 16 * warp,
             col = min(coord.col, p.last.col);
   GemmParams own = p.gemm;
@@ -196,21 +205,16 @@ __global__ void __launch_bounds__(Roles::THREADS, 1)
   Shared& shared = tma_shared_memory<Shared>();
   const int warp = warp_index();
   start_pipeline<Roles>(shared.ring, p.maps, warp);
-  ptx::wait_for_previous_kernel();
-  ptx::let_next_kernel_start();
 
   if (warp >= Roles::CONSUMER_WARPS) {
     if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();
     if (warp == Roles::CONSUMER_WARPS && ptx::elect_one()) produce(State(shared.ring), p);
   } else {
     if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<Roles::CONSUMER_REGISTERS>();
+    ptx::wait_for_previous_kernel();
+    ptx::let_next_kernel_start();
     consume(shared, p, warp);
   }
-}
-
-template <class T>
-Matrix<T> swapped(const Matrix<T>& matrix) {
-  return {matrix.data, matrix.col_stride, matrix.row_stride};
 }
 
 // `out` is the output as it was given.
@@ -232,13 +236,13 @@ inline bool describe(Params& p, const Matrix<Output>& out) {
 EXPORT int launch(const StreamKParams* given, cudaStream_t stream) {
   const auto& [a, b, c, out, m, n, k, alpha, beta] = given->gemm;
   Params p = {*given};
-  if (SWAP) p.gemm = {swapped(b), swapped(a), swapped(c), swapped(out), n, m, k, alpha, beta};
+  if (SWAP) p.gemm = transposed(given->gemm);
   p.order = Order::covering(m, n);
   p.last = {last_start(p.gemm.m, BLOCK_M, TileA::ALIGNMENT),
             last_start(p.gemm.n, BLOCK_N, TileB::ALIGNMENT)};
   if (!describe(p, out)) return cudaErrorInvalidValue;
 
   const int clusters = p.schedule.workers * p.team;
-  return launch_clusters<Shared>(gemm_stream_k, clusters, MULTICAST, Roles::THREADS, true, stream,
-                                 p);
+  return launch_clusters<Shared>(gemm_stream_k, clusters, CLUSTER_BLOCKS, Roles::THREADS, true,
+                                 stream, p);
 }

@@ -5,10 +5,11 @@
 
 // WIDTH is the operand's other dimension, `outer`: m for a, n for b. The tile keeps the orientation
 // that the operand has in global memory, because wgmma can read either.
-template <int WIDTH, bool K_MAJOR, int SHARERS = 1>
+template <int WIDTH, bool K_MAJOR, int SHARERS = 1, int RANK_STEP = 1>
 struct OperandTile {
   static constexpr int DEPTH = 64;  // one panel
-  using Tile = TmaTile<Element, K_MAJOR ? WIDTH : DEPTH, K_MAJOR ? DEPTH : WIDTH, SHARERS>;
+  using Tile =
+      TmaTile<Element, K_MAJOR ? WIDTH : DEPTH, K_MAJOR ? DEPTH : WIDTH, SHARERS, RANK_STEP>;
   static constexpr bool ALONG_K = K_MAJOR;
   static constexpr int ALIGNMENT = K_MAJOR ? 16 : 64;  // of `outer`, for whole sectors and lines
 

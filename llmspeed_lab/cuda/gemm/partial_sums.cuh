@@ -1,65 +1,40 @@
-// The epilogue of a thin product. The blocks of a cluster have each taken a part of k, and add up
-// their tiles through each other's shared memory: in a fixed order, so the bits never vary.
+// Split-K in a cluster. Its blocks have each taken a part of k, and add up their accumulators
+// through each other's shared memory: in a fixed order, so the bits never vary.
 #pragma once
 #include "../common/fragment.cuh"
 #include "../hopper/async_ptx.cuh"
 
-// ROWS x COLS of the output. If TRANSPOSED, the warps hold its transpose.
-template <int ROWS, int COLS, bool TRANSPOSED>
-struct alignas(16) PartialSums {
-  float at[ROWS][COLS + (TRANSPOSED ? 4 : 8)];  // padded, so that deposit() has no bank conflicts
+// The PARTS blocks, whose ranks are RANK_STEP apart, take turns to own a warp's 16 rows.
+template <int WARPS, int BLOCKS, int PARTS, int RANK_STEP>
+struct PartialSums {
+  float4 inbox[ceil_div(WARPS, PARTS)][PARTS][BLOCKS][WARP_SIZE];
 
-  // A warp's 16 rows of sums.
-  template <int BLOCKS>
-  __device__ __forceinline__ void deposit(const Sums (&sums)[BLOCKS], int first_row) {
+  // A block's first WARPS warps call this, and the others must end. It is true in the owners, whose
+  // sums are then the totals. Nobody reads another block's memory, so the rest may end at once.
+  __device__ __forceinline__ bool add_up(Sums (&sums)[BLOCKS], int warp) {
+    const unsigned rank = ptx::cluster_rank(), part = rank / RANK_STEP, owner = warp % PARTS;
     const int lane = threadIdx.x % WARP_SIZE;
+    ptx::cluster_meet();  // every block's wgmmas have finished with the memory under `inbox`
+    auto& sent = ptx::in_block(owner * RANK_STEP + rank % RANK_STEP, inbox[warp / PARTS][part]);
 #pragma unroll
     for (int j = 0; j < BLOCKS; ++j) {
+      sent[j][lane] = make_float4(sums[j].at[0], sums[j].at[1], sums[j].at[2], sums[j].at[3]);
+      sums[j] = {};
+    }
+    ptx::cluster_arrive();
+    if (part != owner) return false;
+    ptx::cluster_wait();
+
+    // The order is the same whoever the owner is, since two tiles may overlap (last_start).
 #pragma unroll
-      for (int i = 0; i < 4; i += 2) {
-        const int row = first_row + lane / 4 + 4 * i, col = 8 * j + lane % 4 * 2;
-        const Vector<float, 2> pair = {sums[j].at[i], sums[j].at[i + 1]};
-        if constexpr (TRANSPOSED) {
-          at[col][row] = pair.at[0];
-          at[col + 1][row] = pair.at[1];
-        } else {
-          vector_at<2>(&at[row][col]) = pair;
-        }
+    for (int each = 0; each < PARTS; ++each) {
+#pragma unroll
+      for (int j = 0; j < BLOCKS; ++j) {
+        const float4 theirs = inbox[warp / PARTS][each][j][lane];
+        float (&own)[4] = sums[j].at;
+        own[0] += theirs.x, own[1] += theirs.y, own[2] += theirs.z, own[3] += theirs.w;
       }
     }
-  }
-
-  // Each of PARTS blocks, whose ranks are RANK_STEP apart, adds up and writes a share of the tile.
-  // Its first THREADS threads call this, and the others must end.
-  template <int THREADS, int PARTS, int RANK_STEP, class Params>
-  __device__ __forceinline__ void add_up(const Params& p, int first_row, int first_col) {
-    constexpr int STRIDE = 4 * THREADS * PARTS, VECTORS = ceil_div(ROWS * COLS, STRIDE);
-    const unsigned rank = ptx::cluster_rank();
-    const unsigned first = 4 * (rank / RANK_STEP * THREADS + threadIdx.x);
-    Vector<float, 4> totals[VECTORS] = {};
-
-    ptx::cluster_sync();  // every part has been deposited
-#pragma unroll
-    for (int part = 0; part < PARTS; ++part) {
-      const PartialSums& theirs = ptx::in_block(part * RANK_STEP + rank % RANK_STEP, *this);
-#pragma unroll
-      for (int v = 0; v < VECTORS; ++v) {
-        const unsigned index = first + v * STRIDE;
-        if (index >= ROWS * COLS) continue;
-        const Vector<float, 4> addend = vector_at<4>(&theirs.at[index / COLS][index % COLS]);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) totals[v].at[i] += addend.at[i];
-      }
-    }
-
-#pragma unroll
-    for (int v = 0; v < VECTORS; ++v) {
-      const unsigned index = first + v * STRIDE;
-      if (index >= ROWS * COLS) continue;
-      store_results(p, first_row + index / COLS, first_col + index % COLS, totals[v]);
-    }
-    // No block ends while others are reading from it. A relaxed arrival would not do: it may
-    // overtake the loads before it.
-    if (PARTS > 1) ptx::cluster_sync();
+    return true;
   }
 };

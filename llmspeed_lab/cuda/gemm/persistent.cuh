@@ -23,6 +23,15 @@ bool suits_tma(const Matrix<Out>& out, int cols) {
          reinterpret_cast<uintptr_t>(out.data) % 16 == 0;
 }
 
+// On the host: the same product, as out^T = b^T @ a^T. No data moves.
+template <class Params>
+Params transposed(const Params& p) {
+  const auto turn = [](auto matrix) {
+    return decltype(matrix){matrix.data, matrix.col_stride, matrix.row_stride};
+  };
+  return {turn(p.b), turn(p.a), turn(p.c), turn(p.out), p.n, p.m, p.k, p.alpha, p.beta};
+}
+
 // One step's operands.
 template <class TileA, class TileB>
 struct TilePair {

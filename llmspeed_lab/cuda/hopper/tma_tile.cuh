@@ -8,9 +8,9 @@
 // row r lives at position c XOR (r % 8). The hardware takes r from the address, hence the
 // alignment. The last panel is whole too, even if the tile needs only a part of it.
 //
-// SHARERS blocks of a cluster, with neighbouring ranks, may want the same tile. Then each loads
-// its share of the rows, for all of them.
-template <class T, int ROWS, int COLS, int SHARERS = 1>
+// SHARERS blocks of a cluster, whose ranks are RANK_STEP apart, may want the same tile. Then each
+// loads its share of the rows, for all of them.
+template <class T, int ROWS, int COLS, int SHARERS = 1, int RANK_STEP = 1>
 struct alignas(1024) TmaTile {
   static constexpr int PANEL_COLS = 128 / sizeof(T), PANELS = ceil_div(COLS, PANEL_COLS);
   static constexpr int BOX_ROWS = ROWS / SHARERS;  // what one copy moves of one panel
@@ -41,7 +41,8 @@ struct alignas(1024) TmaTile {
       if constexpr (SHARERS == 1) {
         ptx::tma_load(box, map, box_row, box_col, barrier, matrix...);
       } else {
-        const int sharers = ((1 << SHARERS) - 1) << (ptx::cluster_rank() - share);
+        constexpr int FROM_RANK_0 = ((1 << SHARERS * RANK_STEP) - 1) / ((1 << RANK_STEP) - 1);
+        const int sharers = FROM_RANK_0 << (ptx::cluster_rank() - share * RANK_STEP);  // a bit each
         ptx::tma_multicast(box, map, box_row, box_col, barrier, sharers);
       }
     }
@@ -71,6 +72,6 @@ struct alignas(1024) TmaTile {
 
  private:
   static __device__ __forceinline__ int own_share() {
-    return SHARERS == 1 ? 0 : ptx::cluster_rank() & (SHARERS - 1);
+    return SHARERS == 1 ? 0 : unsigned(ptx::cluster_rank()) / RANK_STEP % SHARERS;
   }
 };

@@ -15,6 +15,7 @@ from llmspeed_lab.families.gemm.eight_bit.ops import (
 from llmspeed_lab.families.gemm.family import GEMM
 from llmspeed_lab.families.gemm.ops import gemm, linear_workspace_bytes, tensor_core_gemm
 from llmspeed_lab.families.gemm.steps import (
+    CLUSTER_STEPS,
     MMA_STEPS,
     PERSISTENT_STEPS,
     REGISTER_STEPS,
@@ -40,6 +41,7 @@ __all__ = [
 __all__ += ["linear_workspace_bytes"]
 # For the lessons on this subject, and for nothing else.
 __all__ += [
+    "CLUSTER_STEPS",
     "CUBLAS",
     "E4M3",
     "LLAMA_LAYERS",

@@ -1,14 +1,29 @@
-"""The traps of timing, each shown on a product."""
+"""Layers of any shape, and the traps of timing, each shown on a matmul."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
 
 import torch
 
-from llmspeed_lab.families.gemm.case import GemmCase
-from llmspeed_lab.families.gemm.ops import gemm
+from llmspeed_lab.families.gemm.case import CUBLAS, GemmCase
+from llmspeed_lab.families.gemm.ops import gemm, tensor_core_gemm
+from llmspeed_lab.families.gemm.suites import TOKEN_RANGES, drawn_layers
+from llmspeed_lab.measure.checked_race import speedup_on
 from llmspeed_lab.measure.timing import benchmark, elapsed_ms, race
+
+
+def drawn_layers_speedup(device: torch.device) -> dict[str, float]:
+    """`tensor_core_gemm`, with the stage and the tile that it picks, against cuBLAS."""
+    if not torch.cuda.is_bf16_supported(including_emulation=False):
+        return {}
+    linear = functools.partial(tensor_core_gemm, out_dtype=torch.bfloat16)
+    return {
+        str(case): speedup_on(case, "tensor_core_gemm", linear, CUBLAS, device)
+        for tokens in TOKEN_RANGES
+        for case in drawn_layers(*tokens)
+    }
 
 
 def asynchrony_ms(device: torch.device) -> dict[str, float]:

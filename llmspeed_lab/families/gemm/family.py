@@ -6,7 +6,12 @@ from llmspeed_lab.core.tracer_notes import BROADCAST, CLASHES, CP_ASYNC, TMA
 from llmspeed_lab.core.views import Checks, Climb, Recognition, Sizes
 from llmspeed_lab.families.gemm import steps
 from llmspeed_lab.families.gemm.case import CUBLAS, GemmCase
-from llmspeed_lab.families.gemm.experiments import asynchrony_ms, warm_cache_tb_per_s, zeros_tflops
+from llmspeed_lab.families.gemm.experiments import (
+    asynchrony_ms,
+    drawn_layers_speedup,
+    warm_cache_tb_per_s,
+    zeros_tflops,
+)
 from llmspeed_lab.families.gemm.ladder import LADDER, MMA
 from llmspeed_lab.families.gemm.ops import tensor_core_gemm
 from llmspeed_lab.families.gemm.suites import SUITES, VARIANTS, chosen_cases, square
@@ -32,7 +37,13 @@ GEMM = Family(
     peers=(CUBLAS,),
     suites=SUITES,
     variants=VARIANTS,
-    experiments=(asynchrony_ms, warm_cache_tb_per_s, zeros_tflops, *steps.EXPERIMENTS),
+    experiments=(
+        drawn_layers_speedup,
+        asynchrony_ms,
+        warm_cache_tb_per_s,
+        zeros_tflops,
+        *steps.EXPERIMENTS,
+    ),
     command=Command(chosen_cases, as_share=True),
     checks=Checks(
         "M×N×K", [(100, 130, 201), (128, 128, 128), (17, 33, 7), (1, 64, 4096)], GemmCase

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import torch
 
-from llmspeed_lab.core.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Overrides, Tuning
-from llmspeed_lab.families.gemm import hopper_tiles, stream_k_tiles
+from llmspeed_lab.core.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Tuning
+from llmspeed_lab.families.gemm import hopper_rules
 from llmspeed_lab.families.gemm.call import GemmStage
 from llmspeed_lab.families.gemm.problem import GemmProblem
-from llmspeed_lab.families.gemm.stream_k import StreamKStage
+from llmspeed_lab.families.gemm.stream_k import MOST_PARTS, StreamKStage
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div
 
@@ -28,21 +28,13 @@ def _waves(problem: GemmProblem, block_m: int, block_n: int, target: Target) -> 
 
 
 def _tune_register(problem: GemmProblem, target: Target) -> Tuning:
-    """The widest tile takes shallow steps, so that its prefetch needs few registers."""
+    width = 256 if target.arch <= 90 else 128  # compiled for later chips, the wide tile spills
     tiles = [
-        dict(block_m=128, block_n=256, block_k=8, thread_m=8, thread_n=16),
+        dict(block_m=128, block_n=width, block_k=16, thread_m=8, thread_n=width // 16),
         dict(block_m=64, block_n=128, block_k=16, thread_m=8, thread_n=8),
         dict(block_m=32, block_n=64, block_k=32, thread_m=4, thread_n=4),
     ]
     return _largest_that_fills(tiles, problem, target)
-
-
-class _RegisterStage(GemmStage):
-    def tuning(self, problem: GemmProblem, target: Target, overrides: Overrides = ()) -> Tuning:
-        """With other sizes than the rule's, a step of 8 may not have a vector for each thread."""
-        tuning = self.tuning_rule(problem, target)
-        deeper = {"block_k": max(tuning["block_k"], 16)} if overrides else {}
-        return tuning | deeper | dict(overrides)
 
 
 def _tune_wmma(problem: GemmProblem, target: Target) -> Tuning:
@@ -85,7 +77,7 @@ TILED = GemmStage(
     tunables={"tile": (8, 16, 32)},
     tuning_rule=lambda problem, target: {"tile": 32},
 )
-REGISTER = _RegisterStage(
+REGISTER = GemmStage(
     "gemm/register",
     13,
     "a thread keeps many outputs in registers",
@@ -152,7 +144,7 @@ PERSISTENT = GemmStage(
     ON_HOPPER,
     tunables={
         "block_m": (64, 128, 192),
-        "block_n": (16, 32, *range(64, 257, 16)),
+        "block_n": tuple(range(16, 257, 16)),
         "stages": tuple(range(2, 17)),
         "multicast": (1, 2),
         "split_k": (1, 2, 3, 4, 8),
@@ -160,10 +152,11 @@ PERSISTENT = GemmStage(
         "band": (1, 2, 4, 8, 16),
         "persistent": (0, 1),
         "tma_store": (0, 1),
+        "overlap": (0, 1),
         "early_launch": (0, 1),
     },
-    tuning_rule=hopper_tiles.tune_persistent,
-    more_samples=hopper_tiles.SAMPLE_SIZES,
+    tuning_rule=hopper_rules.tune_persistent,
+    more_samples=hopper_rules.PERSISTENT_SAMPLES,
     hopper_only=True,
     tensor_cores=True,
     built_per_layout=True,
@@ -178,14 +171,15 @@ STREAM_K = StreamKStage(
         "block_m": (64, 128, 192, 256),
         "block_n": tuple(range(64, 257, 16)),
         "stages": tuple(range(2, 13)),
-        "multicast": (1, 2),
+        "multicast": (1, 2, 4),
+        "multicast_a": (1, 2, 4),
         "swap": (0, 1),
         "streamed_waves": (0, 1, 2),
-        "parts": (2, 3, 4, 6, 8),
+        "parts": tuple(range(2, MOST_PARTS + 1)),
         "team": tuple(range(1, 9)),
     },
-    tuning_rule=stream_k_tiles.tune_stream_k,
-    more_samples=stream_k_tiles.SAMPLE_SIZES,
+    tuning_rule=hopper_rules.tune_stream_k,
+    more_samples=hopper_rules.STREAM_K_SAMPLES,
     hopper_only=True,
     tensor_cores=True,
     built_per_layout=True,
@@ -202,4 +196,4 @@ def fastest_on_tensor_cores(problem: GemmProblem, needs_copies: bool, target: Ta
     waves = ceil_div(problem.m * problem.n, 128 * 128 * target.multiprocessors)
     if needs_copies and waves * ceil_div(problem.k, 64) <= 2:
         return WMMA
-    return STREAM_K if stream_k_tiles.prefers_stream_k(problem, target) else PERSISTENT
+    return STREAM_K if hopper_rules.prefers_stream_k(problem, target) else PERSISTENT

@@ -1,4 +1,4 @@
-"""Lessons 13, 15 and 17 take their ideas in steps. A step races kernels that differ in one idea."""
+"""Lessons 13 to 18 take their ideas in steps. A step races kernels that differ in one idea."""
 
 import functools
 from collections.abc import Mapping
@@ -6,18 +6,23 @@ from typing import NamedTuple
 
 import torch
 
-from llmspeed_lab.core.case import Expected
 from llmspeed_lab.core.stage import ON_TENSOR_CORES
-from llmspeed_lab.errors import KernelError
 from llmspeed_lab.families.gemm.call import GemmStage
 from llmspeed_lab.families.gemm.case import GemmCase
-from llmspeed_lab.families.gemm.ladder import MMA, PERSISTENT, REGISTER, TILED, WGMMA, WMMA
+from llmspeed_lab.families.gemm.ladder import (
+    MMA,
+    PERSISTENT,
+    REGISTER,
+    STREAM_K,
+    TILED,
+    WGMMA,
+    WMMA,
+)
 from llmspeed_lab.families.gemm.suites import square
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import HOPPER, OLDEST_ARCH, Target, target_for
-from llmspeed_lab.measure.accuracy import judge
+from llmspeed_lab.measure.checked_race import microseconds_on
 from llmspeed_lab.measure.contender import Contender
-from llmspeed_lab.measure.timing import race
 
 _AMPERE = 80
 
@@ -27,8 +32,7 @@ REGISTER_PROBE = GemmStage(
     13,
     "gemm/register's ideas, one at a time",
     {torch.float32: OLDEST_ARCH},
-    tunables={"step": (1, 2, 3, 4, 5), "blocks_per_sm": (1, 2)},
-    tuning_rule=lambda problem, target: {"blocks_per_sm": 1},
+    tunables={"step": (1, 2, 3, 4)},
 )
 MMA_PROBE = GemmStage(
     "gemm/mma_steps",
@@ -77,20 +81,12 @@ class Steps(NamedTuple):
 
 
 def _race(step: Step, device: torch.device) -> dict[str, float]:
-    inputs = step.case.make_inputs(device)
-    expected = step.case.expected(*inputs)
     calls = {label: each.bound_to(step.case) for label, each in step.kernels.items()}
-    checks = {label: functools.partial(_check, label, expected) for label in calls}
-    return {label: each.ms * 1e3 for label, each in race(calls, inputs, checks=checks).items()}
+    return microseconds_on(step.case, calls, device)
 
 
-def _check(label: str, expected: Expected, output: torch.Tensor) -> None:
-    if not judge(output, expected):
-        raise KernelError(f"the kernel with {label} is wrong, so its time means nothing")
-
-
-def _register_probe(step: int, blocks_per_sm: int = 2) -> Contender:
-    return Contender.of(REGISTER_PROBE, {"step": step, "blocks_per_sm": blocks_per_sm})
+def _register_probe(step: int) -> Contender:
+    return Contender.of(REGISTER_PROBE, {"step": step})
 
 
 def _register(thread_n: int) -> Contender:
@@ -106,7 +102,6 @@ _WIDE_B = GemmCase(4096, 16384, 4096)  # far larger than L2
 _THREAD_TILES = {"8×8 thread tiles": _register_probe(1)}
 _VECTORS = {"vectorized loads": _register_probe(2)}
 _WARP_TILES = {"warp tiles": _register_probe(3)}
-_PREFETCH = {"prefetching": _register_probe(4, blocks_per_sm=1)}
 
 REGISTER_STEPS = Steps(
     "register_steps_us",
@@ -117,12 +112,7 @@ REGISTER_STEPS = Steps(
         "vectors": Step(_FP32, _THREAD_TILES | _VECTORS),
         "warp_tile": Step(_FP32, _VECTORS | _WARP_TILES),
         "prefetch": Step(
-            GemmCase(*_ONE_BLOCK_EACH, "fp32"),
-            {"warp tiles": _register_probe(3, blocks_per_sm=1)} | _PREFETCH,
-        ),
-        "read_ahead": Step(
-            GemmCase(*_ONE_BLOCK_EACH, "fp32"),
-            _PREFETCH | {"reading ahead": _register_probe(5, blocks_per_sm=1)},
+            GemmCase(*_ONE_BLOCK_EACH, "fp32"), _WARP_TILES | {"prefetching": _register_probe(4)}
         ),
         "wide_thread_tile": Step(_FP32, {f"gemm/register, 8×{n}": _register(n) for n in (8, 16)}),
     },
@@ -166,7 +156,7 @@ MMA_STEPS = Steps(
 
 _WIDE_TILE = dict(block_m=128, block_n=256, stages=4)
 _EVERYTHING_ON = _WIDE_TILE | dict(multicast=2, split_k=1, swap=0, band=8)
-_EVERYTHING_ON |= dict(persistent=1, tma_store=1, early_launch=1)
+_EVERYTHING_ON |= dict(persistent=1, tma_store=1, overlap=1, early_launch=1)
 
 
 def _persistent(**changes: int) -> Contender:
@@ -204,7 +194,8 @@ PERSISTENT_STEPS = Steps(
         ),
         "wide_block_tile": _switch(_FP16, "block_n", 128),
         "persistence": _switch(_SHORT_K, "persistent", 0),
-        "tma_store": _switch(_SHORT_K, "tma_store", 0),
+        "tma_store": _switch(_SHORT_K, "tma_store", 0, overlap=0),
+        "overlap": _switch(_SHORT_K, "overlap", 0),
         "early_launch": _switch(square(512, "fp16"), "early_launch", 0, **_SMALL_TILE),
         "tile_scheduler": _switch(GemmCase(4096, 16384, 8192), "band", 1),
         "multicast": _switch(GemmCase(256, 28672, 4096), "multicast", 1),
@@ -236,6 +227,23 @@ THIN_STEPS = Steps(
     },
 )
 
+_TOKENS_WIDE = dict(block_m=64, block_n=160, stages=7, multicast_a=1, swap=1, streamed_waves=0)
+
+CLUSTER_STEPS = Steps(
+    "cluster_steps_us",
+    STREAM_K,
+    HOPPER,
+    {
+        "cluster": Step(
+            GemmCase(129, 4864, 2008, linear=True),
+            {
+                f"multicast={n}": Contender.of(STREAM_K, _TOKENS_WIDE | dict(multicast=n))
+                for n in (1, 2, 4)
+            },
+        )
+    },
+)
+
 
 def register_steps_us(device: torch.device) -> dict[str, float]:
     return REGISTER_STEPS.microseconds(device)
@@ -253,4 +261,14 @@ def thin_steps_us(device: torch.device) -> dict[str, float]:
     return THIN_STEPS.microseconds(device)
 
 
-EXPERIMENTS = (register_steps_us, mma_steps_us, persistent_steps_us, thin_steps_us)
+def cluster_steps_us(device: torch.device) -> dict[str, float]:
+    return CLUSTER_STEPS.microseconds(device)
+
+
+EXPERIMENTS = (
+    register_steps_us,
+    mma_steps_us,
+    persistent_steps_us,
+    thin_steps_us,
+    cluster_steps_us,
+)

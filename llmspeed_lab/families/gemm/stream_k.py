@@ -9,13 +9,15 @@ import torch
 
 from llmspeed_lab.core.stage import Overrides, Tuning
 from llmspeed_lab.families.gemm.call import GEMM_PARAMS, GemmStage, Launcher
-from llmspeed_lab.families.gemm.hopper_tiles import BLOCK_K
+from llmspeed_lab.families.gemm.hopper_tiles import BLOCK_K, Tile, resident_clusters
 from llmspeed_lab.families.gemm.problem import GemmProblem
 from llmspeed_lab.jit.structs import INT, INT64, POINTER, Struct
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div
 
+MOST_PARTS = 8
 _MOST_STREAMED_STEPS = 2**31 - 1
+_EMULATED_MULTIPROCESSORS = 10  # on the one that the emulator has, no tile would ever be cut
 _READY = secrets.randbits(64) - 2**63  # StreamKParams::ready
 
 
@@ -36,10 +38,9 @@ class Schedule(NamedTuple):
 
 def schedule_of(m: int, n: int, k: int, tuning: Tuning, multiprocessors: int) -> Schedule:
     """`streamed_waves` counts the last one, which is not full. No tile has far over `parts`."""
-    rows, cols = (n, m) if tuning["swap"] else (m, n)
-    height, steps = tuning["block_m"] * tuning["multicast"], ceil_div(k, BLOCK_K)
-    tiles = ceil_div(rows or 1, height) * ceil_div(cols or 1, tuning["block_n"])
-    clusters = max(multiprocessors // tuning["multicast"], 1)
+    tile = _tile_of(tuning)
+    tiles, steps = tile.count_clusters(m, n), ceil_div(k, BLOCK_K)
+    clusters = resident_clusters(tile.cluster_size, multiprocessors)
     fewest = ceil_div(tiles, ceil_div(tiles, clusters))  # that need no further wave
     uncut = Schedule(fewest, tiles, steps, tiles, 1, 1)
 
@@ -90,12 +91,22 @@ class StreamKStage(GemmStage):
         return lambda fields, used: kernel.launch(pack(*fields, 0, 0, 0, *schedule), used)
 
 
+def _tile_of(tuning: Tuning) -> Tile:
+    return Tile(*(tuning.get(name, 1) for name in Tile._fields))
+
+
 def _schedule(problem: GemmProblem, target: Target, tuning: Tuning) -> Schedule:
-    return schedule_of(problem.m, problem.n, problem.k, tuning, target.multiprocessors)
+    multiprocessors = _EMULATED_MULTIPROCESSORS if target.emulated else target.multiprocessors
+    return schedule_of(problem.m, problem.n, problem.k, tuning, multiprocessors)
 
 
 def _workspace(schedule: Schedule, tuning: Tuning) -> tuple[int, int]:
     """The bytes of the partial sums and of the flags, which have a place for each consumer warp."""
-    blocks = schedule.workers * schedule.team * tuning["multicast"] * bool(schedule.streamed_steps)
+    blocks = (
+        schedule.workers
+        * schedule.team
+        * _tile_of(tuning).cluster_size
+        * bool(schedule.streamed_steps)
+    )
     warps = blocks * tuning["block_m"] // 16
     return 4 * warps * 16 * tuning["block_n"], 8 * warps

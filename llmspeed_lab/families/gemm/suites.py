@@ -1,5 +1,8 @@
 """The products on which the GEMM stages are timed."""
 
+import functools
+import math
+import random
 import re
 from typing import Annotated, Literal
 
@@ -32,6 +35,21 @@ AWKWARD = [
     )
 ] + [square(1536, "bf16")]
 NEAR_A_TILE = [square(size, "fp16") for size in (2032, 2040, 2047, 2048, 2049, 2056, 2064, 2176)]
+
+MODEL_WIDTHS = (
+    *(576, 896, 1024, 1536, 2048, 2560, 3072, 3584, 4096, 4864),
+    *(5120, 6144, 8192, 8960, 11008, 13824, 14336, 18944),
+)
+TOKEN_RANGES = ((1, 32), (33, 256), (257, 2048), (2049, 8192))
+
+
+def drawn_layers(least: int, most: int) -> list[GemmCase]:
+    """Eight for each doubling of the tokens, the same on every call. No rule is fitted to them."""
+    draw, count = random.Random(least), round(8 * math.log2(most / least))
+    tokens = (round(least * (most / least) ** draw.random()) for _ in range(count))
+    width = functools.partial(draw.choice, MODEL_WIDTHS)
+    return [GemmCase(m, width(), width(), "bf16", linear=True) for m in tokens]
+
 
 _FASTEST = ("gemm/mma", "gemm/persistent")
 SUITES = {
@@ -79,13 +97,13 @@ VARIANTS = {
     "gemm/persistent": Variants.one_change_each(
         _FP16,
         dict(block_m=128, block_n=256, stages=4, multicast=2, band=8)
-        | dict(persistent=1, tma_store=1, early_launch=1),
+        | dict(persistent=1, tma_store=1, overlap=1, early_launch=1),
         dict(stages=2, block_n=128, multicast=1, band=1)
-        | dict(persistent=0, tma_store=0, early_launch=0),
+        | dict(persistent=0, tma_store=0, overlap=0, early_launch=0),
     ),
     "gemm/stream_k": Variants.one_change_each(
         AWKWARD[1],
-        dict(block_m=128, block_n=144, stages=5, multicast=2, swap=1)
+        dict(block_m=128, block_n=144, stages=5, multicast=2, multicast_a=1, swap=1)
         | dict(streamed_waves=2, parts=4, team=2),
         dict(streamed_waves=0, swap=0, team=1),
     ),

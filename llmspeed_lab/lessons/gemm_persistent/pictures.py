@@ -66,7 +66,7 @@ def timeline_of_wgmma(stages: int) -> list[Timed]:
 def timeline_of_persistent(stages: int) -> list[Timed]:
     """One block, in a matmul with just enough tiles for it to get TILES of them."""
     shape = (((TILES - 1) * EMULATED_MULTIPROCESSORS + 1) * BLOCK_M, BLOCK_N, STEPS * BLOCK_K)
-    alone = dict(multicast=1, split_k=1, swap=0, persistent=1, tma_store=1)
+    alone = dict(multicast=1, split_k=1, swap=0, persistent=1, tma_store=1, overlap=0)
     events = first_block(
         "gemm/persistent", shape, block_m=BLOCK_M, block_n=BLOCK_N, stages=stages, **alone
     )
@@ -271,6 +271,7 @@ GAINS = {
     "wide_block_tile": Gain("The wide block tile", ("sectors loaded",)),
     "persistence": Gain("Persistent blocks"),
     "tma_store": Gain("An epilogue by TMA", ("global store requests",)),
+    "overlap": Gain("An overlapped epilogue"),
     "early_launch": Gain("A dependent launch"),
     "tile_scheduler": Gain("The rasterization order"),
     "multicast": Gain("Multicast", ("sectors loaded",)),

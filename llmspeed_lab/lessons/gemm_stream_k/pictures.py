@@ -6,8 +6,9 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.families.gemm import Schedule
+from llmspeed_lab.families.gemm import CLUSTER_STEPS, GemmCase, Schedule
 from llmspeed_lab.lessons.drawing.shapes import arrow, box, label
+from llmspeed_lab.lessons.drawing.steps import Gain, gain_pictures
 from llmspeed_lab.multiples import ceil_div
 from llmspeed_lab.widgets import style
 from llmspeed_lab.widgets.panel import Control, Panel
@@ -117,4 +118,10 @@ def _draw_workers(axes: Axes, schedule: Schedule) -> int:
     return int(max(time for places in ends.values() for time, _ in places))
 
 
-PICTURES = {"idle_sms": idle_sms, "stream_k_shares": stream_k_shares}
+GAINS = {"cluster": Gain("Sharing the tokens in a cluster", ("sectors loaded",))}
+
+PICTURES = {
+    **gain_pictures(CLUSTER_STEPS, GAINS, GemmCase(160, 256, 128, linear=True)),
+    "idle_sms": idle_sms,
+    "stream_k_shares": stream_k_shares,
+}

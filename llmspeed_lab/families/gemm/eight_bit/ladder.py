@@ -9,7 +9,7 @@ from llmspeed_lab.families.gemm.eight_bit.fp8 import Fp8Problem, Fp8Stage
 from llmspeed_lab.families.gemm.eight_bit.grouped import GroupedProblem, GroupedStage
 from llmspeed_lab.families.gemm.eight_bit.int8 import Int8Problem, Int8Stage
 from llmspeed_lab.families.gemm.eight_bit.operands import E4M3
-from llmspeed_lab.families.gemm.hopper_tiles import Tile, count_blocks, step_cycles
+from llmspeed_lab.families.gemm.eight_bit.tiles import Tile, count_blocks, step_cycles
 from llmspeed_lab.jit.target import HOPPER, OLDEST_ARCH, Target
 from llmspeed_lab.multiples import ceil_div
 
