@@ -29,7 +29,7 @@
 // and dS.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
-     25_backward.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DUNITS=2 -DPASSES=2 \
+     25_backward.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DUNITS=2 -DPASSES=1 \
      -DOWN_QUERIES=128 -DSTEP_KEYS=128 -DOWN_KEYS=128 -DSTEP_QUERIES=64 -DSTAGES=4 -DHEAD_DIM=128
 */
 #define CUDA_CORES 0
@@ -206,12 +206,12 @@ __device__ __forceinline__ void consume_tile(Shared<Pass>& shared, const Params&
 #pragma unroll 1
   for (int done = 0; done < pass.steps(); ++done, step = pass.after(step), state.advance()) {
     const auto& [tiles, terms] = state.consumer_wait();
-    start_rows<false>(warp_tile.weights, own.qk, row, tiles.qk);
+    start_rows<false, HEAD_DIM>(warp_tile.weights, own.qk, row, tiles.qk);
     ptx::wgmma_wait<1>(warp_tile.grad_qk);  // the step before's, which leave registers to dP
     if (done > 0) previous.consumer_release();
     previous = state;
     warp_tile.preset_grads(terms);
-    start_rows<true>(warp_tile.grads, own.vo, row, tiles.vo);
+    start_rows<true, HEAD_DIM>(warp_tile.grads, own.vo, row, tiles.vo);
     ptx::wgmma_wait<1>(warp_tile.weights);
     // There are no registers to hold both P and the slope of a soft cap until dP is done.
     constexpr bool P_WAITS = HAS_SOFTCAP && Pass::MAKES_V;
@@ -351,7 +351,7 @@ EXPORT int launch(const BackwardParams* p, cudaStream_t stream) {
 #endif
   if (const int error = cudaGetLastError(); error || a.kv_len == 0) return error;
 #if PASSES == 1
-  return launch_one_pass(*p, stream);
+  return one_pass::launch_pass<PassFor<DQ | DK | DV>>(*p, stream);
 #else
   return launch_two_passes(*p, stream);
 #endif

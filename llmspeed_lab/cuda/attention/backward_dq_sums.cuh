@@ -5,6 +5,8 @@
 #include "../hopper/wgmma_ptx.cuh"
 #include "backward_pass.cuh"
 
+namespace one_pass {
+
 // What one warpgroup makes of a step's dq: 64 x 64 sums. They stay in the order of its registers,
 // which has no bank conflicts and needs no tensor map.
 struct Patch {
@@ -21,17 +23,19 @@ struct Patch {
 
 // A step has two patches: side by side if a head is 128 wide, or else one above the other.
 constexpr int PATCHES = 2;
-static_assert(STEP_QUERIES * HEAD_DIM == PATCHES * 64 * 64);
 
 // They follow the RowTerms in the workspace. families/attention/backward/passes.py allocates it.
+template <class Pass>
 struct DqSums {
+  static_assert(Pass::STEP * Pass::DIM == PATCHES * 64 * 64);
+
   Patch* patches;
   int64_t* turns;   // for each patch, how many blocks have added to it
   unsigned* drawn;  // how many steps warps have taken to round
   unsigned steps_per_head, steps;
 
   static DqSums in_workspace(const AttentionParams& a) {
-    const unsigned heads = a.batch * a.heads, per_head = ceil_div(a.q_len, STEP_QUERIES);
+    const unsigned heads = a.batch * a.heads, per_head = ceil_div(a.q_len, Pass::STEP);
     const size_t skipped = ceil_div(sizeof(RowTerms) * heads * a.q_len, 128) * 128;
     const auto patches = reinterpret_cast<Patch*>(static_cast<char*>(a.workspace) + skipped);
     const auto turns = reinterpret_cast<int64_t*>(patches + PATCHES * heads * per_head);
@@ -45,7 +49,7 @@ struct DqSums {
 
   // The head is numbered through the whole batch.
   __device__ __forceinline__ unsigned first_patch(unsigned head, unsigned query) const {
-    return (head * steps_per_head + query / STEP_QUERIES) * PATCHES;
+    return (head * steps_per_head + query / Pass::STEP) * PATCHES;
   }
 
   // One thread adds a patch from shared memory, in these three parts. Whoever has the first turn
@@ -83,14 +87,16 @@ struct DqSums {
   }
 
   // The step's 16 rows from `row` on, as a consumer's warp had them.
-  __device__ __forceinline__ void read_rows(Sums (&sums)[HEAD_DIM / 8], unsigned step, int row,
+  __device__ __forceinline__ void read_rows(Sums (&sums)[Pass::DIM / 8], unsigned step, int row,
                                             float scale) const {
     const int thread = row % 64 / 16 * WARP_SIZE + threadIdx.x % WARP_SIZE;
 #pragma unroll
-    for (int j = 0; j < HEAD_DIM / 8; ++j) {
+    for (int j = 0; j < Pass::DIM / 8; ++j) {
       const Vector<float, 4> four = patches[PATCHES * step + j / 8 + row / 64].sums[j % 8][thread];
 #pragma unroll
       for (int e = 0; e < 4; ++e) sums[j].at[e] = four.at[e] * scale;
     }
   }
 };
+
+}  // namespace one_pass

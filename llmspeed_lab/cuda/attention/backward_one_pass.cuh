@@ -25,48 +25,54 @@
 #include "backward_warp_tile.cuh"
 #include "head_maps.cuh"
 
+namespace one_pass {
+
 using Warps = WarpRoles<PATCHES>;
-using OnePass = Pass<DQ | DK | DV, OWN_KEYS, STEP_QUERIES, STAGES, HEAD_DIM>;
-static_assert(OWN_KEYS == Warps::CONSUMERS * WARPGROUP_M && STAGES >= 2);
-constexpr int SLOTS = STAGES > 2 && HEAD_DIM == 128 ? 3 : 2;
 
 // The barriers stand together, since there is no room for the 1 KB that each Ring gives them.
+template <class Pass>
 struct Shared {
-  Operands<TmaTile<Element, OWN_KEYS, HEAD_DIM>> own;
-  Operands<TmaTile<Element, STEP_QUERIES, HEAD_DIM>> steps[SLOTS];
+  static_assert(Pass::OWN == Warps::CONSUMERS * WARPGROUP_M && Pass::SLOTS >= 2);
+  static constexpr int SLOTS = Pass::SLOTS > 2 && Pass::DIM == 128 ? 3 : 2;
+
+  Operands<TmaTile<Element, Pass::OWN, Pass::DIM>> own;
+  Operands<TmaTile<Element, Pass::STEP, Pass::DIM>> steps[SLOTS];
   union {
-    TmaTile<Element, OWN_KEYS, STEP_QUERIES> tile;             // dS^T
+    TmaTile<Element, Pass::OWN, Pass::STEP> tile;              // dS^T
     TmaEpilogue<Element, 1> epilogues[Warps::CONSUMER_WARPS];  // each in its warp's rows of that
   } grads[2];
   Patch patches[PATCHES];
 
   NumberedTile tile;  // that `own` holds
-  StepTerms<STEP_QUERIES> terms[SLOTS];
+  StepTerms<Pass::STEP> terms[SLOTS];
   int first_queries[SLOTS];
   SlotBarriers of_own, of_steps[SLOTS], of_grads[2], of_patches[PATCHES];
 };
 
+template <class Pass>
 struct Params {
   Operands<CUtensorMap> own, step, gradients;
   CUtensorMap grad_q;
   BackwardParams backward;
-  DqSums dq;
+  DqSums<Pass> dq;
   bool has_gradient_maps;
 };
 
 // The whole warp copies a step's terms, and one lane starts its tiles. `count` came before it.
-__device__ __forceinline__ void start_step(Shared& shared, const Params& p, const OnePass& pass,
-                                           Step step, unsigned count) {
+template <class Pass>
+__device__ __forceinline__ void start_step(Shared<Pass>& shared, const Params<Pass>& p,
+                                           const Pass& pass, Step step, unsigned count) {
+  constexpr int SLOTS = Shared<Pass>::SLOTS;
   const int slot = count % SLOTS, lane = threadIdx.x % WARP_SIZE;
-  RowTerms terms[STEP_QUERIES / WARP_SIZE];
+  RowTerms terms[Pass::STEP / WARP_SIZE];
 #pragma unroll
-  for (int i = 0; i < STEP_QUERIES; i += WARP_SIZE) {
+  for (int i = 0; i < Pass::STEP; i += WARP_SIZE) {
     terms[i / WARP_SIZE] = pass.terms_of(step.head, step.first + i + lane);
   }
   auto& [full, empty] = shared.of_steps[slot];
   ptx::mbarrier_wait(empty, count / SLOTS - 1);
 #pragma unroll
-  for (int i = 0; i < STEP_QUERIES; i += WARP_SIZE) {
+  for (int i = 0; i < Pass::STEP; i += WARP_SIZE) {
     shared.terms[slot].set(i + lane, terms[i / WARP_SIZE]);
   }
   if (lane == 0) shared.first_queries[slot] = step.first;
@@ -76,18 +82,19 @@ __device__ __forceinline__ void start_step(Shared& shared, const Params& p, cons
   shared.steps[slot].vo.start_load(p.step.vo, step.first, 0, full, pass.sequence, step.head);
 }
 
-__device__ __forceinline__ void load(Shared& shared, const Params& p) {
+template <class Pass>
+__device__ __forceinline__ void load(Shared<Pass>& shared, const Params<Pass>& p) {
   auto& [full, empty] = shared.of_own;
   for (unsigned round = 0, count = 0;; ++round) {
-    const NumberedTile tile = Walk<OnePass>::tile_of(p.backward.forward, round);
-    if (!Walk<OnePass>::exists(p.backward.forward, tile)) {
+    const NumberedTile tile = Walk<Pass>::tile_of(p.backward.forward, round);
+    if (!Walk<Pass>::exists(p.backward.forward, tile)) {
       if (!ptx::elect_one()) return;
       ptx::mbarrier_wait(empty, round - 1);
       shared.tile = tile;
       return ptx::mbarrier_arrive(full);
     }
-    const Walk<OnePass> walk(p.backward, tile);
-    const OnePass& pass = walk.pass;
+    const Walk<Pass> walk(p.backward, tile);
+    const Pass& pass = walk.pass;
     Step step = walk.first_step();
 #pragma unroll 1
     for (int done = 0; done < max(pass.steps(), 1); ++done, step = walk.after(step)) {
@@ -106,13 +113,15 @@ __device__ __forceinline__ void load(Shared& shared, const Params& p) {
 }
 
 // One thread takes a consumer's patches to global memory, and does the waiting for other blocks.
-__device__ __forceinline__ void add_patches(Shared& shared, const Params& p, int warpgroup) {
+template <class Pass>
+__device__ __forceinline__ void add_patches(Shared<Pass>& shared, const Params<Pass>& p,
+                                            int warpgroup) {
   const AttentionParams& a = p.backward.forward;
   auto& [full, empty] = shared.of_patches[warpgroup];
   for (unsigned round = 0, count = 0;; ++round) {
-    const NumberedTile tile = Walk<OnePass>::tile_of(a, round);
-    if (!Walk<OnePass>::exists(a, tile)) return;
-    const Walk<OnePass> walk(p.backward, tile);
+    const NumberedTile tile = Walk<Pass>::tile_of(a, round);
+    if (!Walk<Pass>::exists(a, tile)) return;
+    const Walk<Pass> walk(p.backward, tile);
     Step step = walk.first_step();
 #pragma unroll 1
     for (int done = 0; done < walk.pass.steps(); ++done, ++count, step = walk.after(step)) {
@@ -129,9 +138,12 @@ __device__ __forceinline__ void add_patches(Shared& shared, const Params& p, int
 }
 
 // One warp of a consumer.
+template <class Pass>
 struct Consumer {
-  Shared& shared;
-  const Params& p;
+  static constexpr int SLOTS = Shared<Pass>::SLOTS;
+
+  Shared<Pass>& shared;
+  const Params<Pass>& p;
   const int warp, warpgroup = warp / 4;
   unsigned count = 0;                    // the block's steps before this one
   unsigned slot = SLOTS - 1, lap = ~0u;  // of shared.steps
@@ -139,9 +151,9 @@ struct Consumer {
   __device__ __forceinline__ void run() {
     for (unsigned round = 0;; ++round) {
       ptx::mbarrier_wait(shared.of_own.full, round);
-      if (!Walk<OnePass>::exists(p.backward.forward, own_tile())) break;
-      const OnePass pass(p.backward, own_tile());
-      WarpTile<OnePass> tile(pass, warp);
+      if (!Walk<Pass>::exists(p.backward.forward, own_tile())) break;
+      const Pass pass(p.backward, own_tile());
+      WarpTile<Pass> tile(pass, warp);
       if (const int steps = uniform(pass.steps()); steps > 0) walk(tile, steps);
       store_dk_and_dv(tile);
     }
@@ -149,8 +161,8 @@ struct Consumer {
     ptx::tma_store_wait<0>();
   }
 
-  __device__ __forceinline__ void walk(WarpTile<OnePass>& tile, int steps) {
-    FragmentA weights[STEP_QUERIES / 16];
+  __device__ __forceinline__ void walk(WarpTile<Pass>& tile, int steps) {
+    FragmentA weights[Pass::STEP / 16];
     ptx::wgmma_fence(tile.grad_qk);  // or the compiler may zero them in the midst of it all
     ptx::pin(tile.grad_v);
     make_weights_and_grads<true>(tile, weights);
@@ -172,18 +184,18 @@ struct Consumer {
 
   // As in the pass by keys. P^T ends up in `weights`, and dS^T in shared memory.
   template <bool IS_FIRST>
-  __device__ __forceinline__ void make_weights_and_grads(WarpTile<OnePass>& tile,
-                                                         FragmentA (&weights)[STEP_QUERIES / 16]) {
+  __device__ __forceinline__ void make_weights_and_grads(WarpTile<Pass>& tile,
+                                                         FragmentA (&weights)[Pass::STEP / 16]) {
     const unsigned previous = slot;
     if (++slot == SLOTS) slot = 0, ++lap;
     slot = uniform(slot), count = uniform(count);  // so that descriptors are made once per warp
     const auto& [q, grad_out] = shared.steps[slot];
     ptx::mbarrier_wait(shared.of_steps[slot].full, lap);
-    start_rows<false>(tile.weights, shared.own.qk, first_key(), q);
+    start_rows<false, Pass::DIM>(tile.weights, shared.own.qk, first_key(), q);
     ptx::wgmma_wait<1>(tile.grad_qk);
     if (!IS_FIRST) release_step(previous);
     tile.preset_grads(shared.terms[slot]);
-    start_rows<true>(tile.grads, shared.own.vo, first_key(), grad_out);
+    start_rows<true, Pass::DIM>(tile.grads, shared.own.vo, first_key(), grad_out);
     ptx::wgmma_wait<1>(tile.weights);
     tile.exponentiate({.first = uniform(shared.first_queries[slot])}, shared.terms[slot]);
     ptx::wgmma_wait<0>(tile.grads);
@@ -207,14 +219,14 @@ struct Consumer {
 
   // dk takes dS^T from shared memory too, for want of registers to keep it in. A warp reads only
   // the 16 rows that it has just stored, so it need not wait for the others.
-  __device__ __forceinline__ void start_dk_and_dv(WarpTile<OnePass>& tile,
-                                                  const FragmentA (&weights)[STEP_QUERIES / 16]) {
+  __device__ __forceinline__ void start_dk_and_dv(WarpTile<Pass>& tile,
+                                                  const FragmentA (&weights)[Pass::STEP / 16]) {
     const auto& [q, grad_out] = shared.steps[slot];
     const auto& grads = shared.grads[count % 2].tile;
     const uint64_t a = grads.descriptor(warpgroup * WARPGROUP_M, 0), b = q.descriptor(0, 0);
     ptx::wgmma_fence(tile.grad_qk);
 #pragma unroll
-    for (int query = 0; query < STEP_QUERIES; query += 16) {
+    for (int query = 0; query < Pass::STEP; query += 16) {
       ptx::wgmma<true, false>(tile.grad_qk, moved_by(a, grads.distance_to(0, query)),
                               moved_by(b, q.distance_to(query, 0)));
     }
@@ -224,21 +236,20 @@ struct Consumer {
 
   // Starts this warpgroup's patch of dS @ k, and once `finish` has waited for it, hands it over.
   template <class Finish>
-  __device__ __forceinline__ void with_dq_of(unsigned step, WarpTile<OnePass>& tile,
-                                             Finish finish) {
+  __device__ __forceinline__ void with_dq_of(unsigned step, WarpTile<Pass>& tile, Finish finish) {
     // It takes the registers of P. Where those are of another shape, ptxas needs to see it zeroed.
-    constexpr bool REUSES = STEP_QUERIES == 64;
+    constexpr bool REUSES = Pass::STEP == 64;
     Sums zeros[8] = {};
     auto& dq = REUSES ? reinterpret_cast<Sums(&)[8]>(tile.weights) : zeros;
     const auto& grads = shared.grads[step % 2].tile;
     const auto& k = shared.own.qk;
-    const uint64_t a = grads.descriptor(0, HEAD_DIM == 64 ? first_key() : 0);
-    const uint64_t b = k.descriptor(0, HEAD_DIM == 64 ? 0 : first_key());
+    const uint64_t a = grads.descriptor(0, Pass::DIM == 64 ? first_key() : 0);
+    const uint64_t b = k.descriptor(0, Pass::DIM == 64 ? 0 : first_key());
     ptx::mbarrier_wait(shared.of_grads[step % 2].full, step / 2);
     ptx::wgmma_fence(dq);
     ptx::wgmma<false, false, !REUSES>(dq, a, b);
 #pragma unroll
-    for (int key = 16; key < OWN_KEYS; key += 16) {
+    for (int key = 16; key < Pass::OWN; key += 16) {
       ptx::wgmma<false, false>(dq, moved_by(a, grads.distance_to(key, 0)),
                                moved_by(b, k.distance_to(key, 0)));
     }
@@ -251,8 +262,8 @@ struct Consumer {
     publish(shared.of_patches[warpgroup].full);
   }
 
-  __device__ __forceinline__ void store_dk_and_dv(WarpTile<OnePass>& tile) {
-    const OnePass pass(p.backward, own_tile());  // made again, so that the walk need not keep it
+  __device__ __forceinline__ void store_dk_and_dv(WarpTile<Pass>& tile) {
+    const Pass pass(p.backward, own_tile());  // made again, so that the walk need not keep it
     ptx::mbarrier_arrive(shared.of_own.empty);
     ptx::mbarrier_wait(shared.of_grads[count % 2].empty, count / 2 - 1);
     const auto store = [&](const auto& sums, const Heads<Element>& to, const CUtensorMap& map) {
@@ -272,13 +283,13 @@ struct Consumer {
     const AttentionParams& a = p.backward.forward;
     for (unsigned step = p.dq.draw_step(); step < p.dq.steps; step = p.dq.draw_step()) {
       const int head = step / p.dq.steps_per_head;
-      const int first = step % p.dq.steps_per_head * STEP_QUERIES;
-      const int keys_seen = min(min(first + STEP_QUERIES, a.q_len) + a.causal_offset, a.kv_len);
-      const int turns = ceil_div(max(keys_seen, 0), OWN_KEYS);
+      const int first = step % p.dq.steps_per_head * Pass::STEP;
+      const int keys_seen = min(min(first + Pass::STEP, a.q_len) + a.causal_offset, a.kv_len);
+      const int turns = ceil_div(max(keys_seen, 0), Pass::OWN);
       p.dq.wait_for_all(step, turns);
 #pragma unroll 1
-      for (int row = 0; row < STEP_QUERIES; row += 16) {
-        Sums sums[HEAD_DIM / 8] = {};
+      for (int row = 0; row < Pass::STEP; row += 16) {
+        Sums sums[Pass::DIM / 8] = {};
         if (turns > 0) p.dq.read_rows(sums, step, row, a.scale);
         store_rows(shared.grads[count % 2].epilogues[warp], sums, p.backward.grad_q, p.grad_q,
                    p.has_gradient_maps, a.head_dim, first + row, a.q_len, head / a.heads,
@@ -307,9 +318,10 @@ struct Consumer {
   }
 };
 
+template <class Pass>
 __global__ void __launch_bounds__(Warps::THREADS, 1)
-    attention_backward_one_pass(const __grid_constant__ Params p) {
-  Shared& shared = tma_shared_memory<Shared>();
+    attention_backward_one_pass(const __grid_constant__ Params<Pass> p) {
+  Shared<Pass>& shared = tma_shared_memory<Shared<Pass>>();
   const int warp = warp_index();
   if (warp == 0 && ptx::elect_one()) {
     const auto init = [](SlotBarriers& barriers, int writers, int readers) {
@@ -331,23 +343,24 @@ __global__ void __launch_bounds__(Warps::THREADS, 1)
     if (helper < PATCHES && ptx::elect_one()) add_patches(shared, p, helper);
   } else {
     ptx::claim_registers<Warps::CONSUMER_REGISTERS>();
-    Consumer{shared, p, warp}.run();
+    Consumer<Pass>{shared, p, warp}.run();
   }
 }
 
-inline cudaError_t launch_one_pass(const BackwardParams& backward, cudaStream_t stream) {
+template <class Pass>
+cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
   constexpr HeadRows QUERIES = HeadRows::QUERIES, KEYS = HeadRows::KEYS;
   const AttentionParams& a = backward.forward;
   AttentionParams seen = a;  // the keys that no query sees may hold NaN, so they come as zeros
   seen.kv_len = max(min(a.kv_len, a.q_len + a.causal_offset), 1);
-  Params p = {.backward = backward, .dq = DqSums::in_workspace(a)};
+  Params<Pass> p = {.backward = backward, .dq = DqSums<Pass>::in_workspace(a)};
   p.has_gradient_maps = suits_tma(backward.grad_q, a.head_dim) &&
                         suits_tma(backward.grad_k, a.head_dim) &&
                         suits_tma(backward.grad_v, a.head_dim);
-  if (!describe(p.own.qk, a.k, KEYS, seen, OWN_KEYS) ||
-      !describe(p.own.vo, a.v, KEYS, seen, OWN_KEYS) ||
-      !describe(p.step.qk, a.q, QUERIES, a, STEP_QUERIES) ||
-      !describe(p.step.vo, backward.grad_out, QUERIES, a, STEP_QUERIES) ||
+  if (!describe(p.own.qk, a.k, KEYS, seen, Pass::OWN) ||
+      !describe(p.own.vo, a.v, KEYS, seen, Pass::OWN) ||
+      !describe(p.step.qk, a.q, QUERIES, a, Pass::STEP) ||
+      !describe(p.step.vo, backward.grad_out, QUERIES, a, Pass::STEP) ||
       (p.has_gradient_maps && !(describe(p.grad_q, backward.grad_q, QUERIES, a, 16) &&
                                 describe(p.gradients.qk, backward.grad_k, KEYS, a, 16) &&
                                 describe(p.gradients.vo, backward.grad_v, KEYS, a, 16)))) {
@@ -356,11 +369,14 @@ inline cudaError_t launch_one_pass(const BackwardParams& backward, cudaStream_t 
   p.dq.clear_counters(stream);
 
   // The blocks wait for each other, so all must be resident, as a cooperative launch promises.
-  const auto kernel = attention_backward_one_pass;
-  const unsigned blocks = min(Walk<OnePass>::jobs(a), unsigned(count_multiprocessors()));
+  const auto kernel = attention_backward_one_pass<Pass>;
+  const unsigned blocks = min(Walk<Pass>::jobs(a), unsigned(count_multiprocessors()));
   void* arguments[] = {&p};
-  check_shared_bytes<sizeof(Shared)>();
-  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared));
-  cudaLaunchCooperativeKernel(kernel, blocks, Warps::THREADS, arguments, sizeof(Shared), stream);
+  check_shared_bytes<sizeof(Shared<Pass>)>();
+  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared<Pass>));
+  cudaLaunchCooperativeKernel(kernel, blocks, Warps::THREADS, arguments, sizeof(Shared<Pass>),
+                              stream);
   return cudaGetLastError();
 }
+
+}  // namespace one_pass
