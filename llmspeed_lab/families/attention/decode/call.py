@@ -135,7 +135,8 @@ class PagedStage(DecodeStage):
 
 def _other_samples(head_dim: int, dtype: torch.dtype, factors: int) -> Iterator[DecodeProblem]:
     """The other blocks, each with every option, which can only add to its registers."""
-    for batch, heads, keys in [(1, 8, 200), *itertools.product((64, 200), (16, 32, 64), (4096,))]:
+    short = [(1, 8, 200), (200, 16, 512), (200, 32, 256)]
+    for batch, heads, keys in [*short, *itertools.product((64, 200), (16, 32, 64), (4096,))]:
         p = AttentionProblem(batch, heads, 1, 1, keys, head_dim, dtype, False, keys, True, True)
         yield DecodeProblem(p, factors)
 

@@ -128,14 +128,21 @@ def _portable_block(problem: DecodeProblem, target: Target, heads: int) -> Tunin
 
 def _hopper_block(problem: DecodeProblem, target: Target, heads: int) -> Tuning:
     """A pipeline, whose loads stay in flight while it computes, but for FP8 or a single step."""
-    is_crowded = problem.blocks_per_split(heads) > target.multiprocessors
+    blocks = problem.blocks_per_split(heads)
+    is_crowded, is_whole = blocks > target.multiprocessors, heads >= problem.group
     if heads == 8 and (problem.factors or (problem.keys <= 256 and not is_crowded)):
         return plain_block(problem)
     if problem.head_dim == 256:
         return _piped_block(problem, heads, warps=4 if heads == 8 else 8, resident=1, buffer_kb=64)
     # Two short blocks hide each other's start and end. Long ones come out more even one by one.
-    if heads == 64 or (heads > 8 and is_crowded and problem.keys >= 2048):
+    if heads == 64 or (heads > 8 and is_whole and is_crowded and problem.keys >= 2048):
         return _piped_block(problem, heads, warps=8, resident=1, buffer_kb=64)
+    # Where the GPU is crowded with short blocks, smaller ones leave room for the next to start.
+    if is_crowded and is_whole and not problem.factors:
+        if heads == 32 and problem.head_dim == 64 and problem.keys <= 256:
+            return _piped_block(problem, heads, warps=4, resident=3, buffer_kb=16)
+        if heads == 16 and problem.head_dim == 128 and blocks <= 2 * target.multiprocessors:
+            return _piped_block(problem, heads, warps=2, resident=4, buffer_kb=16)
     return _piped_block(problem, heads, warps=4, resident=2, buffer_kb=32)
 
 
