@@ -56,3 +56,9 @@ def test_a_wrong_kernel_gets_no_time(monkeypatch):
     assert steps._race(steps.Step(case, {"mm": Contender("", torch.mm)}), cpu) == {"mm": 500}
     with pytest.raises(lab.KernelError, match="kernel with add is wrong"):
         steps._race(steps.Step(case, {"add": Contender("", torch.add)}), cpu)
+
+
+def test_a_narrower_thread_tile_alone_gets_a_step_that_is_deep_enough():
+    case = GemmCase(128, 256, 40, "fp32")
+    inputs = case.make_inputs("cpu")
+    assert judge(lab.stage("gemm/register")(*inputs, thread_n=8), case.expected(*inputs))

@@ -1,17 +1,17 @@
 // From gemm/tiled to gemm/register, one idea at a time, so that lesson 13 can measure each alone.
 //
-// STEP 1 has thread tiles, 2 adds vectorized loads, 3 warp tiles, and 4 prefetching. To stay short,
-// they take only whole tiles of contiguous FP32 matrices. gemm/register takes anything.
+// STEP 1 has thread tiles, 2 adds vectorized loads, 3 warp tiles, 4 prefetching, and 5
+// double-buffered registers. To stay short, they take only whole tiles of contiguous FP32 matrices.
+// gemm/register takes anything. BLOCKS_PER_SM limits the registers: a step and the one before it
+// race with the same, so that no gain comes from occupancy.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_80 -c 13_register_steps.cu -DARCH=80 \
-     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp32 -DOUTPUT=fp32 -DSTEP=4
+     -DMAX_SHARED_BYTES=166912 -DELEMENT=fp32 -DOUTPUT=fp32 -DSTEP=4 -DBLOCKS_PER_SM=1
 */
 #include "params.cuh"
 
 constexpr int BLOCK_M = 128, BLOCK_N = 128, BLOCK_K = 16, THREAD_M = 8, THREAD_N = 8;
 constexpr int THREADS_N = BLOCK_N / THREAD_N, THREADS = BLOCK_M / THREAD_M * THREADS_N;
-// The same in every step, so that no gain comes from occupancy, unless the prefetch would spill.
-constexpr int BLOCKS_PER_SM = STEP == 4 && ARCH < 90 ? 1 : 2;
 
 #if STEP == 1
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) gemm_step(const GemmParams p) {
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) gemm_step(const GemmPa
 #else
 using Float4 = Vector<float, 4>;
 constexpr int VECTORS = BLOCK_M * BLOCK_K / 4 / THREADS;  // that a thread moves, of each tile
-constexpr bool WARP_TILES = STEP >= 3, PREFETCH = STEP >= 4;
+constexpr bool WARP_TILES = STEP >= 3, PREFETCH = STEP >= 4, READ_AHEAD = STEP >= 5;
 
 // Both are stored [k][m or n]. Padding a's rows by 4 floats keeps its stores free of conflicts.
 struct alignas(16) Tiles {
@@ -132,6 +132,25 @@ __device__ __forceinline__ void multiply(float (&sums)[THREAD_M][THREAD_N], cons
   }
 }
 
+// What a thread multiplies for one k.
+struct Operands {
+  Float4 a[2], b[2];
+};
+
+__device__ __forceinline__ Operands read(const Tiles& tiles, int k, Corner own) {
+  return {{vector_at<4>(&tiles.a[k][own.row]), vector_at<4>(&tiles.a[k][own.row + GAP_M])},
+          {vector_at<4>(&tiles.b[k][own.col]), vector_at<4>(&tiles.b[k][own.col + GAP_N])}};
+}
+
+__device__ __forceinline__ void add_outer_product(float (&sums)[THREAD_M][THREAD_N],
+                                                  const Operands& x) {
+#pragma unroll
+  for (int i = 0; i < THREAD_M; ++i) {
+#pragma unroll
+    for (int j = 0; j < THREAD_N; ++j) sums[i][j] += x.a[i / 4].at[i % 4] * x.b[j / 4].at[j % 4];
+  }
+}
+
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) gemm_step(const GemmParams p) {
   __shared__ Tiles tiles[PREFETCH ? 2 : 1];
   const Corner block = {int(blockIdx.y * BLOCK_M), int(blockIdx.x * BLOCK_N)};
@@ -145,7 +164,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) gemm_step(const GemmPa
       multiply(sums, tiles[0], own);
       __syncthreads();
     }
-  } else {
+  } else if constexpr (!READ_AHEAD) {
     Fetched next = fetch(p, block, 0);
     for (int k = 0, buffer = 0; k < p.k; k += BLOCK_K, buffer ^= 1) {
       store(tiles[buffer], next);
@@ -154,6 +173,23 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) gemm_step(const GemmPa
       multiply(sums, tiles[buffer], own);
     }
   }  // the two main loops
+
+  if constexpr (READ_AHEAD) {
+    Fetched next = fetch(p, block, 0);
+    Operands held = {};  // read, and not yet multiplied
+    for (int first_k = 0, buffer = 0; first_k < p.k; first_k += BLOCK_K, buffer ^= 1) {
+      store(tiles[buffer], next);
+      if (first_k + BLOCK_K < p.k) next = fetch(p, block, first_k + BLOCK_K);
+      __syncthreads();
+#pragma unroll
+      for (int k = 0; k < BLOCK_K; ++k) {
+        const Operands ahead = read(tiles[buffer], k, own);  // nothing waits for it yet
+        add_outer_product(sums, held);
+        held = ahead;
+      }
+    }
+    add_outer_product(sums, held);  // the last k
+  }
 
 #pragma unroll
   for (int i = 0; i < THREAD_M; ++i) {

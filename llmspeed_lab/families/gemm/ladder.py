@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from llmspeed_lab.core.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Tuning
+from llmspeed_lab.core.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Overrides, Tuning
 from llmspeed_lab.families.gemm import hopper_rules
 from llmspeed_lab.families.gemm.call import GemmStage
 from llmspeed_lab.families.gemm.problem import GemmProblem
@@ -28,13 +28,21 @@ def _waves(problem: GemmProblem, block_m: int, block_n: int, target: Target) -> 
 
 
 def _tune_register(problem: GemmProblem, target: Target) -> Tuning:
-    width = 256 if target.arch <= 90 else 128  # compiled for later chips, the wide tile spills
+    """The widest tile takes shallow steps, so that its prefetch needs few registers."""
     tiles = [
-        dict(block_m=128, block_n=width, block_k=16, thread_m=8, thread_n=width // 16),
+        dict(block_m=128, block_n=256, block_k=8, thread_m=8, thread_n=16),
         dict(block_m=64, block_n=128, block_k=16, thread_m=8, thread_n=8),
         dict(block_m=32, block_n=64, block_k=32, thread_m=4, thread_n=4),
     ]
     return _largest_that_fills(tiles, problem, target)
+
+
+class _RegisterStage(GemmStage):
+    def tuning(self, problem: GemmProblem, target: Target, overrides: Overrides = ()) -> Tuning:
+        """With other sizes than the rule's, a step of 8 may not have a vector for each thread."""
+        tuning = self.tuning_rule(problem, target)
+        deeper = {"block_k": max(tuning["block_k"], 16)} if overrides else {}
+        return tuning | deeper | dict(overrides)
 
 
 def _tune_wmma(problem: GemmProblem, target: Target) -> Tuning:
@@ -77,7 +85,7 @@ TILED = GemmStage(
     tunables={"tile": (8, 16, 32)},
     tuning_rule=lambda problem, target: {"tile": 32},
 )
-REGISTER = GemmStage(
+REGISTER = _RegisterStage(
     "gemm/register",
     13,
     "a thread keeps many outputs in registers",

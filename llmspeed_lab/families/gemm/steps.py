@@ -32,7 +32,8 @@ REGISTER_PROBE = GemmStage(
     13,
     "gemm/register's ideas, one at a time",
     {torch.float32: OLDEST_ARCH},
-    tunables={"step": (1, 2, 3, 4)},
+    tunables={"step": (1, 2, 3, 4, 5), "blocks_per_sm": (1, 2)},
+    tuning_rule=lambda problem, target: {"blocks_per_sm": 1},
 )
 MMA_PROBE = GemmStage(
     "gemm/mma_steps",
@@ -85,8 +86,8 @@ def _race(step: Step, device: torch.device) -> dict[str, float]:
     return microseconds_on(step.case, calls, device)
 
 
-def _register_probe(step: int) -> Contender:
-    return Contender.of(REGISTER_PROBE, {"step": step})
+def _register_probe(step: int, blocks_per_sm: int = 2) -> Contender:
+    return Contender.of(REGISTER_PROBE, {"step": step, "blocks_per_sm": blocks_per_sm})
 
 
 def _register(thread_n: int) -> Contender:
@@ -102,6 +103,7 @@ _WIDE_B = GemmCase(4096, 16384, 4096)  # far larger than L2
 _THREAD_TILES = {"8×8 thread tiles": _register_probe(1)}
 _VECTORS = {"vectorized loads": _register_probe(2)}
 _WARP_TILES = {"warp tiles": _register_probe(3)}
+_PREFETCH = {"prefetching": _register_probe(4, blocks_per_sm=1)}
 
 REGISTER_STEPS = Steps(
     "register_steps_us",
@@ -112,7 +114,12 @@ REGISTER_STEPS = Steps(
         "vectors": Step(_FP32, _THREAD_TILES | _VECTORS),
         "warp_tile": Step(_FP32, _VECTORS | _WARP_TILES),
         "prefetch": Step(
-            GemmCase(*_ONE_BLOCK_EACH, "fp32"), _WARP_TILES | {"prefetching": _register_probe(4)}
+            GemmCase(*_ONE_BLOCK_EACH, "fp32"),
+            {"warp tiles": _register_probe(3, blocks_per_sm=1)} | _PREFETCH,
+        ),
+        "read_ahead": Step(
+            GemmCase(*_ONE_BLOCK_EACH, "fp32"),
+            _PREFETCH | {"reading ahead": _register_probe(5, blocks_per_sm=1)},
         ),
         "wide_thread_tile": Step(_FP32, {f"gemm/register, 8×{n}": _register(n) for n in (8, 16)}),
     },

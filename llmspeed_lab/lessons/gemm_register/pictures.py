@@ -95,6 +95,7 @@ GAINS = {
     "vectors": Gain("Vectorized loads", ("global load requests", "shared load requests")),
     "warp_tile": Gain("Warp tiles", ("bank conflicts", "wavefronts read")),
     "prefetch": Gain("Prefetching", ("sectors loaded", "barriers")),
+    "read_ahead": Gain("Double-buffered registers", ("shared load requests",)),
     "wide_thread_tile": Gain("A wider thread tile", ("sectors loaded", "wavefronts read")),
 }
 
