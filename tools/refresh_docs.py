@@ -6,6 +6,7 @@ That is the README's chart, and the text between each <!-- table: NAME --> and <
 import functools
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -22,7 +23,6 @@ from llmspeed_lab.core.family import Family, Unit
 from llmspeed_lab.core.peers import LIMIT
 from llmspeed_lab.core.registry import families, family_of, stage, stages
 from llmspeed_lab.dtypes import ALL_DTYPES
-from llmspeed_lab.families.gemm.suites import TOKEN_RANGES, drawn_layers
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.measure.contender import Contender
 from llmspeed_lab.units import format_bytes, rounded
@@ -200,18 +200,18 @@ def experiment(name: str, headings: Row) -> str:
     return markdown(headings, ([key, f"{value:.2f}"] for key, value in numbers.items()))
 
 
-def drawn_linear_layers() -> str:
-    found = recorded().experiments.get("drawn_layers_speedup", {})
-    groups = {f"{least:,} to {most:,}": drawn_layers(least, most) for least, most in TOKEN_RANGES}
-    groups["All"] = [case for cases in groups.values() for case in cases]
-    if not all(str(case) in found for case in groups["All"]):
+def spread(name: str, heading: str) -> str:
+    """Of an experiment's ratios, whose keys are "group: case"."""
+    if not (numbers := recorded().experiments.get(name)):
         return NO_RECORD
+    groups = defaultdict(list)
+    for key, number in numbers.items():
+        groups[key.partition(": ")[0]].append(number)
     rows = []
-    for title, cases in groups.items():
-        ratios = sorted(found[str(case)] for case in cases)
-        spread = (statistics.geometric_mean(ratios), ratios[0], ratios[-1])
-        rows.append([title, str(len(cases)), *(f"{each:.2f}×" for each in spread)])
-    return markdown(["M", "Shapes", "Against cuBLAS, geometric mean", "Worst", "Best"], rows)
+    for title, ratios in {**groups, "All": [*numbers.values()]}.items():
+        figures = (statistics.geometric_mean(ratios), min(ratios), max(ratios))
+        rows.append([title, str(len(ratios)), *(f"{each:.2f}×" for each in figures)])
+    return markdown([heading, "Shapes", "Geometric mean", "Worst", "Best"], rows)
 
 
 def side_by_side(suite_name: str) -> str:
@@ -315,7 +315,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "cards": cards,
     "stages_by_gpu": stages_by_gpu,
     "ladders": ladders,
-    "drawn_layers": drawn_linear_layers,
+    "drawn_layers": lambda: spread("drawn_layers_speedup", "Against cuBLAS, for M of"),
     "awkward": lambda: side_by_side("awkward"),
     "alignment": lambda: side_by_side("alignment"),
     "other_suites": other_suites,

@@ -8,6 +8,7 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.families.gemm import GemmCase, steps
 from llmspeed_lab.jit.target import Target
+from llmspeed_lab.measure import checked_race
 from llmspeed_lab.measure.accuracy import judge
 from llmspeed_lab.measure.contender import Contender
 from tests.support import checked
@@ -51,10 +52,10 @@ def test_a_wrong_kernel_gets_no_time(monkeypatch):
             checks[label](call(*inputs))
         return dict.fromkeys(calls, SimpleNamespace(ms=0.5))
 
-    monkeypatch.setattr(steps, "race", race)
+    monkeypatch.setattr(checked_race, "race", race)
     case, cpu = GemmCase(8, 8, 8, "fp32"), torch.device("cpu")
     assert steps._race(steps.Step(case, {"mm": Contender("", torch.mm)}), cpu) == {"mm": 500}
-    with pytest.raises(lab.KernelError, match="kernel with add is wrong"):
+    with pytest.raises(lab.KernelError, match="add is wrong on 8x8x8"):
         steps._race(steps.Step(case, {"add": Contender("", torch.add)}), cpu)
 
 

@@ -351,7 +351,7 @@ EXPORT int launch(const BackwardParams* p, cudaStream_t stream) {
 #endif
   if (const int error = cudaGetLastError(); error || a.kv_len == 0) return error;
 #if PASSES == 1
-  return one_pass::launch_pass<PassFor<DQ | DK | DV>>(*p, stream);
+  return launch_one_pass<PassFor<DQ | DK | DV>>(*p, stream);
 #else
   return launch_two_passes(*p, stream);
 #endif

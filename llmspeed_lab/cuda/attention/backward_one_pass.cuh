@@ -318,9 +318,12 @@ struct Consumer {
   }
 };
 
+}  // namespace one_pass
+
 template <class Pass>
-__global__ void __launch_bounds__(Warps::THREADS, 1)
-    attention_backward_one_pass(const __grid_constant__ Params<Pass> p) {
+__global__ void __launch_bounds__(one_pass::Warps::THREADS, 1)
+    attention_backward_one_pass(const __grid_constant__ one_pass::Params<Pass> p) {
+  using namespace one_pass;
   Shared<Pass>& shared = tma_shared_memory<Shared<Pass>>();
   const int warp = warp_index();
   if (warp == 0 && ptx::elect_one()) {
@@ -348,7 +351,8 @@ __global__ void __launch_bounds__(Warps::THREADS, 1)
 }
 
 template <class Pass>
-cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
+cudaError_t launch_one_pass(const BackwardParams& backward, cudaStream_t stream) {
+  using namespace one_pass;
   constexpr HeadRows QUERIES = HeadRows::QUERIES, KEYS = HeadRows::KEYS;
   const AttentionParams& a = backward.forward;
   AttentionParams seen = a;  // the keys that no query sees may hold NaN, so they come as zeros
@@ -378,5 +382,3 @@ cudaError_t launch_pass(const BackwardParams& backward, cudaStream_t stream) {
                               stream);
   return cudaGetLastError();
 }
-
-}  // namespace one_pass

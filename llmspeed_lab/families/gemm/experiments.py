@@ -15,14 +15,14 @@ from llmspeed_lab.measure.timing import benchmark, elapsed_ms, race
 
 
 def drawn_layers_speedup(device: torch.device) -> dict[str, float]:
-    """`tensor_core_gemm`, with the stage and the tile that it picks, against cuBLAS."""
+    """`tensor_core_gemm`, with the stage and the tile that it picks, by "tokens: case"."""
     if not torch.cuda.is_bf16_supported(including_emulation=False):
         return {}
     linear = functools.partial(tensor_core_gemm, out_dtype=torch.bfloat16)
     return {
-        str(case): speedup_on(case, "tensor_core_gemm", linear, CUBLAS, device)
-        for tokens in TOKEN_RANGES
-        for case in drawn_layers(*tokens)
+        f"{least:,} to {most:,}: {case}": speedup_on(case, "the op", linear, CUBLAS, device)
+        for least, most in TOKEN_RANGES
+        for case in drawn_layers(least, most)
     }
 
 
