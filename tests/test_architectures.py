@@ -91,11 +91,12 @@ def with_every_value(tunings):
 def test_the_tiles_of_every_size_and_lesson(stage, device, pytestconfig):
     problems = stage.sample_problems(usual_dtype(stage), every_layout=False)
     problems = [each for each in problems if getattr(each, "head_dim", 64) == 64]
-    tunings = [
-        stage.tuning_rule(problem, gpu(90 if stage.hopper_only else 86)) for problem in problems
-    ]
+    target = gpu(90 if stage.hopper_only else 86)
+    tunings = [stage.tuning_rule(problem, target) for problem in problems]
     if variants := family(stage.family).variants.get(stage.name):
-        tunings += variants.tunings
+        # What a variant leaves open is chosen for its own case, and not for the small one below.
+        problem = variants.case.problem
+        tunings += [stage.tuning(problem, target, (*each.items(),)) for each in variants.tunings]
     tunings = sorted({tuple(tuning.items()) for tuning in tunings})
     if device == "cpu" and not pytestconfig.getoption("--full"):
         tunings = with_every_value(tunings)

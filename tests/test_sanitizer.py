@@ -1,5 +1,6 @@
 """compute-sanitizer finds a planted bug, and nothing in any stage."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -74,7 +75,8 @@ def launch_every_stage_on_ragged_shapes():
                 problems += stage.sample_problems(torch.float16, every_layout=False)
             tunings = [stage.tuning_rule(problem, gpu) for problem in problems]
             for tuning in {tuple(tuning.items()) for tuning in tunings}:
-                case.bind(stage)(*case.make_inputs("cuda"), **options, **dict(tuning))
+                tuned = case.bind(functools.partial(stage, **dict(tuning)))
+                tuned(*case.make_inputs("cuda"), **options)
         torch.cuda.synchronize()
         print("launched", stage.name)
     for block in ((1, 128), (128, 128)):

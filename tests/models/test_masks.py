@@ -94,7 +94,9 @@ def test_a_packed_training_batch(kind, with_offsets, device):
     extras = dict(return_flash_attn_kwargs=with_offsets, return_seq_idx=with_offsets)
     ours = logits_and_gradients(model, 0, **flattened(device, **extras), use_cache=False)
     # In some releases of transformers, gpt-oss's own mask overlooks the packing. Offsets never do.
-    alike = side_by_side(device) if with_offsets else flattened(device) | {"real": 0}
+    # And in some, Llama 4's chunks count from the start of the row, so it has to be packed alike.
+    is_apart = with_offsets and kind != "llama4_text"
+    alike = side_by_side(device) if is_apart else flattened(device) | {"real": 0}
     theirs = logits_and_gradients(stock, **alike, use_cache=False)
     assert_same_in_training(ours, theirs)
 
