@@ -43,6 +43,8 @@ def test_a_record_is_written_back_byte_for_byte(tmp_path, kind):
 def test_a_wrong_value_is_refused_with_its_place(tmp_path, kind, place, value, message):
     path, load, _ = FILES[kind]
     holder = stored = json.loads(path.read_bytes())
+    if kind == "results":  # so that the first measurement is of a known family
+        stored["measurements"].sort(key=lambda each: each["family"] != "gemm")
     for key in place[:-1]:
         holder = holder[key]
     holder[place[-1]] = value
