@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -38,13 +39,22 @@ def run_within(
             start_new_session=True,
         ) as child,
     ):
-        try:
-            with suppress(subprocess.TimeoutExpired):
-                child.communicate(stdin, seconds)
-        finally:
-            if (status := child.poll()) is None:
+
+        def kill() -> None:
+            if child.returncode is None:
+                killed.set()
                 with suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
+
+        # Given a timeout, `communicate` would poll, and notice the end up to 50 ms late.
+        killed, timer = threading.Event(), threading.Timer(seconds or 0, kill)
+        try:
+            if seconds is not None:
+                timer.start()
+            child.communicate(stdin)
+        finally:
+            timer.cancel()
+            kill()
+            child.wait()
         output.seek(0)
-        return Outcome(status, output.read(most_characters))
+        return Outcome(None if killed.is_set() else child.returncode, output.read(most_characters))
