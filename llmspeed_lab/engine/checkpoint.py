@@ -16,13 +16,17 @@ WITHOUT_TOKENIZER = "pass token ids, or set engine.tokenizer"
 
 
 class Checkpoint(ABC):
-    """Its config is known at once. Nothing large is read or downloaded before `load`."""
+    """Its config is known at once. Nothing large is read or downloaded before `untie`."""
 
     name: str
     config: ModelConfig
     matrices: Matrices
     dtype: torch.dtype | None
     load_tokenizer: Callable[[], Any]  # the engine keeps this, so it must not hold any weights
+
+    def untie(self) -> bool:
+        """If the weights show that the head is not tied after all, it mends config and matrices."""
+        return False
 
     @abstractmethod
     def load(

@@ -69,6 +69,9 @@ class Engine:
         needs = None if is_loaded else fitted(self.name, checkpoint.matrices, setup, self.device)
         if needs and target.emulated:
             check_emulable(self.name, self.config)
+        if checkpoint.untie():  # only now, so that what cannot fit anyway is never downloaded
+            self.config = checkpoint.config
+            needs = fitted(self.name, checkpoint.matrices, setup, self.device)
 
         with own_modes(self.device):
             loaded = checkpoint.load(self.dtype, self.device, setup.weights)

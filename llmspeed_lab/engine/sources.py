@@ -55,29 +55,27 @@ class _OfTransformers(Checkpoint):
         self.load_tokenizer = functools.partial(_tokenizer_at, origin)
         self._end_tokens = config.eos_token_id
 
+    def untie(self) -> bool:
+        """As in transformers, a head that differs is not tied, whatever the config says."""
+        if not self.config.tied or HEAD not in self._tensors:
+            return False
+        table = (self.config.vocabulary, self.config.hidden)
+        head, embedding = self._read(HEAD, table), self._read(EMBEDDING, table)
+        if torch.equal(head.to(embedding.device), embedding):
+            return False
+        self.config = replace(self.config, tied=False)
+        self.matrices = Matrices(self.config, tied=False)
+        return True
+
     def load(self, dtype: torch.dtype, device: torch.device, quantized_to: str | None) -> Weights:
-        tensors, config = self._tensors(), self.config
-        unread = {name for name in tensors if not name.endswith("rotary_emb.inv_freq")}
+        unread = {name for name in self._tensors if not name.endswith("rotary_emb.inv_freq")}
+        unread.discard(HEAD)  # if tied, it is a copy
 
         def read(name: str, shape: tuple[int, ...]) -> torch.Tensor:
-            if name not in tensors:
-                raise InputError(f"{self.name} has no tensor {name}")
-            tensor = tensors[name]()
-            if tensor.is_meta or tensor.dtype not in (*DTYPE_NAMES, torch.float64):
-                found = f"{tensor.dtype} on {tensor.device}"
-                raise InputError(f"{name} is {found}, but must hold floats of 16 bits or more")
-            if tensor.shape != shape:
-                found = str(list(tensor.shape))
-                raise InputError(f"{name} has shape {found}, but the config makes it {list(shape)}")
             unread.discard(name)
-            return tensor.detach()
+            return self._read(name, shape)
 
-        if config.tied and HEAD in tensors:  # as in transformers, a head that differs is not tied
-            table = (config.vocabulary, config.hidden)
-            head, embedding = read(HEAD, table), read(EMBEDDING, table)
-            config = replace(config, tied=torch.equal(head.to(embedding.device), embedding))
-            del head, embedding
-        weights = load_weights(config, read, dtype, device, quantized_to)
+        weights = load_weights(self.config, read, dtype, device, quantized_to)
         if unread:
             raise InputError(f"{self.name} has {label(min(unread))}, which the engine would ignore")
         return weights
@@ -86,8 +84,24 @@ class _OfTransformers(Checkpoint):
         ids = self._generation_config().get("eos_token_id", self._end_tokens)
         return frozenset([ids] if isinstance(ids, int) else ids or ())
 
+    def _read(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
+        if name not in self._tensors:
+            raise InputError(f"{self.name} has no tensor {name}")
+        tensor = self._tensors[name]()
+        if tensor.is_meta or tensor.dtype not in (*DTYPE_NAMES, torch.float64):
+            found = f"{tensor.dtype} on {tensor.device}"
+            raise InputError(f"{name} is {found}, but must hold floats of 16 bits or more")
+        if tensor.shape != shape:
+            found = str(list(tensor.shape))
+            raise InputError(f"{name} has shape {found}, but the config makes it {list(shape)}")
+        return tensor.detach()
+
+    @functools.cached_property
+    def _tensors(self) -> Tensors:
+        return self._open_tensors()
+
     @abstractmethod
-    def _tensors(self) -> Tensors: ...
+    def _open_tensors(self) -> Tensors: ...
 
     @abstractmethod
     def _generation_config(self) -> dict[str, Any]: ...
@@ -128,7 +142,7 @@ class _InMemory(_OfTransformers):
         super().__init__(model.name_or_path, model.config)
         self._model, self.dtype = model, model.dtype
 
-    def _tensors(self) -> Tensors:
+    def _open_tensors(self) -> Tensors:
         return {name: tensor.detach for name, tensor in self._model.state_dict().items()}
 
     def _generation_config(self) -> dict[str, Any]:
@@ -145,7 +159,7 @@ class _Files(_OfTransformers):
             config = import_transformers().AutoConfig.for_model(**fields)
         super().__init__(name, config)
 
-    def _tensors(self) -> Tensors:
+    def _open_tensors(self) -> Tensors:
         from safetensors import safe_open
 
         files = [_SINGLE]

@@ -27,7 +27,7 @@ from llmspeed_lab.planning.engine.scratch import beside_product, decoding_worksp
 from llmspeed_lab.planning.footprint import GIB, MIB
 from llmspeed_lab.planning.sources.gguf_file import GgufModel
 from tests.engine.gguf_files import of_random_blocks
-from tests.engine.models import random_ids
+from tests.engine.models import SIZES, random_ids, random_model
 
 SMALL = replace(SHAPES["llama-3.2-1b"], vocabulary=512, hidden=1024, intermediate=3584, layers=2)
 SMALL = replace(SMALL, heads=8, kv_heads=2, head_dim=128)
@@ -104,6 +104,32 @@ def test_a_refusal_has_the_plans_figures_and_its_remedies_fit(tmp_path, monkeypa
         fit.fitted("it", matrices, Setup(**asked | changes), torch.device("cpu"))
     with pytest.raises(lab.InputError, match="needs"):
         lab.Engine(path, plan.max_context + 1, batch=2, device="cpu")
+
+
+@pytest.mark.parametrize("shard_size", ["1GB", "10MB"])
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_stored_head_counts_if_it_differs_whatever_the_config_says(
+    differs, shard_size, tmp_path, monkeypatch
+):
+    def plan_for(model):
+        return lab.plan_memory(model, n_ctx=16, gpu_gib=8, engine="lab")
+
+    model = random_model("llama", **SIZES | {"vocab_size": 50_000}).half()
+    model.lm_head.weight.copy_(model.model.embed_tokens.weight)[-1, -1] += differs
+    model.save_pretrained(tmp_path, max_shard_size=shard_size)
+    model.config.tie_word_embeddings = True
+    model.config.save_pretrained(tmp_path)
+    tied, untied = (
+        plan_for(model.config.to_dict() | {"tie_word_embeddings": each}) for each in (True, False)
+    )
+    assert untied.weights_bytes > tied.weights_bytes
+    assert plan_for(tmp_path).weights_bytes == (untied if differs else tied).weights_bytes
+
+    enough_if_tied = tied.weights_bytes + tied.kv_cache_bytes + tied.working_bytes
+    monkeypatch.setattr(fit, "free_bytes", lambda device: enough_if_tied)
+    for source in (model, tmp_path):
+        with pytest.raises(lab.InputError, match="needs") if differs else contextlib.nullcontext():
+            assert lab.Engine(source, 16, device="cpu").config.tied
 
 
 def test_the_command_plans_a_mixture_as_its_file_would_be(capsys):

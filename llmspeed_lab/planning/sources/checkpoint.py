@@ -4,7 +4,6 @@ import functools
 import json
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,25 +17,32 @@ from llmspeed_lab.planning.sources.conversion import metadata_of
 from llmspeed_lab.planning.sources.engine_sizes import matrices_of
 from llmspeed_lab.planning.sources.metadata import shape_of
 from llmspeed_lab.planning.sources.quantisation import plain_precision, precision_of
+from llmspeed_lab.planning.sources.safetensors_files import (
+    INDEX,
+    MALFORMED,
+    SINGLE_FILE,
+    tensors_in,
+)
 from llmspeed_lab.planning.weight_types import GGUF_TYPES, estimate
 
-SINGLE_FILE = "model.safetensors"
-INDEX = f"{SINGLE_FILE}.index.json"  # of a model that is in several files
 QUANTISATION = "hf_quant_config.json"  # where ModelOpt describes it
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 def from_config(
-    values: Mapping[str, Any], name: str, weight_type: str | None, stored: int | None = None
+    values: Mapping[str, Any],
+    name: str,
+    weight_type: str | None,
+    stored: int | None = None,
+    folder: Path | None = None,
 ) -> Model:
-    """`stored` is the size of the files of weights, if that is known."""
+    """`stored` is the size of the files of weights, if that is known, and `folder` is theirs."""
     config = Config(values, name)
     metadata = metadata_of(config)
     shape = shape_of(metadata, config.type.architecture)
     matrices = parameters.matrices(config, metadata, shape)
     looked_up = shape.table + parameters.layer_embeddings(config)
     count = Parameters(sum(matrices.values()), looked_up, config.tied)
-    for_engine = functools.partial(matrices_of, config, shape)
+    for_engine = functools.partial(matrices_of, config, shape, folder)
     if stored and not weight_type:
         # Tied embeddings are stored once, but loaded twice: on the host, and as the output layer.
         tables = estimate(shape, count, plain_precision(config))
@@ -59,9 +65,9 @@ def with_files(
     if (path := folder / QUANTISATION).is_file() and not values.get("quantization_config"):
         try:
             values = {**values, "quantization_config": json.loads(text.read(path))["quantization"]}
-        except _MALFORMED:
+        except MALFORMED:
             raise InputError(f"{label(str(path))} does not describe a quantisation") from None
-    return from_config(values, name, weight_type, stored or _stored_bytes(folder))
+    return from_config(values, name, weight_type, stored or _stored_bytes(folder), folder)
 
 
 def _stored_bytes(folder: Path) -> int | None:
@@ -71,12 +77,9 @@ def _stored_bytes(folder: Path) -> int | None:
             try:
                 size = json.loads(text.read(index)).get("metadata", {}).get("total_size", 0)
                 return whole(f"total_size in {index.name}", int(size), 0, 2**60)
-            except _MALFORMED:
+            except MALFORMED:
                 raise InputError(f"{label(str(index))} is not an index of weights") from None
-    # A download's header knows its whole size. A pointer that Git LFS left has none.
-    with suppress(FileNotFoundError, *_MALFORMED), (folder / SINGLE_FILE).open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        tensors = json.loads(file.read(min(length, text.MAX_TEXT_BYTES))).values()
-        return 8 + length + max(int(each.get("data_offsets", (0, 0))[1]) for each in tensors)
+    if tensors := tensors_in(folder / SINGLE_FILE):  # a download's header knows its whole size
+        return max(each.stop for each in tensors.values())
     pickled = folder / "pytorch_model.bin"
     return pickled.stat().st_size if zipfile.is_zipfile(pickled) else None  # a cut zip is none

@@ -1,5 +1,6 @@
 """A model's sizes for the lab's engine, which runs fewer architectures than the planner knows."""
 
+from pathlib import Path
 from typing import Any
 
 from llmspeed_lab.errors import InputError
@@ -8,6 +9,7 @@ from llmspeed_lab.planning.model import Shape
 from llmspeed_lab.planning.sources.config import Config
 from llmspeed_lab.planning.sources.fields import MAX_LAYERS, Fields
 from llmspeed_lab.planning.sources.metadata import HEADS, KEY_WIDTH, KV_HEADS
+from llmspeed_lab.planning.sources.safetensors_files import has_own_head
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3")  # to llama.cpp, Mistral and SmolLM2 are llamas
 
@@ -35,7 +37,7 @@ def sizes_in(metadata: Fields) -> Sizes:
     )
 
 
-def matrices_of(config: Config, shape: Shape) -> Matrices:
+def matrices_of(config: Config, shape: Shape, folder: Path | None) -> Matrices:
     fields, layer = config.fields, shape.layers[0]
     check_architecture(config.type.architecture, fields.origin)
     for name in ("num_local_experts", "quantization_config", "quantization", "vision_config"):
@@ -43,7 +45,8 @@ def matrices_of(config: Config, shape: Shape) -> Matrices:
             raise fields.wrong(name, "be absent: the engine does not implement it")
     sizes = (shape.vocabulary, shape.hidden, fields.count("intermediate_size"), config.depth)
     heads = (layer.heads, layer.kv_heads, layer.key_width)
-    return Matrices(_checked(fields.origin, *sizes, *heads), config.tied)
+    tied = config.tied and not (folder and has_own_head(folder))
+    return Matrices(_checked(fields.origin, *sizes, *heads), tied)
 
 
 def _checked(origin: str, *numbers: int) -> Sizes:

@@ -10,6 +10,7 @@ from huggingface_hub import errors
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.planning.model import Model
 from llmspeed_lab.planning.sources import checkpoint, text
+from llmspeed_lab.planning.sources.safetensors_files import INDEX, SINGLE_FILE
 from llmspeed_lab.progress import progress
 
 _TIMEOUT_SECONDS = 10
@@ -40,11 +41,11 @@ def read(name: str, weight_type: str | None) -> Model:
 
 def _refresh(name: str) -> None:
     _download(name, "config.json")
-    for file in (checkpoint.INDEX, checkpoint.QUANTISATION):
+    for file in (INDEX, checkpoint.QUANTISATION):
         with suppress(errors.HfHubHTTPError):  # the model lacks it, for which a mirror says 403
             _download(name, file)
     with suppress(errors.HfHubHTTPError):
-        _size_file(name).write_text(str(_size_of(name, checkpoint.SINGLE_FILE)))
+        _size_file(name).write_text(str(_size_of(name, SINGLE_FILE)))
 
 
 def _download(name: str, file: str) -> None:
@@ -57,7 +58,7 @@ def _size_of(name: str, file: str) -> int:
 
 
 def _size_file(name: str) -> Path:
-    return hf.cached_assets_path("llmspeed_lab", name) / f"{checkpoint.SINGLE_FILE}.size"
+    return hf.cached_assets_path("llmspeed_lab", name) / f"{SINGLE_FILE}.size"
 
 
 def _explained(failure: BaseException | None) -> str:
