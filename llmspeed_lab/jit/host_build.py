@@ -45,7 +45,11 @@ class HostBuild:
 
     def link(self) -> Path:
         compiler, flags = self._recipe.compiler, link_flags(self._recipe)
-        self._run([compiler.path, "-shared", "kernel.o", *flags, "-o", LIBRARY_NAME])
+        command = [str(compiler.path), "-shared", "kernel.o", *flags, "-o", LIBRARY_NAME]
+        try:
+            self._run([*command, *self._recipe.lean_link_flags])
+        except ToolFailed:
+            self._run(command)
         return self._folder / LIBRARY_NAME
 
 

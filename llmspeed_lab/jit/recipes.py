@@ -52,6 +52,16 @@ _HOST_FLAGS = (
 # The front end makes errors of two warnings, which -w would silence. The rest nvcc allows.
 _WARNINGS = ("-Wno-deprecated-declarations", "-Wno-attributes", "-Wno-narrowing", "-Wno-register")
 _UNDEFINED = "bounds,integer-divide-by-zero,shift-exponent,float-cast-overflow"
+# Most of a link is the reading of C++'s library. These are all that most readers' sources need of
+# it, to catch an exception, and the runtime has loaded them.
+_TO_CATCH = (
+    *("__gxx_personality_v0", "__cxa_begin_catch", "__cxa_end_catch"),
+    *("_ZSt9terminatev", "_ZTISt9exception", "_ZTIPKc"),
+)
+_WITHOUT_CPP_LIBRARY = (
+    *("-nodefaultlibs", "-lm", "-lc", "-lgcc_s", "-lgcc"),
+    *(f"-Wl,--ignore-unresolved-symbol={name}" for name in _TO_CATCH),
+)
 _ALWAYS_INCLUDED = "cuda_runtime.h"  # as by nvcc
 _OFTEN_INCLUDED = ("cuda_bf16.h", "cuda_fp16.h")
 _HEADERS = "include/**/*"  # the emulator's
@@ -126,6 +136,7 @@ class EmulatorRecipe(Recipe):
     prelude: Prelude
     options: Options
     frontend_digest: str
+    lean_link_flags: tuple[str, ...]  # with these too it links faster, or not at all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,6 +221,7 @@ def emulator_recipe(
     headers = (_ALWAYS_INCLUDED, *sorted(source.library_headers.intersection(_OFTEN_INCLUDED)))
     files, digest = _emulator_files(_HEADERS), _digest_of(_HEADERS)
     prelude = Prelude((*headers, *needs.precompiled), flags, compiler, files, digest)
+    is_plain_cuda = guarded and not needs.link_flags
     return EmulatorRecipe(
         name,
         f"{name} for {target}" + (", to be traced" if traced and not guarded else ""),
@@ -226,6 +238,7 @@ def emulator_recipe(
             for_clang=compiler.kind == "clang++",
         ),
         frontend_digest=_digest_of("frontend/*.py", "ptx/**/*.py"),
+        lean_link_flags=_WITHOUT_CPP_LIBRARY if is_plain_cuda and not compiler.for_mac else (),
     )
 
 
