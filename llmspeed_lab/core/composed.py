@@ -1,6 +1,7 @@
 """A stage that is Python over several kernels."""
 
 import ast
+import functools
 import hashlib
 import inspect
 import io
@@ -42,6 +43,7 @@ class ComposedStage(Stage[Problem]):
         return list(dict.fromkeys(kernel for kernels in of_parts for kernel in kernels))
 
 
+@functools.lru_cache(maxsize=64)
 def _code_only(python: str) -> str:
     """Without comments and docstrings. `ast.dump` would differ between versions of Python."""
     lines = python.split("\n")

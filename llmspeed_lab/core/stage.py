@@ -13,7 +13,7 @@ from llmspeed_lab.emulator.frontend.outline import Outline
 from llmspeed_lab.errors import InputError
 from llmspeed_lab.jit.kernel import Kernel, kernel_for
 from llmspeed_lab.jit.recipes import Defines
-from llmspeed_lab.jit.sources import take_snapshot
+from llmspeed_lab.jit.sources import current_digest
 from llmspeed_lab.jit.structs import Struct
 from llmspeed_lab.jit.target import HOPPER, Target, usable_target
 from llmspeed_lab.jit.variant import SHIPPED, Origin
@@ -172,7 +172,7 @@ class CudaStage(Stage[Problem]):
 
     @property
     def source_digest(self) -> str:
-        return take_snapshot(self.source).digest()
+        return current_digest(self.source)
 
     @abstractmethod
     def problem_defines(self, problem: Problem) -> Defines:

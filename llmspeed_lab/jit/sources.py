@@ -20,6 +20,8 @@ from llmspeed_lab.saved_text import as_text
 
 Stamp = tuple[int, int, int] | None
 
+_digests: dict[Path, tuple["Snapshot", str]] = {}
+
 
 class _Mention(NamedTuple):
     """A header's name, with its quotes or angle brackets, in a directive."""
@@ -91,6 +93,14 @@ def take_snapshot(
         snapshot.headers[path] |= _stand_ins_in(snapshot.texts[path], dict(stand_ins))
         unread += reversed(snapshot.headers[path].values())
     return snapshot
+
+
+def current_digest(source: Path) -> str:
+    """That of a snapshot taken now. Panels ask often, to know whether a figure is stale."""
+    if source not in _digests or not _digests[source][0].is_current():
+        snapshot = take_snapshot(source)
+        _digests[source] = snapshot, snapshot.digest()
+    return _digests[source][1]
 
 
 def with_full_paths(text: str, folders: Sequence[Path]) -> str:
