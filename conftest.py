@@ -1,5 +1,6 @@
 """Settings for the unit tests and the notebooks alike."""
 
+import functools
 import gc
 import os
 import sys
@@ -37,13 +38,15 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item):
-    """Each notebook has a kernel of its own, which finds torch and matplotlib imported."""
+    """Each notebook has a kernel of its own, which finds torch, matplotlib and the lab imported."""
     if item.path.suffix != ".ipynb":
         return (yield)
+    is_full = item.config.getoption("--full")
     with pytest.MonkeyPatch.context() as patch:
         if CAN_FORK:
-            patch.setattr(local_provisioner, "launch_kernel", fork_kernel)
-        if item.path.name in lessons_below_the_top() and not item.config.getoption("--full"):
+            launch = functools.partial(fork_kernel, with_pixels=is_full)
+            patch.setattr(local_provisioner, "launch_kernel", launch)
+        if item.path.name in lessons_below_the_top() and not is_full:
             patch.setenv("LLMSPEED_LAB_DRIVE_CONTROLS", "pictures")
         return (yield)
 

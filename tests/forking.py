@@ -15,6 +15,11 @@ sys.modules["debugpy"] = None  # slow to import, and no test sets a breakpoint
 from ipykernel.kernelapp import launch_new_instance
 launch_new_instance()
 """
+# nbval looks at no picture. Each is still laid out, and each of its artists drawn.
+_WITHOUT_PIXELS = """
+from matplotlib.figure import Figure
+Figure.savefig = lambda figure, *_, **__: figure.draw_without_rendering()
+"""
 
 
 class ForkedPython:
@@ -64,10 +69,11 @@ class ForkedPython:
             return out.result(), errors.result()
 
 
-def fork_kernel(command, env, cwd, **_):
+def fork_kernel(command, env, cwd, *, with_pixels, **_):
     """Stands in for jupyter_client's `launch_kernel`."""
+    code = _KERNEL if with_pixels else _WITHOUT_PIXELS + _KERNEL
     argv = command[command.index("ipykernel_launcher") :]
-    return ForkedPython(_KERNEL, env, argv=argv, cwd=cwd, piped=False)
+    return ForkedPython(code, env, argv=argv, cwd=cwd, piped=False)
 
 
 def _run(code, environment, argv, cwd, outputs, has_started):

@@ -1,7 +1,7 @@
 """What forking.py's server imports, once for all its children.
 
-The lab is not among them, since importing it is under test. Nor is ipykernel, by which the lab
-knows a notebook, or torch.utils.cpp_extension, which asks for the GPU and so keeps forks from it.
+Not among them are ipykernel, by which the lab knows a notebook, and torch.utils.cpp_extension,
+which asks for the GPU and so keeps forks from it.
 """
 
 import gc
@@ -31,6 +31,10 @@ for name in MODULES:
 if not sys.modules["torch"].version.cuda:
     for name in MAY_ASK_FOR_THE_GPU:
         importlib.import_module(name)
+    # Each child finds the lab's modules, but runs its __init__.py, which gives a kernel the magics.
+    for stage in importlib.import_module("llmspeed_lab").stages():
+        assert stage.source_digest  # which leaves the sources read
+    del sys.modules["llmspeed_lab"]
 gc.freeze()
 gc.set_threshold(500_000)  # as in ../conftest.py
 gc.enable()
