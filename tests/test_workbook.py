@@ -170,7 +170,7 @@ def test_a_bad_folder_is_one_line(tmp_path, capsys, command, name, message):
 def test_start_opens_a_checkout_at_its_first_lesson(monkeypatch, tmp_path):
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path / "runtime"))
     command = []
-    monkeypatch.setattr(os, "execv", lambda _, words: command.extend(words))
+    monkeypatch.setattr("jupyterlab.labapp.main", command.extend)
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert main(["start", str(ROOT)]) == 0
     assert "--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb" in command

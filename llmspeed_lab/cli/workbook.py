@@ -1,6 +1,5 @@
 """The commands that give a reader the workbook: notebooks and start."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ import typer
 from llmspeed_lab.cli.console import printable
 from llmspeed_lab.workbook.address import SETTING, find_address
 from llmspeed_lab.workbook.copying import copy_workbook
-from llmspeed_lab.workbook.jupyter import jupyter_command
+from llmspeed_lab.workbook.jupyter import serve
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The workbook's folder.")]
 
@@ -51,5 +50,4 @@ def start(
     ] = False,
 ) -> None:
     """Open the workbook in JupyterLab, for this machine only."""
-    command = jupyter_command(folder, port=port, browser=not no_browser)
-    os.execv(command[0], command)  # so that Ctrl+C and the exit status are Jupyter's own
+    serve(folder, port=port, browser=not no_browser)

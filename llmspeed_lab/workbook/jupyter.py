@@ -1,10 +1,9 @@
-"""The command line that opens a workbook in JupyterLab."""
+"""Opens a workbook in JupyterLab."""
 
 import hashlib
 import importlib.util
 import os
 import shlex
-import sys
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -14,17 +13,15 @@ from llmspeed_lab.jit.toolchain import check_platform
 from llmspeed_lab.workbook.copying import write_new_files
 
 
-def jupyter_command(folder: Path, *, port: int | None, browser: bool) -> list[str]:
+def serve(folder: Path, *, port: int | None, browser: bool) -> None:
     """It leaves Jupyter's token on, and serves `folder` to this machine alone."""
     check_platform()
     first = _first_notebook(folder)
     if importlib.util.find_spec("jupyterlab") is None:
         raise LabError("JupyterLab is not installed here: run `pip install jupyterlab`")
-    command = [
-        sys.executable,
-        "-P",  # or a reader's own file, such as random.py, could hide one of Python's
-        "-m",
-        "jupyterlab",
+    from jupyterlab import labapp
+
+    options = [
         "--ServerApp.ip=127.0.0.1",
         f"--ServerApp.root_dir={folder.resolve()}",
         f"--LabApp.default_url=/lab/tree/{quote(first.as_posix())}",
@@ -34,12 +31,12 @@ def jupyter_command(folder: Path, *, port: int | None, browser: bool) -> list[st
         f"--LabApp.templates_dir={_page_with_cuda_cells()}",
     ]
     if port is not None:
-        command.append(f"--ServerApp.port={port}")
+        options.append(f"--ServerApp.port={port}")
     if not browser:
-        command.append("--no-browser")
+        options.append("--no-browser")
     if os.geteuid() == 0:  # as in most containers, where Jupyter would refuse to start
-        command.append("--allow-root")
-    return command
+        options.append("--allow-root")
+    labapp.main(options)  # in this process: another would import torch and Jupyter all over again
 
 
 def _page_with_cuda_cells() -> Path:
