@@ -32,6 +32,15 @@ def server(workbook):
             yield running
 
 
+@pytest.fixture(scope="module")
+def window(server):
+    """One for all, in which JupyterLab's scripts are fetched and compiled once."""
+    if not browser.find_chromium():
+        pytest.skip("needs Chromium on PATH or in CHROMIUM")
+    with browser.browsing(server) as shared:
+        yield shared
+
+
 def pixels_of(picture):
     expect(picture).to_have_js_property("complete", True)
     return Image.open(io.BytesIO(picture.screenshot())).convert("L")
@@ -48,11 +57,11 @@ def test_the_server_is_local_and_wants_its_token(server):
     assert status_of(f"/api/contents?token={server.token}") == 200
 
 
-@pytest.mark.skipif(not browser.find_chromium(), reason="needs Chromium on PATH or in CHROMIUM")
-def test_run_move_a_control_save_and_reopen(server, workbook):
-    with browser.browsing(server) as page:
-        expect(page.get_by_role("tab", name=LESSON)).to_be_visible()
-        notebook = browser.open_lesson(page, server, LESSON)
+def test_run_move_a_control_save_and_reopen(server, window, workbook):
+    with window.new_page() as page:
+        window.clear_cookies()
+        page.goto(server.url(f"?token={server.token}"))  # the address that `start` gives a reader
+        notebook = browser.opened_lesson(page, LESSON)
         browser.run_all(page)
         assert browser.failures(page).all_inner_texts() == []
 
@@ -69,7 +78,7 @@ def test_run_move_a_control_save_and_reopen(server, workbook):
         browser.choose(page, "Kernel", "kernelmenu:shutdown")  # the live widget dies with it
         expect(page.locator("#jp-main-statusbar")).to_contain_text("No Kernel")
 
-    with browser.browsing(server) as page:
+    with window.new_page() as page:
         notebook = browser.open_lesson(page, server, LESSON)
         climb = notebook.locator(".jp-CodeCell", has_text="lab.widgets.climb()")
         darkest, lightest = pixels_of(climb.locator("img")).getextrema()
@@ -78,9 +87,8 @@ def test_run_move_a_control_save_and_reopen(server, workbook):
     assert WIDGET_VIEW not in json.dumps(json.loads((workbook / LESSON).read_bytes())["cells"])
 
 
-@pytest.mark.skipif(not browser.find_chromium(), reason="needs Chromium on PATH or in CHROMIUM")
-def test_a_student_runs_an_exercise_and_nothing_before_it(server):
-    with browser.browsing(server) as page:
+def test_a_student_runs_an_exercise_and_nothing_before_it(server, window):
+    with window.new_page() as page:
         notebook = browser.open_lesson(page, server, "10_gemm_naive.ipynb")
         exercise = notebook.locator(".jp-CodeCell", has_text="%%exercise")
         exercise.locator(".cm-line").first.click()
@@ -90,9 +98,8 @@ def test_a_student_runs_an_exercise_and_nothing_before_it(server):
         assert "solution" not in verdict.text_content()
 
 
-@pytest.mark.skipif(not browser.find_chromium(), reason="needs Chromium on PATH or in CHROMIUM")
-def test_a_cell_of_cuda_is_edited_as_cpp(server):
-    with browser.browsing(server) as page:
+def test_a_cell_of_cuda_is_edited_as_cpp(server, window):
+    with window.new_page() as page:
         notebook = browser.open_lesson(page, server, "11_gemm_coalesced.ipynb")
         editors = notebook.locator(".jp-CodeCell .cm-content")
         exercise = editors.filter(has_text="%%exercise")

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from playwright.sync_api import Locator, Page, expect, sync_playwright
+from playwright.sync_api import BrowserContext, Locator, Page, expect, sync_playwright
 
 PATIENCE_S = 600  # a lesson may have to build every one of its kernels
 _PATIENCE_PER_STEP_MS = 120_000
@@ -64,25 +64,29 @@ def serving(workbook: Path) -> Iterator[Server]:
 
 
 @contextmanager
-def browsing(server: Server, width: int = 1280, height: int = 900) -> Iterator[Page]:
-    """A page at the address that `start` gives a reader."""
+def browsing(server: Server, width: int = 1280, height: int = 900) -> Iterator[BrowserContext]:
+    """A window with no page yet, which has the cookie that the server gives for its token."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=find_chromium(),
             args=_OFFLINE,
             chromium_sandbox=os.geteuid() != 0,  # it cannot start as root
         )
-        page = browser.new_page(viewport={"width": width, "height": height})
-        page.set_default_timeout(_PATIENCE_PER_STEP_MS)
+        window = browser.new_context(viewport={"width": width, "height": height})
+        window.set_default_timeout(_PATIENCE_PER_STEP_MS)
         expect.set_options(timeout=_PATIENCE_PER_STEP_MS)
-        page.goto(server.url(f"?token={server.token}"))
-        yield page
+        window.request.get(server.url(f"?token={server.token}"))
+        yield window
         browser.close()
 
 
 def open_lesson(page: Page, server: Server, name: str) -> Locator:
     """Returns the notebook, alone in the window and with its kernel ready."""
     page.goto(server.url(f"lab/tree/{name}?reset"))
+    return opened_lesson(page, name)
+
+
+def opened_lesson(page: Page, name: str) -> Locator:
     expect(page.get_by_role("tab", name=name)).to_be_visible()
     expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
     return page.locator(".jp-Notebook")

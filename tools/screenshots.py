@@ -51,7 +51,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         workbook = Path(temporary)
         copy_workbook(workbook, None, student=False)
-        with serving(workbook) as server, browsing(server, 1360, 820) as page:
+        with serving(workbook) as server, browsing(server, 1360, 820) as window:
+            page = window.new_page()
             if len(sys.argv) == 1:
                 return photograph_for_readme(page, server)
             folder, *lessons = map(Path, sys.argv[1:])
