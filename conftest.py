@@ -32,8 +32,13 @@ def pytest_collection_modifyitems(config, items):
         for item in on_gpu:
             item.add_marker(needs_a_gpu)
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=[item for item in items if needs_full(item)])
+        items[:] = [item for item in items if not needs_full(item)]
+
+
+def needs_full(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    return "full" in marks or ("full_on_cpu" in marks and "gpu" not in marks)
 
 
 @pytest.hookimpl(wrapper=True)

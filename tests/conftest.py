@@ -4,24 +4,29 @@ import shutil
 import sys
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import llmspeed_lab as lab
 from llmspeed_lab.core.plan import forget_plans
+from llmspeed_lab.emulator.tracing import Observation, current_observation
 from llmspeed_lab.jit.libraries import load_emulator
 from llmspeed_lab.jit.toolchain import find_host_compiler
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
 from tests.support import DEVICES, require_hopper
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,  # an example may have to build its kernel
-    max_examples=25,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+
+def pytest_configure(config):
+    is_thorough = config.getoption("--full") or torch.cuda.is_available()
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,  # an example may have to build its kernel
+        max_examples=25 if is_thorough else 12,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
@@ -52,6 +57,15 @@ def skip_hopper_stages_on_other_gpus(request):
     stage = chosen and chosen.params.get("stage")
     if getattr(stage, "hopper_only", False) and request.node.get_closest_marker("gpu"):
         require_hopper("cuda")
+
+
+@pytest.fixture
+def checking(pytestconfig):
+    """Every emulated launch is checked, and so needs no plain build. --full runs those instead."""
+    observation = None if pytestconfig.getoption("--full") else Observation(counted=False)
+    token = current_observation.set(observation)
+    yield
+    current_observation.reset(token)
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from tests.forking import CAN_FORK, ForkedPython
 
 ROOT = Path(__file__).resolve().parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+all_checked = pytest.mark.usefixtures("checking")
 LAYOUTS = st.sampled_from(["plain", "transposed", "padded", "offset", "stepped"])
 
 
@@ -56,6 +57,11 @@ def each_stage_dtype_and_device(family, devices=("cpu", "cuda"), full_only=()):
             if stage.runs_on(target, dtype)
         ]
     return pytest.mark.parametrize(("stage", "dtype", "device"), cases)
+
+
+def full_on_cpu(*values):
+    """For a list of parameters."""
+    return [pytest.param(value, marks=pytest.mark.full_on_cpu) for value in values]
 
 
 def case_for(stage, kind):

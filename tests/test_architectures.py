@@ -20,6 +20,7 @@ from tests.support import ROOT, assert_right, case_for, checked, normal, usual_d
 from tools.record_resources import ARCHS as RECORDED_ARCHS
 
 STAGES = pytest.mark.parametrize("stage", lab.stages(), ids=lambda stage: stage.name)
+COUNTS = ("stages", "band")  # between their ends, these tunables only change the length of a loop
 PIPELINE = """
 #include "{cuda}/hopper/cluster_launch.cuh"
 #include "{cuda}/hopper/tma_tile.cuh"
@@ -79,8 +80,10 @@ def test_older_architectures_on_the_emulator(stage, arch, imitate):
 
 
 def with_every_value(tunings):
-    """Few of them, in which each tunable still takes each of its values."""
+    """Few of them, in which each tunable takes each of its values, or its least and its most."""
     chosen, missing = [], {pair for tuning in tunings for pair in tuning}
+    for name in COUNTS:
+        missing.difference_update(sorted(pair for pair in missing if pair[0] == name)[1:-1])
     while missing:
         chosen.append(max(tunings, key=lambda tuning: len(missing.intersection(tuning))))
         missing.difference_update(chosen[-1])

@@ -18,7 +18,15 @@ from llmspeed_lab.jit.kernel import EmulatedKernel
 from llmspeed_lab.jit.target import target_for
 from llmspeed_lab.measure.accuracy import judge
 from tests.attention.test_attention import BOUNDS, LENGTHS, qkv
-from tests.support import LAYOUTS, assert_repeatable, assert_right, checked, laid_out, normal
+from tests.support import (
+    LAYOUTS,
+    all_checked,
+    assert_repeatable,
+    assert_right,
+    checked,
+    laid_out,
+    normal,
+)
 
 FULL = pytest.mark.full
 
@@ -117,6 +125,7 @@ def test_more_steps_than_stages_and_several_groups_of_heads(rig):
     rig.check(*rig.inputs(9, 9, batch=3, heads=(3, 3)), is_causal=True)
 
 
+@all_checked
 @pytest.mark.parametrize("head_dim", [100, 255])
 def test_wide_heads(head_dim, device):
     rig = Rig(None, torch.float16, device)

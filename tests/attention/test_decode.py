@@ -19,7 +19,16 @@ from llmspeed_lab.families.attention.decode.steps import DECODE_STEPS, PAGED_STE
 from llmspeed_lab.families.attention.forward.reference import expected_attention
 from llmspeed_lab.jit.target import Target, target_for
 from llmspeed_lab.profiler import CUDAProfiler
-from tests.support import LAYOUTS, assert_right, assert_wrote_only, blank, checked, laid_out, normal
+from tests.support import (
+    LAYOUTS,
+    all_checked,
+    assert_right,
+    assert_wrote_only,
+    blank,
+    checked,
+    laid_out,
+    normal,
+)
 
 KINDS = {
     "16-bit": lambda x: x,
@@ -196,6 +205,7 @@ def test_windows_caps_and_sinks(chosen, kind, dtype, device):
         assert_right(result, expected_decode(q, k, v, lens, scale, **options))
 
 
+@all_checked
 def test_a_sink_counts_once_however_many_splits_there_are(device):
     q, k, v = qkv(96, device=device)
     sinks = torch.full((4,), math.log(96), device=device)  # as much as all the keys together
@@ -204,6 +214,7 @@ def test_a_sink_counts_once_however_many_splits_there_are(device):
         assert torch.equal(result, torch.full_like(q, 0.5))
 
 
+@all_checked
 @pytest.mark.parametrize("offset", [-1, 0, 40, 89, 90, 95, 109, 2**40])
 def test_flash_attentions_window_ends_at_its_causal_offset(offset, device):
     q, k, v = qkv(90, device=device)
@@ -218,6 +229,7 @@ def test_flash_attentions_window_ends_at_its_causal_offset(offset, device):
     torch.testing.assert_close(lse, of_keys.logaddexp(sinks.double()[:, None]).float())
 
 
+@all_checked
 @EACH_KIND
 def test_padding_may_hold_nan(keep, device):
     q, k, v = qkv(150, device=device)
@@ -234,6 +246,7 @@ def test_padding_may_hold_nan(keep, device):
     assert torch.equal(zeros, nans)
 
 
+@all_checked
 @EACH_KIND
 @pytest.mark.parametrize("splits", [1, 3])
 def test_huge_negative_scores_give_the_mean(keep, splits, device):
@@ -243,6 +256,7 @@ def test_huge_negative_scores_give_the_mean(keep, splits, device):
     assert_right(DECODE(q.fill_(49152), k, v, splits=splits), mean)
 
 
+@all_checked
 @pytest.mark.parametrize("size", [1e-20, 1, 1e20])
 def test_an_fp8_cache_keeps_bf16s_range(size, device):
     """The products are in FP16, whose own range these would leave."""

@@ -16,7 +16,7 @@ from llmspeed_lab.families.attention.forward.reference import expected_attention
 from tests.attention.masks import KERNELS, STAGES, Pair
 from tests.attention.test_attention import BOUNDS, LENGTHS, qkv
 from tests.attention.test_backward import nan_in_new_tensors  # noqa: F401
-from tests.support import LAYOUTS, assert_right, laid_out, normal
+from tests.support import LAYOUTS, all_checked, assert_right, full_on_cpu, laid_out, normal
 
 FULL = pytest.mark.full
 ALL_THREE = dict(is_causal=True, window=40, softcap=3.0)
@@ -66,7 +66,7 @@ def test_each_query_sees_exactly_its_window(pair, offset):
         assert torch.equal(counts.round(), seen @ v[0, 0].double()), window
 
 
-@pytest.mark.parametrize("window", [1, 63, 64, 65, 127, 128, 129, 1000])
+@pytest.mark.parametrize("window", [1, 63, 64, 65, 129, *full_on_cpu(127, 128, 1000)])
 def test_the_windows_edge_with_offsets_and_padding(pair, window):
     grad_out, q, k, v = pair.inputs(140, 200, batch=2)
     for x in (k, v):
@@ -147,6 +147,7 @@ def test_a_cap_is_accurate_from_tiny_scores_to_saturated_ones(pair, softcap, siz
     pair.check(grad_out, q, k * size, v, **options)
 
 
+@all_checked
 @pytest.mark.parametrize("sink", [-math.inf, -300.0, 0.0, 14.0, 300.0])
 def test_sinks_of_any_size_and_queries_that_see_nothing_else(pair, sink):
     options = ALL_THREE | {"causal_offset": -5, "sinks": pair.sinks(sink)}
@@ -157,6 +158,7 @@ def test_sinks_of_any_size_and_queries_that_see_nothing_else(pair, sink):
     assert lse[0, 0, :5].tolist() == [sink] * 5
 
 
+@all_checked
 def test_with_no_keys_a_sink_still_has_the_gradient_of_lse(pair):
     grad_lse = normal(1, 1, 9, dtype=torch.float32, device=pair.device)
     *_, dsinks = pair.run(*pair.inputs(9, 0), grad_lse, **ALL_THREE, sinks=pair.sinks(2.0))
@@ -173,6 +175,7 @@ def test_loads_grow_with_the_length_and_not_with_its_square(units):
     assert long - middle == middle - short
 
 
+@all_checked
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 def test_autograd_reaches_the_sinks_even_alone(device, dtype):
     q, k, v = qkv(50, 50, device=device, heads=(2, 1))
@@ -183,12 +186,14 @@ def test_autograd_reaches_the_sinks_even_alone(device, dtype):
     assert_right(sinks.grad, expected_gradients(grad_out, q, k, v, **ALL_THREE, sinks=sinks)[3])
 
 
+@all_checked
 def test_one_query_takes_the_options_too(device):
     q, k, v = qkv(1, 90, device=device, heads=(2, 1))
     options = ALL_THREE | {"causal_offset": 70, "sinks": torch.tensor([1.5, -0.5], device=device)}
     assert_right(lab.flash_attention(q, k, v, **options), expected_attention(q, k, v, **options))
 
 
+@all_checked
 def test_all_three_on_a_t4(device, imitate):
     imitate(75)
     q, k, v = (x.half() for x in qkv(90, 90, device=device, heads=(2, 1)))
@@ -207,6 +212,7 @@ def test_all_three_on_a_t4(device, imitate):
     )
 
 
+@all_checked
 def test_compiled_and_under_autocast_it_gives_the_eager_bits(device):
     def step(q, k, v, sinks):
         return lab.flash_attention(q, k, v, **ALL_THREE, sinks=sinks)
@@ -260,6 +266,7 @@ def test_the_stages_that_store_scores_refuse_the_options(name):
         lab.stage(name)(*qkv(5, 5), softcap=50.0)
 
 
+@all_checked
 @pytest.mark.parametrize("fields", [dict(window=9), dict(window=9, documents=(20, 3, 1))])
 def test_only_unmasked_pairs_count_as_work(fields):
     case = AttentionCase(1, 2, 50, 64, causal=True, **fields)

@@ -17,7 +17,7 @@ from llmspeed_lab.families.attention.forward.problem import AttentionProblem
 from llmspeed_lab.jit.target import Target, target_for
 from tests.attention.test_attention import LENGTHS
 from tests.attention.test_backward import Rig, best_units, nan_in_new_tensors  # noqa: F401
-from tests.support import LAYOUTS, assert_repeatable, assert_right, laid_out, normal
+from tests.support import LAYOUTS, all_checked, assert_repeatable, assert_right, laid_out, normal
 
 H100 = Target(torch.device("cuda"), 90, multiprocessors=132)
 LONG = AttentionProblem(4, 16, 16, 4096, 4096, 128, torch.bfloat16)
@@ -96,6 +96,7 @@ def test_sinks_and_bf16(rig):
     rig.check(*rig.inputs(150, 150, 128, heads=(2, 1)), is_causal=True, sinks=sinks)
 
 
+@all_checked
 def test_it_allocates_what_it_says(rig):
     case = BackwardCase(1, 2, 128, 64)
     q, k, v, grad_out = case.make_inputs(rig.device)

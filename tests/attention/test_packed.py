@@ -12,7 +12,7 @@ import llmspeed_lab as lab
 from llmspeed_lab.families.attention.forward import packing
 from tests.attention.masks import KERNELS, Pair, assert_each_sequence_right, offsets_of
 from tests.attention.test_backward import nan_in_new_tensors  # noqa: F401
-from tests.support import LAYOUTS, assert_repeatable, laid_out, normal
+from tests.support import LAYOUTS, all_checked, assert_repeatable, full_on_cpu, laid_out, normal
 
 LENGTHS = st.integers(0, 40) | st.sampled_from([0, 1, 64, 127, 129])
 
@@ -74,7 +74,7 @@ def test_empty_and_tiny_sequences_beside_long_ones(pair, q_lengths, k_lengths):
     check(pair, q_lengths, k_lengths, heads=(1, 1), is_causal=True)
 
 
-@pytest.mark.parametrize("window", [1, 64, 129, 1000])
+@pytest.mark.parametrize("window", [1, 129, *full_on_cpu(64, 1000)])
 def test_with_a_window_a_cap_and_sinks(pair, window):
     options = dict(is_causal=True, window=window, softcap=3.0, sinks=pair.sinks(1.5, -0.5))
     check(pair, [5, 0, 150, 1, 20], [9, 4, 170, 1, 0], **options)
@@ -141,6 +141,7 @@ def assert_step_right(results, inputs, lengths):
     assert_each_sequence_right([*batched[:4], results[4]], batched[4:], offsets, offsets, **options)
 
 
+@all_checked
 @pytest.mark.parametrize("kind", ["list", "host", "int16", "strided"])
 def test_the_op_and_its_gradients_with_any_kind_of_offsets(device, kind):
     lengths = [40, 0, 1, 25]
@@ -156,6 +157,7 @@ def test_the_op_and_its_gradients_with_any_kind_of_offsets(device, kind):
     assert_step_right(results, inputs, lengths)
 
 
+@all_checked
 def test_compiled_and_under_autocast_it_gives_the_eager_bits(device):
     compiled = torch.compile(step, fullgraph=True, dynamic=True, backend="aot_eager")
     lowered = torch.autocast(device, dtype=torch.float16)(step)
@@ -167,6 +169,7 @@ def test_compiled_and_under_autocast_it_gives_the_eager_bits(device):
     assert all(torch.equal(a.float(), b.float()) for a, b in zip(results, eager, strict=True))
 
 
+@all_checked
 def test_the_registered_op_passes_opcheck(device):
     q, k, v = (x.transpose(0, 1)[None].clone().requires_grad_() for x in tokens([9, 11], device))
     sinks, offsets = torch.ones(2, device=device, requires_grad=True), offsets_of([9, 11], device)

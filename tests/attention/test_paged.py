@@ -15,7 +15,7 @@ from llmspeed_lab.families.attention.decode.paged_case import PagedCase
 from llmspeed_lab.families.attention.kv_cache import call as caching
 from llmspeed_lab.jit.target import target_for
 from tests.attention.test_decode import BLOCKS, EACH_KIND, KINDS, qkv
-from tests.support import assert_right, checked, laid_out, normal
+from tests.support import all_checked, assert_right, checked, laid_out, normal
 
 RUBBISH = (-1, 2**31 - 1, -(2**31), 0)
 
@@ -168,6 +168,7 @@ def test_a_token_without_a_page_is_refused_on_the_host_and_dropped_in_the_kernel
     assert pool.factors[:, 0, :, 0].nonzero().tolist() == [[0, 0], [1, 15]]
 
 
+@all_checked
 @EACH_KIND
 def test_the_registered_op_takes_every_option(keep):
     q, k, v = qkv(40)

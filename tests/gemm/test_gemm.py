@@ -11,6 +11,7 @@ import llmspeed_lab as lab
 from llmspeed_lab.families.gemm.case import expected_gemm
 from tests.support import (
     LAYOUTS,
+    all_checked,
     assert_right,
     assert_wrote_only,
     blank,
@@ -103,6 +104,7 @@ def test_broadcast_operands(stage, device):
     assert_right(checked(stage, a, b), expected_gemm(a, b))
 
 
+@all_checked
 @each_stage("gemm")
 def test_offsets_past_32_bits(stage, device):
     """Three rows of one buffer, of which the system only ever provides the touched pages."""
@@ -141,6 +143,7 @@ def test_tensor_core_gemm_result_dtype(device):
         assert_right(result, expected_gemm(a, b))
 
 
+@all_checked
 @pytest.mark.parametrize("op", [lab.gemm, lab.tensor_core_gemm])
 def test_transposed_views_and_slices_are_read_in_place(op, device):
     x, w = normal(64, 128, device=device), normal(72, 128, device=device)

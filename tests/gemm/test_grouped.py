@@ -17,6 +17,7 @@ from llmspeed_lab.jit.target import Target, target_for
 from tests.gemm.support import whole_numbers
 from tests.support import (
     LAYOUTS,
+    all_checked,
     assert_right,
     checked,
     laid_out,
@@ -140,6 +141,7 @@ def test_no_groups_at_all(hopper):
     assert lab.k_grouped_fp8_gemm(*along_k(4, 8, 0, hopper), []).shape == (0, 4, 8)
 
 
+@all_checked
 def test_the_most_groups(hopper):
     sizes = [group % 7 * (group % 5 == 1) for group in range(group_sizes.MAX_GROUPS)]
     inputs = by_rows(sum(sizes), 8, 16, len(sizes), hopper)

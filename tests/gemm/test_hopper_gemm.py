@@ -15,6 +15,7 @@ from tests.support import (
     assert_wrote_only,
     blank,
     checked,
+    full_on_cpu,
     laid_out,
     normal,
     require_hopper,
@@ -42,7 +43,7 @@ def test_each_form_on_ragged_sizes(tuning, out_dtype, hopper):
 
 
 @EACH_FORM
-@pytest.mark.parametrize("linear", [False, True])
+@pytest.mark.parametrize("linear", [True, *full_on_cpu(False)])  # the epilogue is the same
 def test_the_last_tiles_overlap_unless_they_add_to_the_output(tuning, linear, device):
     require_hopper(device)
     a, b = GemmCase(200, 328, 72, linear=linear).make_inputs(device)

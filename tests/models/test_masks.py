@@ -19,7 +19,7 @@ from tests.models.small import (
     pair,
     tokens,
 )
-from tests.support import normal
+from tests.support import all_checked, normal
 
 KEYS = 12
 WINDOWED = {
@@ -101,6 +101,7 @@ def test_a_packed_training_batch(kind, with_offsets, device):
     assert_same_in_training(ours, theirs)
 
 
+@all_checked
 @pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt_oss"])
 def test_given_offsets_hold_where_transformers_would_miss_the_packing(kind, device):
     stock, model = pair(kind, device, **WINDOWED.get(kind, {}))
@@ -137,6 +138,7 @@ def test_gemma_3_with_an_image(window, device):
     assert_same(ours, theirs)
 
 
+@all_checked
 def test_packed_sequences_take_one_launch(device):
     stock, model = pair(device=device, num_hidden_layers=1)
     inputs = dict(position_ids=padding("012012301", "010123456", device=device), use_cache=False)
@@ -196,6 +198,7 @@ def test_any_mask_of_runs_and_its_gradients(mask, device):
     assert_same(ours, results_and_gradients(on_pytorch, mask, torch.float64, "cpu"))
 
 
+@all_checked
 @pytest.mark.parametrize("window", [1, 2, 33])
 def test_a_window_in_16_bits(window, device):
     mask = torch.ones(1, 1, 67, 67, dtype=torch.bool).tril().triu(1 - window)

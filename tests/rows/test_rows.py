@@ -8,7 +8,7 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.dtypes import DTYPES
 from llmspeed_lab.families.rows import AddCase, NormCase, SoftmaxCase, SumCase, SwigluCase
-from tests.support import assert_repeatable, assert_right, checked, laid_out, normal
+from tests.support import all_checked, assert_repeatable, assert_right, checked, laid_out, normal
 
 OPS = {
     "add": (lab.stage("rows/add"), AddCase, {}),
@@ -55,6 +55,7 @@ def test_any_strides_and_offsets(op, layout, device):
     check(op, 5, 300, device, arrange=arrange)
 
 
+@all_checked
 @EACH_OP
 @pytest.mark.parametrize("shape", [(24,), (2, 3, 24), (0, 24), (3, 0), (2, 0, 24)])
 def test_any_leading_dimensions_and_empty_tensors(op, shape, device):
@@ -112,6 +113,7 @@ def test_the_bits_never_vary(op, shape):
     assert_repeatable(lambda: fn(*inputs)[-1].clone())
 
 
+@all_checked
 @pytest.mark.parametrize("passes", [1, 2, 3])
 def test_softmax_of_masked_and_extreme_rows(passes, device):
     x = normal(6, 300, device=device)
@@ -173,6 +175,7 @@ def test_bad_arguments_are_named(call, message):
         call()
 
 
+@all_checked
 @pytest.mark.slow
 def test_torch_compile_sees_whole_ops(device):
     def layer(x, weight):
