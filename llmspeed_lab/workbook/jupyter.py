@@ -36,7 +36,8 @@ def serve(folder: Path, *, port: int | None, browser: bool) -> None:
         options.append("--no-browser")
     if os.geteuid() == 0:  # as in most containers, where Jupyter would refuse to start
         options.append("--allow-root")
-    labapp.main(options)  # in this process: another would import torch and Jupyter all over again
+    # In this process, since another would import torch and Jupyter all over again.
+    labapp.main(options)  # type: ignore[no-untyped-call]
 
 
 def _page_with_cuda_cells() -> Path:
