@@ -12,6 +12,7 @@ from llmspeed_lab.families.gemm.hopper_rules import persistent_tuning, stream_k_
 from llmspeed_lab.families.gemm.hopper_tiles import STREAM_K_TILES, THIN_TILES, WHOLE_TILES, Tile
 from llmspeed_lab.families.gemm.ladder import PERSISTENT, STREAM_K, fastest_on_tensor_cores
 from llmspeed_lab.families.gemm.problem import GemmProblem
+from llmspeed_lab.families.gemm.stream_k import Cuts
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import Target, target_for
 from tests.gemm.hopper import H100
@@ -23,8 +24,8 @@ def every_tuning(problem, target):
     for tile in (*WHOLE_TILES, *THIN_TILES):
         yield PERSISTENT, persistent_tuning(tile, problem, target)
     for tile in STREAM_K_TILES:
-        if not tile.swap or problem.out_dtype != torch.float32:
-            yield STREAM_K, stream_k_tuning(tile, problem, target, waves=2)
+        yield STREAM_K, stream_k_tuning(tile, Cuts(streamed_waves=2), problem)
+        yield STREAM_K, stream_k_tuning(tile._replace(block_n=104), Cuts(), problem)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_the_tile_for_a_linear_layer(sizes, stage, tile):
     problem = GemmCase(*sizes, linear=True).problem
     assert fastest_on_tensor_cores(problem, False, H100) is stage
     tuning = stage.tuning_rule(problem, H100)
-    assert Tile(*(tuning.get(name, 1) for name in Tile._fields)) == tile
+    assert Tile.of(tuning) == tile
 
 
 @given(
@@ -80,5 +81,6 @@ def test_every_tile_is_right():
 )
 def test_every_tile_compiles_without_spills(out_dtype, b_k_major, nvcc):
     problem = GemmProblem(4096, 4096, 4096, torch.bfloat16, out_dtype, True, b_k_major)
-    for stage, tuning in every_tuning(problem, H100):
-        assert_fits(stage.kernel(problem, H100, tuple(tuning.items())))
+    tunings = every_tuning(problem, H100)
+    for kernel in {stage.kernel(problem, H100, tuple(each.items())) for stage, each in tunings}:
+        assert_fits(kernel)

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import llmspeed_lab as lab
 from llmspeed_lab.families.gemm.case import GemmCase, expected_gemm
+from llmspeed_lab.families.gemm.hopper_tiles import Tile
 from llmspeed_lab.families.gemm.ladder import STREAM_K, fastest_on_tensor_cores
-from llmspeed_lab.families.gemm.stream_k import schedule_of
+from llmspeed_lab.families.gemm.stream_k import Cuts, schedule_of
 from tests.gemm.hopper import H100, check_200_launches, check_each_layout_of_the_output
 from tests.support import (
     assert_right,
@@ -21,9 +22,10 @@ from tests.support import (
 
 FORMS = {
     "plain": dict(block_m=64, block_n=80, stages=3, multicast=1, multicast_a=1, swap=0),
-    "swapped": dict(block_m=128, block_n=80, stages=3, multicast=2, multicast_a=1, swap=1),
-    "2x2": dict(block_m=64, block_n=64, stages=3, multicast=2, multicast_a=2, swap=0),
-    "4x1": dict(block_m=64, block_n=80, stages=3, multicast=4, multicast_a=1, swap=1),
+    "2x2": dict(block_m=64, block_n=24, stages=2, multicast=2, multicast_a=2, swap=0),
+    "swapped": dict(block_m=128, block_n=72, stages=3, multicast=2, multicast_a=1, swap=1),
+    "1x3": dict(block_m=128, block_n=40, stages=3, multicast=1, multicast_a=3, swap=1),
+    "two strips": dict(block_m=256, block_n=88, stages=2, multicast=1, multicast_a=1, swap=1),
 }
 EACH_FORM = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
@@ -59,6 +61,37 @@ def test_any_layout_of_the_output(form, out_dtype, hopper):
     )
 
 
+@pytest.mark.parametrize("linear", [True, False], ids=["w.t()", "row-major b"])
+def test_every_width_writes_every_column(linear, hopper):
+    """A last tile that moves back to a whole panel's edge must not leave a gap before it."""
+    out_dtype = torch.float16 if linear else torch.float32
+    for width in STREAM_K.tunables["block_n"]:
+        a, b = GemmCase(9, 2 * width, 72, linear=linear).make_inputs(hopper)
+        out = blank((9, 2 * width), "padded", out_dtype, hopper)
+        checked(STREAM_K, a, b, out=out, **FORMS["plain"] | dict(block_n=width))
+        assert_right(out, expected_gemm(a, b))
+        assert_wrote_only(out)
+
+
+@pytest.mark.parametrize(
+    ("tunables", "complaint"),
+    [
+        (dict(block_m=192, block_n=200), "block_n is 200, but .* registers for only 192"),
+        (dict(block_m=128, block_n=256, stages=5), "stages is 5, but .* holds only 4"),
+        (dict(multicast=3, multicast_a=3), "is 9, but .* a cluster can have only 8"),
+    ],
+)
+def test_a_tile_that_does_not_fit_is_refused(tunables, complaint):
+    with pytest.raises(lab.InputError, match=complaint):
+        STREAM_K(*GemmCase(8, 8, 8).make_inputs("cpu"), **tunables)
+
+
+def test_new_numbers_of_tokens_soon_need_no_build():
+    problems = [GemmCase(m, 4096, 4096, linear=True).problem for m in range(1, 4096, 131)]
+    assert len({STREAM_K.tuning(problem, H100)["block_n"] for problem in problems}) > 8
+    assert len({STREAM_K.kernel(problem, H100) for problem in problems}) <= 8
+
+
 def test_a_cut_stores_and_loads_one_tile_of_partial_sums():
     a, b = GemmCase(64, 80, 256, linear=True).make_inputs("cpu")
     form = FORMS["plain"] | dict(parts=2)
@@ -71,13 +104,11 @@ def test_a_cut_stores_and_loads_one_tile_of_partial_sums():
 @given(
     st.tuples(st.integers(1, 9000), st.integers(1, 9000), st.integers(0, 9000)),
     st.sampled_from([*FORMS.values()]),
-    st.fixed_dictionaries(
-        {name: st.sampled_from(STREAM_K.tunables[name]) for name in STREAM_K.arguments}
-    ),
+    st.builds(Cuts, *(st.sampled_from(STREAM_K.tunables[name]) for name in Cuts._fields)),
     st.integers(5, 140),
 )
-def test_a_schedule_fits_the_gpu_and_has_no_empty_share(sizes, form, choices, multiprocessors):
-    schedule = schedule_of(*sizes, form | choices, multiprocessors)
+def test_a_schedule_fits_the_gpu_and_has_no_empty_share(sizes, form, cuts, multiprocessors):
+    schedule = schedule_of(GemmCase(*sizes).problem, Tile.of(form), cuts, multiprocessors)
     clusters = schedule.workers * schedule.team
     assert 0 < clusters * form["multicast"] * form["multicast_a"] <= multiprocessors
     assert 0 < schedule.shares <= min(schedule.workers, schedule.streamed_steps or 1)

@@ -19,12 +19,12 @@
      -DA_K_MAJOR=1 -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=256 -DSTAGES=4 -DMULTICAST=1 -DSPLIT_K=1 \
      -DSWAP=0 -DBAND=16 -DPERSISTENT=1 -DTMA_STORE=1 -DOVERLAP=1 -DEARLY_LAUNCH=1
 */
-#include "../hopper/transposed_epilogue.cuh"
 #include "linear_combination.cuh"
 #include "overlapped_epilogue.cuh"
 #include "params.cuh"
 #include "partial_sums.cuh"
 #include "persistent.cuh"
+#include "store_from_registers.cuh"
 
 constexpr int CONSUMERS = BLOCK_M / WARPGROUP_M;
 using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > 128)>;
@@ -53,6 +53,7 @@ struct Storage : SharedStorage<SlotRing, Roles, Output, BLOCK_N,
 template <>
 struct Storage<true> {
   SlotRing ring;  // its slots end up holding the PartialSums
+  Mbarrier partials_received;
 };
 using Shared = Storage<THIN>;
 
@@ -61,14 +62,12 @@ struct Params {
   GemmParams gemm;
   Scheduler::Problem problem;
   int prefetched_steps;
+  bool triggers_late;  // the producer lets the next kernel start, shortly before its last loads
 };
 
-// Small operands are worth prefetching whole. Large ones keep the memory busy by themselves, and
-// more than a first helping would get in the way of the previous kernel's loads.
-constexpr int SMALL_BYTES = 6 << 20, MOST_PREFETCHED_STEPS = 16, FIRST_HELPING_BYTES = 3 << 19;
+constexpr int STEPS_AFTER_TRIGGER = 6;
 
-// While the previous kernel finishes, the first steps' tiles can already come as far as L2. The
-// blocks that will want the same tiles take turns, so that each is asked for once.
+// The blocks that will want the same tiles take turns, so that each is asked for once.
 __device__ __forceinline__ void prefetch(const Params& p) {
   const Scheduler::Order& order = p.problem.order;
   const int tile = Scheduler(order.count()).first;
@@ -95,6 +94,8 @@ __device__ __forceinline__ void produce(State state, const Params& p) {
       Slot& slot = state.producer_acquire();
       Mbarrier& full = state.producer_expect();
       slot.start_loads(p.maps, work, step, full);
+      const int steps_left = work.first_step + work.steps - step;
+      if (THIN && steps_left <= STEPS_AFTER_TRIGGER) ptx::let_next_kernel_start();
     }
   }
   state.producer_tail();
@@ -163,7 +164,8 @@ __device__ __forceinline__ void consume(Storage<true>& shared, const Params& p, 
   if constexpr (SPLIT_K > 1) {
     using Partials = PartialSums<Roles::CONSUMER_WARPS, BLOCK_N / 8, SPLIT_K, MULTICAST>;
     static_assert(SPLIT_K == 1 || sizeof(Partials) <= sizeof shared.ring.slots, "too few STAGES");
-    if (!reinterpret_cast<Partials&>(shared.ring.slots).add_up(sums, warp)) return;
+    Partials& partials = reinterpret_cast<Partials&>(shared.ring.slots);
+    if (!partials.add_up(sums, shared.partials_received, warp)) return;
   }
   const GemmParams& gemm = p.gemm;
   scale_and_add<Output>(sums, gemm, work.row + 16 * warp, work.col);
@@ -184,7 +186,7 @@ __global__ void __launch_bounds__(Roles::THREADS, RESIDENT)
   } else {
     if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<Roles::CONSUMER_REGISTERS>();
     ptx::wait_for_previous_kernel();
-    ptx::let_next_kernel_start();
+    if (!THIN || !p.triggers_late) ptx::let_next_kernel_start();
     consume(shared, p, warp);
   }
 }
@@ -198,11 +200,19 @@ inline bool describe(TensorMaps& maps, const GemmParams& gemm) {
          (!maps.has_out || Box<Output>::describe(maps.out, out.data, out.row_stride, m, n));
 }
 
-inline int steps_to_prefetch(const GemmParams& gemm) {
-  const int64_t k_bytes = (int64_t(gemm.m) + gemm.n) * sizeof(Element);  // for each value of k
-  if (gemm.k <= SMALL_BYTES / k_bytes) return MOST_PREFETCHED_STEPS;
-  if (THIN) return 0;  // its blocks start while the previous kernel's have far to go
-  return min(max(int(FIRST_HELPING_BYTES / (k_bytes * BLOCK_K)), 2), MOST_PREFETCHED_STEPS);
+// A thin product's blocks fit beside the previous one's. If they start only as that runs out of
+// loads, their prefetches keep the memory busy from one kernel to the next. That saves half a
+// microsecond. But late blocks are spread less evenly, which costs a long product more.
+inline void plan_early_start(Params& p) {
+  constexpr int LATE_BYTES = 48 << 20, BRIDGING_BYTES = 9 << 19;
+  const int64_t step_bytes = (int64_t(p.gemm.m) + p.gemm.n) * BLOCK_K * sizeof(Element);
+  const int steps = p.problem.steps;
+  if (!THIN || steps <= SMALL_BYTES / step_bytes) {
+    p.prefetched_steps = steps_to_prefetch(step_bytes, steps);
+  } else if (steps <= LATE_BYTES / step_bytes) {
+    p.prefetched_steps = ceil_div(BRIDGING_BYTES / step_bytes + 1, SPLIT_K);
+    p.triggers_late = true;
+  }
 }
 
 EXPORT int launch(const GemmParams* given, cudaStream_t stream) {
@@ -214,7 +224,7 @@ EXPORT int launch(const GemmParams* given, cudaStream_t stream) {
     p.problem.last = {last_start(m, BLOCK_M, TileA::ALIGNMENT),
                       last_start(n, BLOCK_N, TileB::ALIGNMENT)};
   }
-  p.prefetched_steps = EARLY_LAUNCH ? steps_to_prefetch(gemm) : 0;
+  if (EARLY_LAUNCH) plan_early_start(p);
 
   const int tiles = p.problem.order.count(), resident = count_multiprocessors() * RESIDENT;
   const int clusters = PERSISTENT && !THIN ? Scheduler::count_workers(tiles, resident) : tiles;

@@ -6,243 +6,313 @@
 // a fixed order, so the bits never vary. Blocks wait only for earlier ones, so none waits for ever.
 //
 // The other loss is in tiles that are partly empty. wgmma is always 64 high, but its width goes in
-// steps of 16, so SWAP computes the transposed product, to fit any number of tokens.
+// steps of 8, so SWAP computes the transposed product, to fit any number of tokens. The width is an
+// argument, or nearly every number of tokens would cost a build.
 //
-// Tiles that fit may be small, and then their loads are the limit. So a cluster is MULTICAST blocks
-// high, which share b, and MULTICAST_A blocks wide, which share a.
+// Tiles that fit may be small, and then their loads are the limit. So a cluster is `multicast`
+// blocks high, which share b, and `multicast_a` blocks wide, which share a.
 //
-// Tunables: BLOCK_M, BLOCK_N, STAGES, those two and SWAP. The schedule is an argument.
-// Shared memory and registers: as in gemm/persistent.
+// Tunables: BLOCK_M and SWAP. The others are arguments (StreamKParams).
+// Shared memory: all there is, for the ring. Registers: up to 192 sums per consumer thread.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      18_stream_k.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=fp16 \
-     -DA_K_MAJOR=1 -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=256 -DSTAGES=4 -DMULTICAST=2 \
-     -DMULTICAST_A=1 -DSWAP=0
+     -DA_K_MAJOR=1 -DB_K_MAJOR=0 -DBLOCK_M=128 -DSWAP=0
 */
 #include "../common/flags.cuh"
-#include "../hopper/transposed_epilogue.cuh"
+#include "../hopper/dynamic_ring.cuh"
+#include "../hopper/wgmma_any_width.cuh"
+#include "borrowing_epilogue.cuh"
 #include "linear_combination.cuh"
+#include "operand_loader.cuh"
 #include "params.cuh"
 #include "persistent.cuh"
+#include "store_from_registers.cuh"
 #include "stream_k_scheduler.cuh"
 
-constexpr int CONSUMERS = BLOCK_M / WARPGROUP_M;
-using Roles = WarpRoles<CONSUMERS, (CONSUMERS > 1 && BLOCK_N > (CONSUMERS < 4 ? 128 : 96))>;
-
-constexpr int CLUSTER_BLOCKS = MULTICAST * MULTICAST_A;
-constexpr int CLUSTER_M = MULTICAST * BLOCK_M, CLUSTER_N = MULTICAST_A * BLOCK_N;
-constexpr int LOADED_N = ceil_div(BLOCK_N, 8 * MULTICAST) * 8 * MULTICAST;  // in shares of 8 rows
+// A strip is a wgmma's 64 rows. Four warpgroups would have too few registers, so two take two each.
+constexpr int STRIPS = BLOCK_M == 256 ? 2 : 1, CONSUMERS = BLOCK_M / WARPGROUP_M / STRIPS;
+constexpr int WIDEST = BLOCK_M <= 128 ? 256 : 192, BLOCKS = WIDEST / 8;
+using Roles = WarpRoles<CONSUMERS>;
+using Accumulators = Sums[STRIPS][BLOCKS];  // those past the tile's width are never stored
 
 // From here on, a, b and out are the matrices after any swap.
-using TileA = OperandTile<BLOCK_M, SWAP ? B_K_MAJOR : A_K_MAJOR, MULTICAST_A, MULTICAST>;
-using TileB = OperandTile<LOADED_N, SWAP ? A_K_MAJOR : B_K_MAJOR, MULTICAST>;
+using TileA = OperandTile<BLOCK_M, SWAP ? B_K_MAJOR : A_K_MAJOR>;
+using TileB = OperandTile<WIDEST, SWAP ? A_K_MAJOR : B_K_MAJOR>;
 using Slot = TilePair<TileA, TileB>;
-using State = PipelineState<Slot, STAGES, CLUSTER_BLOCKS>;
-using Shared = SharedStorage<Ring<Slot, STAGES, CLUSTER_BLOCKS>, Roles, Output, BLOCK_N>;
-
-// Tiles are numbered along the tokens first, swapped or not.
-using Order = TileOrder<SWAP ? CLUSTER_N : CLUSTER_M, SWAP ? CLUSTER_M : CLUSTER_N, 8>;
-
-// What one warp hands on. Each lane's accumulators go to the same lane of the same warp.
-struct Partial {
-  float4 sums[BLOCK_N / 8][WARP_SIZE];
-};
+using Shared = DynamicRing<Slot>;
+using State = DynamicPipelineState<Slot>;
 
 // families/gemm/stream_k.py packs the same fields.
 struct StreamKParams {
   GemmParams gemm;
-  Partial* partials;  // one for each consumer warp of the grid
-  int64_t* flags;     // likewise
-  // What a flag holds once its Partial is there. Clearing the flags would take a launch. But new
+  float4* partials;  // a tile for each block of the grid
+  int64_t* flags;    // one for each 16 rows of those
+  // What a flag holds once its rows are there. Clearing the flags would take a launch. But new
   // memory does not hold these 64 random bits, since whoever reads them wipes them.
   int64_t ready;
   StreamKSchedule schedule;
   // A worker is a team of this many clusters. They take neighbouring tiles and keep in step, so
   // weights that they share come from DRAM once. The schedule counts a team's tiles as one.
   int team;
+  int block_n, stages, multicast, multicast_a;
 };
 
+// The grid is one cluster high (x) and wide (y), and z counts the clusters.
 struct Params : StreamKParams {
+  StreamKScheduler scheduler = {schedule};
+  FastDivisor by_team = FastDivisor::of(team);
+  TileOrder<1, 1, 8> order;  // of the clusters' tiles: along the tokens first, swapped or not
+  TileCoord last;            // the last tiles are moved back to here (last_start)
+  RingShape ring;
+  int first_row_ranks;  // a bit for each block in the top row of a cluster
+  int prefetched_steps;
   TensorMaps maps;
-  // Each ends where its tiles end: by whether they are the last down, and the last across.
-  CUtensorMap outs[2][2];
-  bool has_outs;
-  Order order;
-  TileCoord last;  // the last tiles are moved back to here (last_start)
 
-  __device__ __forceinline__ int worker() const { return blockIdx.x / CLUSTER_BLOCKS / team; }
+  __device__ __forceinline__ int worker() const { return blockIdx.z / by_team; }
 
-  __device__ __forceinline__ TileCoord own_coord(int tile) const {
-    const TileCoord coord = order[tile * team + blockIdx.x / CLUSTER_BLOCKS % team];
-    const int down = blockIdx.x % MULTICAST * BLOCK_M;
-    const int right = blockIdx.x / MULTICAST % MULTICAST_A * BLOCK_N;
-    return {(SWAP ? coord.col : coord.row) + down, (SWAP ? coord.row : coord.col) + right};
+  // This block's tile of its worker's, counted in tiles down and across.
+  __device__ __forceinline__ TileCoord own_tile(int tile) const {
+    const TileCoord cluster = order[(tile - worker()) * team + blockIdx.z];
+    return {(SWAP ? cluster.col : cluster.row) * multicast + int(blockIdx.x),
+            (SWAP ? cluster.row : cluster.col) * multicast_a + int(blockIdx.y)};
   }
 
-  __device__ __forceinline__ const CUtensorMap& out_for(TileCoord coord) const {
-    return outs[coord.row >= last.row][coord.col >= last.col];
+  __device__ __forceinline__ TileCoord corner_of(TileCoord tile) const {
+    return {min(tile.row * BLOCK_M, last.row), min(tile.col * block_n, last.col)};
   }
 
-  // This warp's place in the workspace, or that of its counterpart so many workers before.
-  __device__ __forceinline__ int place(int warp, int before = 0) const {
-    return (blockIdx.x - before * team * CLUSTER_BLOCKS) * Roles::CONSUMER_WARPS + warp;
+  // The place in the workspace of a block's n-th 16 rows: this one, or so many workers before.
+  __device__ __forceinline__ int place(int nth, int before = 0) const {
+    const int cluster = blockIdx.z - before * team;
+    return ((cluster * multicast_a + blockIdx.y) * multicast + blockIdx.x) * (BLOCK_M / 16) + nth;
+  }
+
+  // Each lane's accumulators go to the same lane of the same warp.
+  __device__ __forceinline__ float4* partial_at(int place) const {
+    return partials + place * (block_n / 8) * WARP_SIZE + threadIdx.x % WARP_SIZE;
   }
 };
 
+// A whole warp finds the first tile while the barriers are being made, and then one lane goes on.
 __device__ __forceinline__ void produce(State state, const Params& p) {
-  Segments segments(p.schedule, p.worker());
-  for (Segment segment; segments.next(segment);) {
-    const TileCoord coord = p.own_coord(segment.tile);
-    const WorkTile work = {min(coord.row, p.last.row), min(coord.col, p.last.col)};
+  const int column_ranks = ((1 << p.multicast) - 1) << blockIdx.y * p.multicast;
+  OperandLoader<TileA> a(p.maps.a, BLOCK_M, p.first_row_ranks << blockIdx.x, blockIdx.y);
+  OperandLoader<TileB> b(p.maps.b, p.block_n, column_ranks, blockIdx.x);
+  Segments segments(p.scheduler, p.worker());
+  Segment segment;
+  segments.next(segment);
+  const TileCoord tile = p.own_tile(segment.tile);
+  TileCoord corner = p.corner_of(tile);
+
+  // The blocks that will want the same tiles take turns to prefetch them.
+  if (ptx::elect_one()) {
+    const int first = segment.first_step, end = min(segment.end_step, first + p.prefetched_steps);
+    const int down = (SWAP ? p.order.across : p.order.down) * p.multicast;
+    const int across = (SWAP ? p.order.down : p.order.across) * p.multicast_a;
+#pragma unroll 1
+    for (int step = first + tile.col; step < end; step += across) a.prefetch(corner.row, step);
+#pragma unroll 1
+    for (int step = first + tile.row; step < end; step += down) b.prefetch(corner.col, step);
+  }
+  __syncwarp();
+  ptx::cluster_wait();
+  if (!ptx::elect_one()) return;
+
+  while (true) {
     ptx::wait_for_previous_kernel();
 #pragma unroll 1
     for (int step = segment.first_step; step < segment.end_step; ++step, state.advance()) {
       Slot& slot = state.producer_acquire();
-      slot.start_loads(p.maps, work, step, state.producer_expect());
+      Mbarrier& full = state.producer_expect();
+      a.start_load(slot.a, corner.row, step, full);
+      b.start_load(slot.b, corner.col, step, full);
     }
-    if (p.has_outs) ptx::tma_prefetch_map(p.out_for(coord));
+    if (!segments.next(segment)) break;
+    corner = p.corner_of(p.own_tile(segment.tile));
   }
   state.producer_tail();
 }
 
-// gemm/persistent's main loop.
-__device__ __forceinline__ void multiply(Sums (&sums)[BLOCK_N / 8], State& state, int steps,
+// gemm/persistent's main loop, for one width. But it keeps its `last` slot, for the epilogue.
+template <int WIDTH>
+__device__ __forceinline__ void multiply(Accumulators& sums, State& state, State& last, int steps,
                                          int warp) {
-  if (steps == 0) return;
-  ptx::wgmma_fence(sums);
-  State previous = state;
+  auto& first_strip = reinterpret_cast<Sums(&)[WIDTH / 8]>(sums[0]);
+  auto& last_strip = reinterpret_cast<Sums(&)[WIDTH / 8]>(sums[STRIPS - 1]);
+  const uint32_t to_next_strip = TileA::distance_to(CONSUMERS * WARPGROUP_M);
   auto operands = state.slot->descriptors(warp);
 #pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
+  for (int step = 0; step == 0 || step < steps; ++step) {
     state.consumer_wait();
-    start_multiplying(sums, operands);
-    ptx::wgmma_wait<1>(sums);
-    if (step > 0) previous.consumer_release();
-    previous = state;
+    ptx::wgmma_fence(first_strip);
+#pragma unroll
+    for (int i = 0; i < TileA::DEPTH / 16 * STRIPS; ++i) {
+      const int k = i / STRIPS * 16, strip = i % STRIPS;
+      const uint64_t a = TileA::moved(moved_by(operands.a, strip * to_next_strip), k);
+      ptx::wgmma_of_width<WIDTH, TileA::ALONG_K, TileB::ALONG_K>(
+          sums[strip], a, TileB::moved(operands.b, k), step > 0 || k > 0);
+    }
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<1>(first_strip);
+    if (step > 0) last.consumer_release();
+    last = state;
     state.advance();
     operands = state.slot->descriptors(warp);
   }
-  ptx::wgmma_wait<0>(sums);
-  previous.consumer_release();
+  ptx::wgmma_wait<0>(first_strip);
+  ptx::pin(last_strip);
 }
 
 // The release orders the whole warp's stores before the flag.
-__device__ __forceinline__ void hand_on(const Sums (&sums)[BLOCK_N / 8], const Params& p,
-                                        int place) {
-  const int lane = threadIdx.x % WARP_SIZE;
+__device__ __forceinline__ void hand_on(const Sums (&sums)[BLOCKS], const Params& p, int place) {
+  float4* partial = p.partial_at(place);
 #pragma unroll
-  for (int j = 0; j < BLOCK_N / 8; ++j) {
-    const float (&own)[4] = sums[j].at;
-    __stcg(&p.partials[place].sums[j][lane], make_float4(own[0], own[1], own[2], own[3]));
+  for (int j = 0; j < BLOCKS; ++j) {
+    const float4 own = {sums[j].at[0], sums[j].at[1], sums[j].at[2], sums[j].at[3]};
+    if (8 * j < p.block_n) __stcg(partial + j * WARP_SIZE, own);
   }
   __syncwarp();
   if (ptx::elect_one()) ptx::store_release(p.flags[place], p.ready);
 }
 
-__device__ __forceinline__ void take_over(Sums (&sums)[BLOCK_N / 8], const Params& p, int place) {
+__device__ __forceinline__ void take_over(Sums (&sums)[BLOCKS], const Params& p, int place) {
   while (!__all_sync(ALL_LANES, ptx::load_acquire(p.flags[place]) == p.ready)) continue;
   __syncwarp();
   if (ptx::elect_one()) p.flags[place] = 0;
   __syncwarp();
+  const float4* partial = p.partial_at(place);
+  constexpr int AT_ONCE = BLOCK_M <= 128 ? 8 : 4;  // as many loads as there are registers for
 #pragma unroll
-  for (int j = 0; j < BLOCK_N / 8; ++j) {
-    const float4 theirs = __ldcg(&p.partials[place].sums[j][threadIdx.x % WARP_SIZE]);
+  for (int j = 0; j < BLOCKS; ++j) {
+    if (j % AT_ONCE == 0 && 8 * j >= p.block_n) break;
+    const float4 theirs = 8 * j < p.block_n ? __ldcg(partial + j * WARP_SIZE) : float4{};
     float (&own)[4] = sums[j].at;
     own[0] += theirs.x, own[1] += theirs.y, own[2] += theirs.z, own[3] += theirs.w;
   }
 }
 
-// Two tiles that overlap may have been cut differently, and round differently. So only the last
-// one writes what they share.
-__device__ __forceinline__ void store(Sums (&sums)[BLOCK_N / 8], Shared& shared, const Params& p,
-                                      TileCoord coord, int warp) {
-  if (coord.row >= p.gemm.m || coord.col >= p.gemm.n) return;  // its cluster overhangs the edge
-  const int top = min(coord.row, p.last.row), row = top + 16 * warp,
-            col = min(coord.col, p.last.col);
+// A tile's n-th 16 rows. Two tiles that overlap may have been cut differently, and round
+// differently. So only the last one writes what they share.
+template <int BLOCKS>
+__device__ __forceinline__ void store(Sums (&sums)[BLOCKS], Slot& slot, const Params& p,
+                                      TileCoord tile, int nth) {
   GemmParams own = p.gemm;
-  if (coord.row < p.last.row) own.m = p.last.row;
-  if (coord.col < p.last.col) own.n = p.last.col;
-  scale_and_add<Output>(sums, own, row, col);
-
-  const CUtensorMap& map = p.out_for(coord);
-  if constexpr (SWAP) {
-    if constexpr (sizeof(Output) == 2) {
-      if (p.has_outs) {
-        const int first = warp / 4 * 4;
-        return store_transposed(&shared.epilogues[first], sums, map, col, top + 16 * first, warp);
-      }
+  if (tile.row * BLOCK_M >= own.m || tile.col * p.block_n >= own.n) return;  // a cluster overhangs
+  const auto [top, col] = p.corner_of(tile);
+  if (top < p.last.row) own.m = p.last.row;
+  if (col < p.last.col) own.n = min(col + p.block_n, p.last.col);
+  if (own.alpha != 1 || own.beta != 0 || own.k == 0) {
+#pragma unroll
+    for (int j = 0; j < BLOCKS; j += 8) {  // or the loads of c would want too many registers
+      if (col + 8 * j >= own.n) break;
+      auto& some = reinterpret_cast<Sums(&)[8]>(sums[j]);
+      for (Sums& each : some) each = own.k ? each : Sums{};  // with no steps, nothing has set them
+      scale_and_add<Output>(some, own, top + 16 * nth, col + 8 * j);
     }
-    store_from_registers(sums, own.out, own.m, own.n, row, col);
-  } else if (p.has_outs) {
-    shared.epilogues[warp].store(sums, map, row, col);
+  }
+
+  Box<Output>* boxes = reinterpret_cast<Box<Output>*>(&slot.a);
+  const CUtensorMap* map = p.maps.has_out ? &p.maps.out : nullptr;
+  using Epilogue = BorrowingEpilogue<Output>;
+  if constexpr (!SWAP) {
+    Epilogue{boxes, nth, map, own.out, own.m, own.n}.store(sums, top, col);
+  } else if constexpr (sizeof(Output) == 2) {
+    Epilogue{boxes, nth, map, own.out.transposed(), own.n, own.m}.store_transposed(sums, col, top);
   } else {
-    shared.epilogues[warp].store_direct(sums, own.out, own.m, own.n, row, col);
+    store_from_registers(sums, own.out, own.m, own.n, top + 16 * nth, col);
   }
 }
 
-__device__ __forceinline__ void consume(Shared& shared, const Params& p, int warp) {
-  State state(shared.ring);
-  Segments segments(p.schedule, p.worker());
+__device__ __forceinline__ void consume(State state, const Params& p, int warp) {
+  Segments segments(p.scheduler, p.worker());
   for (Segment segment; segments.next(segment);) {
-    Sums sums[BLOCK_N / 8] = {};
-    multiply(sums, state, segment.end_step - segment.first_step, warp);
-    if (segment.end_step < p.schedule.steps) {
-      hand_on(sums, p, p.place(warp));
-    } else {
-      const int others = segment.first_step ? p.schedule.others_in(segment.tile, p.worker()) : 0;
-#pragma unroll 1
-      for (int before = 1; before <= others; ++before) take_over(sums, p, p.place(warp, before));
-      store(sums, shared, p, p.own_coord(segment.tile), warp);
+    const TileCoord tile = p.own_tile(segment.tile);
+    const int steps = segment.end_step - segment.first_step;
+    Accumulators sums;
+    State last = state;
+    if (steps > 0) {
+      with_width<8, WIDEST>(p.block_n, [&](auto width) {
+        multiply<decltype(width)::COLS>(sums, state, last, steps, warp);
+      });
     }
+    const bool is_unfinished = segment.end_step < p.schedule.steps;
+    const int others = segment.first_step ? p.scheduler.others_in(segment.tile, p.worker()) : 0;
+#pragma unroll
+    for (int strip = 0; strip < STRIPS; ++strip) {
+      const int nth = strip * Roles::CONSUMER_WARPS + warp;
+      if (is_unfinished) {
+        hand_on(sums[strip], p, p.place(nth));
+      } else {
+#pragma unroll 1
+        for (int before = 1; before <= others; ++before) {
+          take_over(sums[strip], p, p.place(nth, before));
+        }
+        store(sums[strip], *last.slot, p, tile, nth);
+      }
+    }
+    ptx::tma_store_wait<0>();
+    __syncwarp();
+    if (steps > 0) last.consumer_release();
     __syncwarp();  // tells ptxas that the lanes have met again (TmaEpilogue::store)
   }
-  ptx::tma_store_wait<0>();  // the boxes are gone once the block ends
 }
 
 __global__ void __launch_bounds__(Roles::THREADS, 1)
     gemm_stream_k(const __grid_constant__ Params p) {
-  static_assert(STAGES >= 2, "a consumer holds two slots at a time");
-  Shared& shared = tma_shared_memory<Shared>();
+  Shared& ring = tma_shared_memory<Shared>();
   const int warp = warp_index();
-  start_pipeline<Roles>(shared.ring, p.maps, warp);
+  if (warp == 0) ring.init(p.ring, Roles::CONSUMER_WARPS);
+  prefetch_maps<Roles>(p.maps, warp);
+  ptx::cluster_arrive_relaxed();
 
   if (warp >= Roles::CONSUMER_WARPS) {
     if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();
-    if (warp == Roles::CONSUMER_WARPS && ptx::elect_one()) produce(State(shared.ring), p);
+    if (warp == Roles::CONSUMER_WARPS) produce(State(ring, p.ring), p);
   } else {
     if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<Roles::CONSUMER_REGISTERS>();
+    ptx::cluster_wait();  // the barriers exist, in every block
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
-    consume(shared, p, warp);
+    consume(State(ring, p.ring), p, warp);
   }
 }
 
 // `out` is the output as it was given.
 inline bool describe(Params& p, const Matrix<Output>& out) {
   const auto& [a, b, c, _, m, n, k, alpha, beta] = p.gemm;
-  p.maps.has_operands = k > 0;
-  p.has_outs = suits_tma(out, SWAP ? m : n);
-  for (int i = 0; i < 4 && p.has_outs; ++i) {
-    const int rows = i / 2 ? m : p.last.row, cols = i % 2 ? n : p.last.col;
-    CUtensorMap& map = p.outs[i / 2][i % 2];
-    if (!Box<Output>::describe(map, out.data, out.row_stride, SWAP ? cols : rows,
-                               SWAP ? rows : cols))
-      return false;
-  }
-  return TileA::describe(p.maps.a, a.data, a.row_stride, a.col_stride, m, k) &&
-         TileB::describe(p.maps.b, b.data, b.col_stride, b.row_stride, n, k);
+  const int rows = SWAP ? n : m, cols = SWAP ? m : n;
+  TensorMaps& maps = p.maps;
+  maps.has_operands = k > 0;
+  maps.has_out = suits_tma(out, cols);
+  return TileA::describe(maps.a, a.data, a.row_stride, a.col_stride, m, k) &&
+         OperandLoader<TileB>::describe(maps.b, b.data, b.col_stride, b.row_stride, n, k,
+                                        p.block_n) &&
+         (!maps.has_out || Box<Output>::describe(maps.out, out.data, out.row_stride, rows, cols));
+}
+
+// last_start(), but never forwards, which would leave a gap before the last tile.
+inline int last_corner(int length, int tile, int multiple_of) {
+  return min(last_start(length, tile, multiple_of), (length - 1) / tile * tile);
 }
 
 EXPORT int launch(const StreamKParams* given, cudaStream_t stream) {
-  const auto& [a, b, c, out, m, n, k, alpha, beta] = given->gemm;
   Params p = {*given};
   if (SWAP) p.gemm = transposed(given->gemm);
-  p.order = Order::covering(m, n);
-  p.last = {last_start(p.gemm.m, BLOCK_M, TileA::ALIGNMENT),
-            last_start(p.gemm.n, BLOCK_N, TileB::ALIGNMENT)};
-  if (!describe(p, out)) return cudaErrorInvalidValue;
+  if (!describe(p, given->gemm.out)) return cudaErrorInvalidValue;
 
-  const int clusters = p.schedule.workers * p.team;
-  return launch_clusters<Shared>(gemm_stream_k, clusters, CLUSTER_BLOCKS, Roles::THREADS, true,
-                                 stream, p);
+  const int m = p.gemm.m, n = p.gemm.n;
+  const int down = ceil_div(m, BLOCK_M * p.multicast);
+  const int across = ceil_div(n, p.block_n * p.multicast_a);
+  p.order = p.order.covering(SWAP ? across : down, SWAP ? down : across);
+  p.last = {last_corner(m, BLOCK_M, TileA::ALIGNMENT),
+            last_corner(n, p.block_n, SWAP && TileB::ALONG_K ? 1 : TileB::ALIGNMENT)};
+  const int slot_bytes = sizeof(TileA) + OperandLoader<TileB>::bytes(p.block_n);
+  p.ring = {p.stages, slot_bytes, p.multicast * p.multicast_a};
+  for (int i = 0; i < p.multicast_a; ++i) p.first_row_ranks |= 1 << i * p.multicast;
+  const int64_t step_bytes = (int64_t(m) + n) * TileA::DEPTH * sizeof(Element);
+  p.prefetched_steps = steps_to_prefetch(step_bytes, p.schedule.steps);
+
+  const dim3 clusters(1, 1, p.schedule.workers * p.team), cluster(p.multicast, p.multicast_a);
+  return launch_clusters<Shared>(gemm_stream_k, clusters, cluster, Roles::THREADS, true, stream, p);
 }

@@ -5,11 +5,10 @@
 
 // WIDTH is the operand's other dimension, `outer`: m for a, n for b. The tile keeps the orientation
 // that the operand has in global memory, because wgmma can read either.
-template <int WIDTH, bool K_MAJOR, int SHARERS = 1, int RANK_STEP = 1>
+template <int WIDTH, bool K_MAJOR, int SHARERS = 1>
 struct OperandTile {
   static constexpr int DEPTH = 64;  // one panel
-  using Tile =
-      TmaTile<Element, K_MAJOR ? WIDTH : DEPTH, K_MAJOR ? DEPTH : WIDTH, SHARERS, RANK_STEP>;
+  using Tile = TmaTile<Element, K_MAJOR ? WIDTH : DEPTH, K_MAJOR ? DEPTH : WIDTH, SHARERS>;
   static constexpr bool ALONG_K = K_MAJOR;
   static constexpr int ALIGNMENT = K_MAJOR ? 16 : 64;  // of `outer`, for whole sectors and lines
 
@@ -33,6 +32,10 @@ struct OperandTile {
 
   __device__ __forceinline__ uint64_t descriptor(int outer) const {
     return K_MAJOR ? tile.descriptor(outer, 0) : tile.descriptor(0, outer);
+  }
+
+  static __device__ __forceinline__ uint32_t distance_to(int outer) {
+    return K_MAJOR ? Tile::distance_to(outer, 0) : Tile::distance_to(0, outer);
   }
 
   static __device__ __forceinline__ uint64_t moved(uint64_t descriptor, int k) {

@@ -11,19 +11,24 @@ struct PartialSums {
 
   // A block's first WARPS warps call this, and the others must end. It is true in the owners, whose
   // sums are then the totals. Nobody reads another block's memory, so the rest may end at once.
-  __device__ __forceinline__ bool add_up(Sums (&sums)[BLOCKS], int warp) {
+  __device__ __forceinline__ bool add_up(Sums (&sums)[BLOCKS], Mbarrier& received, int warp) {
     const unsigned rank = ptx::cluster_rank(), part = rank / RANK_STEP, owner = warp % PARTS;
     const int lane = threadIdx.x % WARP_SIZE;
+    if (warp == 0 && ptx::elect_one()) {
+      const int owned = ceil_div(WARPS - int(part), PARTS);
+      ptx::mbarrier_init(received, 1);
+      ptx::mbarrier_arrive_expecting(received, owned * sizeof inbox[0]);
+    }
     ptx::cluster_meet();  // every block's wgmmas have finished with the memory under `inbox`
-    auto& sent = ptx::in_block(owner * RANK_STEP + rank % RANK_STEP, inbox[warp / PARTS][part]);
 #pragma unroll
     for (int j = 0; j < BLOCKS; ++j) {
-      sent[j][lane] = make_float4(sums[j].at[0], sums[j].at[1], sums[j].at[2], sums[j].at[3]);
+      const float (&own)[4] = sums[j].at;
+      ptx::store_in_block(owner * RANK_STEP + rank % RANK_STEP, inbox[warp / PARTS][part][j][lane],
+                          make_float4(own[0], own[1], own[2], own[3]), received);
       sums[j] = {};
     }
-    ptx::cluster_arrive();
     if (part != owner) return false;
-    ptx::cluster_wait();
+    ptx::mbarrier_wait(received, 0);
 
     // The order is the same whoever the owner is, since two tiles may overlap (last_start).
 #pragma unroll

@@ -32,6 +32,17 @@ Params transposed(const Params& p) {
   return {turn(p.b), turn(p.a), turn(p.c), turn(p.out), p.n, p.m, p.k, p.alpha, p.beta};
 }
 
+// While the previous kernel finishes, the first steps' tiles can already come as far as L2. Small
+// operands are worth prefetching whole. Large ones keep the memory busy by themselves, and more
+// than a first helping would get in the way of the previous kernel's loads.
+constexpr int SMALL_BYTES = 6 << 20, MOST_PREFETCHED_STEPS = 16, FIRST_HELPING_BYTES = 3 << 19;
+
+// On the host. `step_bytes` are those of both operands.
+inline int steps_to_prefetch(int64_t step_bytes, int steps) {
+  if (steps <= SMALL_BYTES / step_bytes) return MOST_PREFETCHED_STEPS;
+  return min(max(int(FIRST_HELPING_BYTES / step_bytes), 2), MOST_PREFETCHED_STEPS);
+}
+
 // One step's operands.
 template <class TileA, class TileB>
 struct TilePair {
@@ -60,17 +71,22 @@ struct SharedStorage {
   Epilogue epilogues[Roles::CONSUMER_WARPS];
 };
 
+template <class Roles>
+__device__ __forceinline__ void prefetch_maps(const TensorMaps& maps, int warp) {
+  if (warp == 1 && ptx::elect_one() && maps.has_out) ptx::tma_prefetch_map(maps.out);
+  if (warp == Roles::CONSUMER_WARPS && ptx::elect_one() && maps.has_operands) {
+    ptx::tma_prefetch_map(maps.a);
+    ptx::tma_prefetch_map(maps.b);
+  }
+}
+
 // Every thread's first act. It touches no tensor, so the previous kernel may still be running.
 template <class Roles, class Slot, int SLOTS, int SHARERS>
 __device__ __forceinline__ void start_pipeline(Ring<Slot, SLOTS, SHARERS>& ring,
                                                const TensorMaps& maps, int warp,
                                                int producer_threads = 1) {
   if (warp == 0 && ptx::elect_one()) ring.init(Roles::CONSUMER_WARPS, producer_threads);
-  if (warp == 1 && ptx::elect_one() && maps.has_out) ptx::tma_prefetch_map(maps.out);
-  if (warp == Roles::CONSUMER_WARPS && ptx::elect_one() && maps.has_operands) {
-    ptx::tma_prefetch_map(maps.a);
-    ptx::tma_prefetch_map(maps.b);
-  }
+  prefetch_maps<Roles>(maps, warp);
   SHARERS > 1 ? ptx::cluster_meet() : __syncthreads();  // the barriers exist, in every sharer
 }
 

@@ -1,7 +1,7 @@
 // Stream-K's schedule. Workers take whole tiles for as many waves as are full. The steps of the
 // remaining tiles are laid end to end, and cut into equal shares.
 #pragma once
-#include "../common/launch.cuh"
+#include "../common/fast_divisor.cuh"
 
 // A run of one tile's steps.
 struct Segment {
@@ -12,12 +12,15 @@ struct Segment {
 struct StreamKSchedule {
   int workers, tiles, steps;
   int whole_tiles, shares;  // of the rest; each is at least a step, and later workers get none
+};
+
+// A block can load nothing until it knows its first segment, so that takes no division.
+struct StreamKScheduler : StreamKSchedule {
+  FastDivisor by_steps = FastDivisor::of(steps), by_shares = FastDivisor::of(shares);
 
   // Where a worker's share starts, among the steps that are laid end to end.
   __device__ __forceinline__ int share_start(int worker) const {
-    const unsigned streamed = (tiles - whole_tiles) * steps;
-    const unsigned share = min(worker, shares);
-    return streamed / shares * share + streamed % shares * share / shares;
+    return uint64_t((tiles - whole_tiles) * steps) * min(worker, shares) / by_shares;
   }
 
   // How many workers before this one have steps of the tile.
@@ -33,7 +36,7 @@ struct StreamKSchedule {
 // keeps the workers at about the same k, where they can share their loads in L2.
 class Segments {
  public:
-  __device__ __forceinline__ Segments(const StreamKSchedule& schedule, int worker)
+  __device__ __forceinline__ Segments(const StreamKScheduler& schedule, int worker)
       : schedule_(schedule),
         tile_(worker),
         start_(schedule.share_start(worker)),
@@ -48,13 +51,13 @@ class Segments {
       return true;
     }
     if (end_ == start_) return false;
-    const int tile = unsigned(end_ - 1) / steps, first = max(start_, tile * steps);
+    const int tile = (end_ - 1) / schedule_.by_steps, first = max(start_, tile * steps);
     segment = {schedule_.whole_tiles + tile, first - tile * steps, end_ - tile * steps};
     end_ = first;
     return true;
   }
 
  private:
-  const StreamKSchedule& schedule_;
+  const StreamKScheduler& schedule_;
   int tile_, start_, end_;
 };

@@ -53,12 +53,14 @@ __device__ __forceinline__ void cluster_wait() {
   asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
-// Quicker, because its arrival is relaxed: of the accesses before it, it orders only mbarrier_init.
+// Quicker, because it is relaxed: of the accesses before it, it orders only mbarrier_init.
+__device__ __forceinline__ void cluster_arrive_relaxed() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
 __device__ __forceinline__ void cluster_meet() {
-  asm volatile(
-      "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; "
-      "barrier.cluster.wait;" ::
-          : "memory");
+  cluster_arrive_relaxed();
+  cluster_wait();
 }
 
 // The same shared variable in another block of the cluster, which must not have ended.
@@ -86,6 +88,21 @@ __device__ __forceinline__ void mbarrier_arrive_in_block(int rank, Mbarrier& bar
       "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
       :
       : "r"(shared_address(&barrier)), "r"(rank)
+      : "memory");
+}
+
+// Starts a store to the counterpart of `own` in block `rank`, and tells `barrier`'s counterpart of
+// its bytes, as TMA would. So the data needs no fence and no flag behind it.
+__device__ __forceinline__ void store_in_block(int rank, float4& own, float4 value,
+                                               Mbarrier& barrier) {
+  asm volatile(
+      "{ .reg .b32 to, told; mapa.shared::cluster.u32 to, %0, %2;"
+      "  mapa.shared::cluster.u32 told, %1, %2;"
+      "  st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+      "  [to], {%3, %4, %5, %6}, [told]; }"
+      :
+      : "r"(shared_address(&own)), "r"(shared_address(&barrier)), "r"(rank), "f"(value.x),
+        "f"(value.y), "f"(value.z), "f"(value.w)
       : "memory");
 }
 
@@ -194,6 +211,14 @@ __device__ __forceinline__ void tma_store_wait() {
 // ldmatrix backwards: lane 8i + r points to where row r of matrix i is to go.
 __device__ __forceinline__ void stmatrix(void* row, const uint32_t (&regs)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(shared_address(row)), "r"(regs[0]), "r"(regs[1]), "r"(regs[2]), "r"(regs[3])
+               : "memory");
+}
+
+// stmatrix, with each of the four matrices transposed on the way.
+__device__ __forceinline__ void stmatrix_transposed(void* row, const uint32_t (&regs)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
                :
                : "r"(shared_address(row)), "r"(regs[0]), "r"(regs[1]), "r"(regs[2]), "r"(regs[3])
                : "memory");

@@ -19,7 +19,7 @@ inline int count_multiprocessors() {
 // An `early` kernel may start while the stream's previous one is still running (programmatic
 // dependent launch), and must call ptx::wait_for_previous_kernel().
 template <class Shared, class Params>
-cudaError_t launch_clusters(void (*kernel)(Params), int clusters, int cluster_size, int threads,
+cudaError_t launch_clusters(void (*kernel)(Params), dim3 clusters, dim3 cluster, int threads,
                             bool early, cudaStream_t stream, const Params& params) {
   check_shared_bytes<sizeof(Shared)>();
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Shared));
@@ -28,10 +28,11 @@ cudaError_t launch_clusters(void (*kernel)(Params), int clusters, int cluster_si
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[0].val.programmaticStreamSerializationAllowed = early;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
-  attributes[1].val.clusterDim = {unsigned(cluster_size), 1, 1};
-  const unsigned used = cluster_size > 1 ? 2 : 1;
-  const cudaLaunchConfig_t configuration = {
-      dim3(clusters * cluster_size), dim3(threads), sizeof(Shared), stream, attributes, used};
+  attributes[1].val.clusterDim = {cluster.x, cluster.y, cluster.z};
+  const unsigned used = cluster.x * cluster.y * cluster.z > 1 ? 2 : 1;
+  const dim3 grid(clusters.x * cluster.x, clusters.y * cluster.y, clusters.z * cluster.z);
+  const cudaLaunchConfig_t configuration = {grid,   dim3(threads), sizeof(Shared),
+                                            stream, attributes,    used};
   cudaLaunchKernelEx(&configuration, kernel, params);
   return cudaGetLastError();
 }

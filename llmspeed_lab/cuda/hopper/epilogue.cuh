@@ -39,6 +39,19 @@ __device__ __forceinline__ void fill_box(Box<fp32>& box, const Sums* results) {
   }
 }
 
+// A warp stores a box without TMA, at (row, col). What lies outside rows x cols is dropped.
+template <class T>
+__device__ __forceinline__ void store_elements(Box<T>& box, const Matrix<T>& out, int rows,
+                                               int cols, int row, int col) {
+  constexpr int BOX_COLS = Box<T>::PANEL_COLS;
+#pragma unroll 2
+  for (int i = threadIdx.x % WARP_SIZE; i < 16 * BOX_COLS; i += WARP_SIZE) {
+    const int down = i / BOX_COLS, right = i % BOX_COLS;
+    if (row + down >= rows || col + right >= cols) continue;
+    out(row + down, col + right) = *box.at(down, right);
+  }
+}
+
 // The most boxes that fit in `bytes` and that divide a row of `cols` results evenly; at least one.
 template <class T>
 constexpr int boxes_within(int bytes, int cols) {
@@ -94,14 +107,8 @@ struct TmaEpilogue {
                                                int rows, int cols, int row, int first_col) {
 #pragma unroll
     for (int number = 0; number * BOX_COLS < 8 * BLOCKS; ++number) {
-      Box<T>& box = fill(number, results);
       const int col = first_col + start_of<BLOCKS>(number);
-#pragma unroll 2
-      for (int i = threadIdx.x % WARP_SIZE; i < 16 * BOX_COLS; i += WARP_SIZE) {
-        const int down = i / BOX_COLS, right = i % BOX_COLS;
-        if (row + down >= rows || col + right >= cols) continue;
-        out(row + down, col + right) = *box.at(down, right);
-      }
+      store_elements(fill(number, results), out, rows, cols, row, col);
     }
   }
 

@@ -8,9 +8,9 @@
 // row r lives at position c XOR (r % 8). The hardware takes r from the address, hence the
 // alignment. The last panel is whole too, even if the tile needs only a part of it.
 //
-// SHARERS blocks of a cluster, whose ranks are RANK_STEP apart, may want the same tile. Then each
-// loads its share of the rows, for all of them.
-template <class T, int ROWS, int COLS, int SHARERS = 1, int RANK_STEP = 1>
+// SHARERS neighbours in a cluster may want the same tile. Then each loads its share of the rows,
+// for all of them.
+template <class T, int ROWS, int COLS, int SHARERS = 1>
 struct alignas(1024) TmaTile {
   static constexpr int PANEL_COLS = 128 / sizeof(T), PANELS = ceil_div(COLS, PANEL_COLS);
   static constexpr int BOX_ROWS = ROWS / SHARERS;  // what one copy moves of one panel
@@ -41,8 +41,7 @@ struct alignas(1024) TmaTile {
       if constexpr (SHARERS == 1) {
         ptx::tma_load(box, map, box_row, box_col, barrier, matrix...);
       } else {
-        constexpr int FROM_RANK_0 = ((1 << SHARERS * RANK_STEP) - 1) / ((1 << RANK_STEP) - 1);
-        const int sharers = FROM_RANK_0 << (ptx::cluster_rank() - share * RANK_STEP);  // a bit each
+        const int sharers = ((1 << SHARERS) - 1) << (ptx::cluster_rank() - share);  // a bit each
         ptx::tma_multicast(box, map, box_row, box_col, barrier, sharers);
       }
     }
@@ -72,6 +71,6 @@ struct alignas(1024) TmaTile {
 
  private:
   static __device__ __forceinline__ int own_share() {
-    return SHARERS == 1 ? 0 : unsigned(ptx::cluster_rank()) / RANK_STEP % SHARERS;
+    return SHARERS == 1 ? 0 : unsigned(ptx::cluster_rank()) % SHARERS;
   }
 };

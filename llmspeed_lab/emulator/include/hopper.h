@@ -26,6 +26,8 @@ EMU_API void mbarrier_wait(void* barrier, unsigned parity);
 EMU_API bool mbarrier_test(void* barrier, unsigned parity);
 // The thread's cp.async copies so far land with the present phase.
 EMU_API void mbarrier_take_copies(void* barrier);
+// st.async, whose bytes land with the present phase of a barrier in the same block.
+EMU_API void store_async(void* shared, const void* data, int bytes, void* barrier);
 EMU_API void fence_for_async();
 
 // The contents of a CUtensorMap. Dimension 0 is the contiguous one.

@@ -1,4 +1,4 @@
-"""Copies that run in the background: `cp.async`, and TMA's `cp.async.bulk`."""
+"""Copies that run in the background: `cp.async`, `st.async`, and TMA's `cp.async.bulk`."""
 
 from llmspeed_lab.emulator.ptx.instruction import HOPPER, Definitions, Instruction
 from llmspeed_lab.emulator.ptx.memory import PREFETCH_SIZES, pointer, take_policy, take_space
@@ -36,6 +36,21 @@ def _order_copies(op: Instruction) -> str:
         return f"emu::cp_async_wait({op.constant(op.arguments(1)[0])});"
     op.arguments(0)
     return "emu::cp_async_commit();" + " emu::cp_async_wait(0);" * op.name.endswith("wait_all")
+
+
+@DEFINITIONS.of("st.async")
+def _store_in_cluster(op: Instruction) -> str:
+    op.needs(HOPPER)
+    op.ignore("weak")
+    op.require("mbarrier::complete_tx::bytes")
+    space = op.require("shared::cluster")
+    kind = op.take_type("b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64")
+    to, source, barrier = op.arguments(3)
+    values = [
+        op.read(each, kind) for each in elements_of(source, int(op.take("v2", "v4")[1:] or 1))
+    ]
+    arguments = f"{pointer(op, to, space)}, data_, sizeof data_, {pointer(op, barrier, space)}"
+    return f"const {kind.cpp} data_[] = {{{', '.join(values)}}}; emu::store_async({arguments});"
 
 
 @DEFINITIONS.of("cp.async.bulk", "cp.async.bulk.tensor")

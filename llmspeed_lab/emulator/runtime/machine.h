@@ -197,7 +197,7 @@ class Touch {
 };
 
 // The last accesses to one cell of shared memory (races.cpp).
-enum class Carrier : uint8_t { none, cp_async, tma };
+enum class Carrier : uint8_t { none, cp_async, st_async, tma };
 struct History {
   Touch write = {};
   Touch sharers[2] = {};  // reads, or atomic updates

@@ -123,6 +123,18 @@ void mbarrier_take_copies(void* address) {
   }
 }
 
+void store_async(void* shared, const void* data, int bytes, void* barrier) {
+  const auto address = reinterpret_cast<uintptr_t>(shared);
+  if (owner_of(address) != &block_with(barrier, CALLER)) {
+    fail("st.async needs its destination and its mbarrier in the same block", CALLER);
+  }
+  const int site = observe(shared, bytes, Use::write, bytes, CALLER);
+  memset(shared, 0xff, bytes);
+  if (call.checked()) mark_in_flight(address, bytes, Carrier::st_async);
+  const auto* first = static_cast<const char*>(data);
+  deliver(barrier, {static_cast<char*>(shared), {first, first + bytes}, 0, site}, CALLER);
+}
+
 void deliver(void* address, Delivery delivery, uintptr_t where) {
   Barrier& barrier = find_mbarrier(address, where);
   delivery.phase = barrier.phase;

@@ -117,7 +117,8 @@ void blame_early_read(const std::string& cause) {
     return;
   }
   if (history.in_flight != Carrier::none) {
-    const char* copy = history.in_flight == Carrier::tma ? "TMA load" : "cp.async";
+    constexpr const char* CARRIERS[] = {"", "cp.async", "st.async", "TMA load"};
+    const char* copy = CARRIERS[int(history.in_flight)];
     report_unawaited(copy, history.write.site(), site);
   }
   const bool follows_a_rival = races_with_self(history.write);

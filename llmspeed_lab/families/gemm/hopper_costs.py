@@ -1,6 +1,6 @@
 """How long gemm/persistent and gemm/stream_k take with a tile, in clock cycles.
 
-The constants are fitted to the times of 500 linear layers on Hopper, each with its 50 likeliest
+The constants are fitted to the times of 1,000 linear layers on an H100, each with its likeliest
 tiles. They are for ranking tiles: an estimate itself can be a tenth off.
 """
 
@@ -10,6 +10,7 @@ from llmspeed_lab.families.gemm.hopper_tiles import (
     BLOCK_K,
     Tile,
     count_stages,
+    count_stream_k_stages,
     loaded_n,
     resident_clusters,
     room_on_an_sm,
@@ -20,28 +21,36 @@ from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div
 
 # A step of the main loop.
-_OUTPUTS_PER_CYCLE = 37.1
-_THROTTLING = 0.33  # how much longer it takes with every multiprocessor drawing power
-_TOKEN_ROW = {1: 2.06, 2: 1.58, 4: 1.09}  # to load 128 bytes, by the blocks that share them
-_WEIGHT_ROW = {1: 2.43, 2: 1.86, 4: 1.21}
-_FEW_ROWS = 256  # with more, so many low tiles read each tile of b that multicast saves no time
-_ROW_OF_ZEROS = 5.6  # more, where TMA reads past the edge
+_OUTPUTS_PER_CYCLE = 38.8
+_EXTRA_COLUMNS = 7.3  # a wgmma takes as long as if it were this much wider
+_THROTTLING = 0.21  # how much longer it takes with every multiprocessor drawing power
+_ROW = 2.41  # to load 128 bytes
+_SHARED_PART = 0.485  # of that, which the blocks that multicast it divide among them
+_ROW_OF_ZEROS = 3.3  # more, where TMA reads past the edge
 _OFF_A_LINE, _OFF_A_SECTOR = 1.0, 2.8  # more, for a row that starts off 128 or 32 bytes
-_IN_STEP = 1.02  # times: blocks that multicast wait for each other
-_CONTENTION = 0.29  # loads slow down with this power of the share of busy multiprocessors
-_ALONE = 0.73  # times: multiprocessors load in pairs, so few lone blocks each have a path
-_LATENCY, _PREFETCHED_LATENCY = 1860, 1390  # which the ring's other slots have to cover
-_SMALL_BYTES = 6 * 2**20  # as in 17_persistent.cu
+_CONTENTION = 0.54  # loads slow down with this power of the share of busy multiprocessors
+_ALONE = 0.49  # times: multiprocessors load in pairs, so few lone blocks each have a path
+_LATENCY, _MULTICAST_LATENCY = 1430, 1990  # which the ring's other slots have to cover
+_SHORTEST_STEP = 217
+_IN_STEP = 1.055  # times: blocks that multicast wait for each other
+_DRIFTING = 1.04  # times: after an epilogue that stalls them, other blocks share less in L2
+
+# The memory.
+_BYTES_PER_CYCLE = 1800
+_L2_BYTES = 20e6  # that all multiprocessors can share
+_SECOND_READER = 0.27  # of an operand, again, if many clusters read it: L2 has two halves
+_LATER_WAVE = 0.31  # of an operand that is not all in L2, again
+_IDLE_SLOWDOWN = 0.17  # by the share of the multiprocessors that load nothing
+_CROWDED = 0.085  # more, where some of them have two blocks
 
 # A whole launch.
-_BYTES_PER_CYCLE = 2000  # from an H100's memory
-_L2_BYTES = 20e6  # that all multiprocessors can share
-_CLUSTER_START, _STREAM_K_START = 360, 1700
-_EARLY_START = 2450  # saved where the next launch's blocks fit beside this one's
-_LAST_EPILOGUE, _EARLIER_EPILOGUE = 0.029, 0.071  # these and the next two: for each output
-_ADDING_UP = 0.6  # in a cluster that splits k
-_FIX_UP_PER_PART = 0.15
-_OUT_OF_STEP = 0.11  # of the streamed steps' time
+_CLUSTER_START, _STREAM_K_START = 780, 1000
+_EARLY_START = 800  # saved where the next launch's blocks fit beside this one's
+_LAST_EPILOGUE, _STALLING_EPILOGUE, _OVERLAPPED_EPILOGUE = 0.124, 0.151, 0.063  # for each output
+_ADDING_UP, _FIX_UP_PER_PART = 0.22, 0.18  # likewise: in a cluster, and through the workspace
+_HANDING_ON = 2080
+_OUT_OF_STEP = 0.075  # of the streamed steps' time
+_SMALL_BYTES = 6 * 2**20  # as in persistent.cuh
 
 
 def persistent_cycles(tile: Tile, problem: GemmProblem, target: Target) -> float:
@@ -50,33 +59,35 @@ def persistent_cycles(tile: Tile, problem: GemmProblem, target: Target) -> float
     waves, per_sm = ceil_div(clusters, resident * room), min(ceil_div(clusters, resident), room)
     busy = min(resident, clusters / waves) * tile.cluster_size / target.multiprocessors
 
-    latency: float = _PREFETCHED_LATENCY if is_small(problem) else _LATENCY
-    latency /= count_stages(tile, problem, target) - 1
-    steps = waves * ceil_div(problem.k, BLOCK_K * tile.split_k)
-    main_loop = steps * _step(tile, problem, busy, latency, per_sm)
-
-    stalls = 0 if _overlaps(tile, problem) and room == 1 else waves - 1
-    adding_up = _ADDING_UP * tile.block_m * tile.block_n * (tile.split_k > 1)
-    return _launch(tile, problem, main_loop, stalls) + adding_up - _EARLY_START * (per_sm < room)
+    step = _step(tile, problem, busy, count_stages(tile, problem, target), per_sm)
+    main_loop = waves * ceil_div(problem.k, BLOCK_K * tile.split_k) * step
+    memory = _memory(tile, problem, busy, waves) * (1 + _CROWDED * (per_sm > 1))
+    overlaps = _overlaps(tile, problem) and room == 1
+    per_output = (waves - 1) * (_OVERLAPPED_EPILOGUE if overlaps else _STALLING_EPILOGUE)
+    per_output += _ADDING_UP * (tile.split_k > 1)
+    return _launch(tile, main_loop, memory, per_output) - _EARLY_START * (per_sm < room)
 
 
 def stream_k_cycles(tile: Tile, schedule: Schedule, problem: GemmProblem, target: Target) -> float:
     workers, tiles, steps, whole_tiles, shares, team = schedule
     busy = workers * team * tile.cluster_size / target.multiprocessors
-    latency = _LATENCY / (count_stages(tile, problem, target) - 1)
+    waves = ceil_div(tiles, workers)
     share: float = ceil_div(schedule.streamed_steps, shares)
-    fix_up = 0.0
+    per_output = (waves - 1) * _STALLING_EPILOGUE
     if streamed := tiles - whole_tiles:
         cuts_evenly = shares % streamed == 0
-        parts = ceil_div(shares, streamed) + (not cuts_evenly)
-        fix_up = parts * _FIX_UP_PER_PART * tile.block_m * tile.block_n
+        per_output += (ceil_div(shares, streamed) + (not cuts_evenly)) * _FIX_UP_PER_PART
         # Blocks at different places of k share nothing in L2, unless it holds the operands whole.
         is_apart = not cuts_evenly and team < count_token_tiles(tile, problem)
         share *= 1 + _OUT_OF_STEP * (is_apart and _operand_bytes(problem) > _L2_BYTES)
-    busiest = ceil_div(whole_tiles, workers) * steps + share
-    main_loop = busiest * _step(tile, problem, busy, latency)
-    stalls = ceil_div(tiles, workers) - 1
-    return _launch(tile, problem, main_loop, stalls) + _STREAM_K_START + fix_up
+
+    step = _step(tile, problem, busy, count_stream_k_stages(tile, problem))
+    step *= _DRIFTING if waves > 1 and tile.cluster_size == 1 else 1
+    main_loop = (ceil_div(whole_tiles, workers) * steps + share) * step
+    if tile.swap and problem.out_dtype.itemsize > 2:  # such results are stored one by one
+        per_output += 2 * waves * _STALLING_EPILOGUE
+    launch = _launch(tile, main_loop, _memory(tile, problem, busy, waves), per_output)
+    return launch + _STREAM_K_START + _HANDING_ON * bool(streamed)
 
 
 def is_small(problem: GemmProblem) -> bool:
@@ -89,29 +100,45 @@ def count_token_tiles(tile: Tile, problem: GemmProblem) -> int:
     return tile.count_clusters(problem.m, 1)
 
 
-def _step(tile: Tile, problem: GemmProblem, busy: float, latency: float, per_sm: int = 1) -> float:
+def _step(tile: Tile, problem: GemmProblem, busy: float, stages: int, per_sm: int = 1) -> float:
     """`busy` is the share of the multiprocessors that have work, and each has `per_sm` blocks."""
-    multiplying = tile.block_m * tile.block_n / _OUTPUTS_PER_CYCLE * (1 + _THROTTLING * busy)
-    if tile.multicast * tile.multicast_a > 1:
-        multiplying *= _IN_STEP
-    return _soft_max(7, per_sm * multiplying, per_sm * _loading(tile, problem, busy), latency)
+    outputs = tile.block_m * (tile.block_n + _EXTRA_COLUMNS)
+    multiplying = per_sm * outputs / _OUTPUTS_PER_CYCLE * (1 + _THROTTLING * busy)
+    loading = per_sm * _loading(tile, problem, busy)
+    multicasts = tile.multicast * tile.multicast_a > 1
+    latency = (_MULTICAST_LATENCY if multicasts else _LATENCY) / (stages - 1)
+    step = _soft_max(12, multiplying, loading, latency, _SHORTEST_STEP)
+    return step * (_IN_STEP if multicasts else 1)
 
 
 def _loading(tile: Tile, problem: GemmProblem, busy: float) -> float:
     sides = (tile.block_m, tile.multicast_a), (loaded_n(tile, problem), tile.multicast)
     (tokens, sharing_tokens), (weights, sharing_weights) = sides[::-1] if tile.swap else sides
-    is_shared_anyway = tile.block_m == 64 and not tile.swap and problem.m > _FEW_ROWS
-    rows = tokens * _TOKEN_ROW[sharing_tokens]
-    rows += weights * _WEIGHT_ROW[1 if is_shared_anyway else sharing_weights]
-    rows += max(tokens - problem.m, 0) * _ROW_OF_ZEROS / sharing_tokens
+    own_tokens, own_weights = tokens / sharing_tokens, weights / sharing_weights
+    rows = (1 - _SHARED_PART) * (tokens + weights) + _SHARED_PART * (own_tokens + own_weights)
+    zeros = max(tokens - problem.m, 0) / sharing_tokens
     is_alone = busy <= 0.5 and tile.cluster_size == 1
+    contention = math.pow(busy, _CONTENTION) * (_ALONE if is_alone else 1)
 
     a_detour = _detour(problem.k if problem.a_k_major else problem.m)
     b_detour = _detour(problem.k if problem.b_k_major else problem.n)
-    if not (problem.b_k_major or tile.swap) and tile.block_n % BLOCK_K:  # it is no whole panels
-        b_detour = _OFF_A_SECTOR
-    detours = tokens * a_detour / sharing_tokens + weights * b_detour / sharing_weights
-    return rows * math.pow(busy, _CONTENTION) * (_ALONE if is_alone else 1) + detours
+    if tile.block_n % BLOCK_K:  # it is no whole panels
+        a_detour = _OFF_A_SECTOR if tile.swap and not problem.a_k_major else a_detour
+        b_detour = _OFF_A_SECTOR if not (tile.swap or problem.b_k_major) else b_detour
+    detours = own_tokens * a_detour + own_weights * b_detour
+    return (rows * _ROW + zeros * _ROW_OF_ZEROS) * contention + detours
+
+
+def _memory(tile: Tile, problem: GemmProblem, busy: float, waves: int) -> float:
+    token_tiles, weight_tiles = count_token_tiles(tile, problem), tile.count_clusters(1, problem.n)
+    rows = problem.m + problem.n
+    rows_again = problem.n * (1 - 1 / token_tiles) + problem.m * (1 - 1 / weight_tiles)
+    read = rows + _SECOND_READER * rows_again
+    if waves > 1 and _operand_bytes(problem) > _L2_BYTES:
+        bands = ceil_div(token_tiles, 8)
+        read += _LATER_WAVE * ((bands - 1) * problem.n + max(waves / bands - 1, 0) * problem.m)
+    slowdown = 1 + _IDLE_SLOWDOWN * (1 - busy)
+    return read * problem.k * problem.dtype.itemsize / _BYTES_PER_CYCLE * slowdown
 
 
 def _detour(pitch: int) -> float:
@@ -124,12 +151,10 @@ def _overlaps(tile: Tile, problem: GemmProblem) -> bool:
     return problem.out_dtype.itemsize == 2 and tile.block_n <= widest
 
 
-def _launch(tile: Tile, problem: GemmProblem, main_loop: float, stalls: int) -> float:
-    """The tensor cores stall for the epilogues of so many tiles, and of the last."""
-    result_bytes = problem.m * problem.n * problem.out_dtype.itemsize
-    memory = (_operand_bytes(problem) + result_bytes) / _BYTES_PER_CYCLE
-    epilogues = (_LAST_EPILOGUE + stalls * _EARLIER_EPILOGUE) * tile.block_m * tile.block_n
-    return _soft_max(4, main_loop, memory) + epilogues + _CLUSTER_START * (tile.cluster_size > 1)
+def _launch(tile: Tile, main_loop: float, memory: float, per_output: float) -> float:
+    """For each of a tile's outputs the tensor cores stall so long, before the last epilogue."""
+    stalls = (per_output + _LAST_EPILOGUE) * tile.block_m * tile.block_n
+    return _soft_max(4, main_loop, memory) + stalls + _CLUSTER_START * (tile.cluster_size > 1)
 
 
 def _operand_bytes(problem: GemmProblem) -> int:

@@ -2,10 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import NamedTuple
-
-import torch
 
 from llmspeed_lab.core.stage import Tuning
 from llmspeed_lab.families.gemm.hopper_costs import (
@@ -21,16 +18,19 @@ from llmspeed_lab.families.gemm.hopper_tiles import (
     WHOLE_TILES,
     Tile,
     count_stages,
+    count_stream_k_stages,
     resident_clusters,
 )
 from llmspeed_lab.families.gemm.problem import GemmProblem
-from llmspeed_lab.families.gemm.stream_k import MOST_PARTS, schedule_of
+from llmspeed_lab.families.gemm.stream_k import MOST_PARTS, Cuts, schedule_of
 from llmspeed_lab.jit.target import Target
+from llmspeed_lab.multiples import ceil_div, round_up
 
 FEW_TOKENS = 32
 _SWITCHES = dict(persistent=1, tma_store=1, overlap=1, early_launch=1)
 _LARGEST_TEAM = 4
 _MANY_WAVES = 10
+_LEAST_K_TO_CUT = 2048
 
 # With the usual squares, these reach most forms of tile on an H100, in one width each.
 PERSISTENT_SAMPLES = (
@@ -45,19 +45,23 @@ STREAM_K_SAMPLES = (
 
 class Choice(NamedTuple):
     cycles: float
-    tuning: Tuning
+    tile: Tile
+    cuts: Cuts = Cuts()
 
 
 def tune_persistent(problem: GemmProblem, target: Target) -> Tuning:
     if target.emulated:
         return persistent_tuning(WHOLE_TILES[0], problem, target)
-    return _best_persistent(problem, target).tuning
+    return persistent_tuning(_best_persistent(problem, target).tile, problem, target)
 
 
 def tune_stream_k(problem: GemmProblem, target: Target) -> Tuning:
     if target.emulated:
-        return stream_k_tuning(STREAM_K_TILES[0], problem, target, 2 * problem.may_allocate)
-    return _best_stream_k(problem, target).tuning
+        tile = Tile(128, 256, multicast=2)
+        cuts = Cuts(2 * problem.may_allocate, team=_team(tile, problem))
+        return stream_k_tuning(tile, cuts, problem)
+    _, tile, cuts = _best_stream_k(problem, target)
+    return stream_k_tuning(tile, cuts, problem)
 
 
 def prefers_stream_k(problem: GemmProblem, target: Target) -> bool:
@@ -76,23 +80,26 @@ def persistent_tuning(tile: Tile, problem: GemmProblem, target: Target) -> Tunin
     return tuning | dict(stages=stages, band=band) | _SWITCHES
 
 
-def stream_k_tuning(
-    tile: Tile, problem: GemmProblem, target: Target, waves: int, parts: int = 4
-) -> Tuning:
-    stages = count_stages(tile, problem, target)
+def stream_k_tuning(tile: Tile, cuts: Cuts, problem: GemmProblem) -> Tuning:
     tuning = {name: value for name, value in tile._asdict().items() if name != "split_k"}
-    down = count_token_tiles(tile, problem)
-    team = down if down <= _LARGEST_TEAM else 1
-    return tuning | dict(stages=stages, streamed_waves=waves, parts=parts, team=team)
+    return tuning | dict(stages=count_stream_k_stages(tile, problem)) | cuts._asdict()
 
 
 @functools.lru_cache(maxsize=16)  # a plan asks several times
 def _best_persistent(problem: GemmProblem, target: Target) -> Choice:
+    return min(persistent_choices(problem, target))
+
+
+@functools.lru_cache(maxsize=16)
+def _best_stream_k(problem: GemmProblem, target: Target) -> Choice:
+    return min(stream_k_choices(problem, target))
+
+
+def persistent_choices(problem: GemmProblem, target: Target) -> Iterator[Choice]:
     tiles = [*WHOLE_TILES, *(tile for tile in THIN_TILES if _suits_thin(tile, problem, target))]
     if _is_power_bound(problem, target):
         tiles = [tile for tile in tiles if tile.block_n == 256]
-    cycles, tile = min((persistent_cycles(tile, problem, target), tile) for tile in tiles)
-    return Choice(cycles, persistent_tuning(tile, problem, target))
+    return (Choice(persistent_cycles(tile, problem, target), tile) for tile in tiles)
 
 
 def _is_power_bound(problem: GemmProblem, target: Target) -> bool:
@@ -102,35 +109,52 @@ def _is_power_bound(problem: GemmProblem, target: Target) -> bool:
 
 
 def _suits_thin(tile: Tile, problem: GemmProblem, target: Target) -> bool:
-    holds_all_tokens = problem.a_k_major and problem.m <= tile.block_n
+    token_tiles = count_token_tiles(tile, problem)
+    suits_tokens = problem.a_k_major and token_tiles <= (4 if tile.block_n >= 48 else 1)
     has_steps = problem.k >= 2 * BLOCK_K * (tile.split_k - 1)
     blocks = tile.count_clusters(problem.m, problem.n) * tile.split_k
     needs_parts = tile.split_k == 1 or blocks <= 3 * target.multiprocessors
-    return (holds_all_tokens or not tile.swap) and has_steps and needs_parts
+    return (suits_tokens or not tile.swap) and has_steps and needs_parts
 
 
-@functools.lru_cache(maxsize=16)
-def _best_stream_k(problem: GemmProblem, target: Target) -> Choice:
-    return min(_stream_k_choices(problem, target), key=attrgetter("cycles"))
+def stream_k_choices(problem: GemmProblem, target: Target) -> Iterator[Choice]:
+    for widest in STREAM_K_TILES:
+        for tile, cuts in _narrowed(widest, problem, target):
+            schedule = schedule_of(problem, tile, cuts, target.multiprocessors)
+            yield Choice(stream_k_cycles(tile, schedule, problem, target), tile, cuts)
 
 
-def _stream_k_choices(problem: GemmProblem, target: Target) -> Iterator[Choice]:
-    """Only 16-bit results can be transposed on their way to TMA."""
-    may_swap = problem.a_k_major and problem.out_dtype != torch.float32 and problem.n % 8 == 0
-    for tile in (tile for tile in STREAM_K_TILES if may_swap or not tile.swap):
-        whole = stream_k_tuning(tile, problem, target, waves=0)
-        for cuts in ({}, *_cuts(tile, whole["team"], problem, target)):
-            tuning = whole | cuts
-            schedule = schedule_of(problem.m, problem.n, problem.k, tuning, target.multiprocessors)
-            yield Choice(stream_k_cycles(tile, schedule, problem, target), tuning)
+def _narrowed(widest: Tile, problem: GemmProblem, target: Target) -> set[tuple[Tile, Cuts]]:
+    """The widths that fill whole waves, or a simple share of one, and those that pad the least."""
+    rows, cols = (problem.n, problem.m) if widest.swap else (problem.m, problem.n)
+    down = ceil_div(rows or 1, widest.block_m * widest.multicast)
+    fewest = ceil_div(cols or 1, widest.block_n * widest.multicast_a)
+    resident = resident_clusters(widest.cluster_size, target.multiprocessors)
+
+    def narrowed_to(across: int) -> Tile:
+        width = round_up(ceil_div(cols or 1, across * widest.multicast_a), 8)
+        return widest._replace(block_n=width)
+
+    waves = ceil_div(down * fewest, resident)
+    whole = {narrowed_to(count * resident // down) for count in (waves, waves + 1)}
+    found = {(tile, Cuts()) for tile in whole}
+    if problem.may_allocate and problem.k >= _LEAST_K_TO_CUT:
+        acrosses = {fewest, fewest + 1, *(resident // parts // down for parts in (2, 3, 4))}
+        for tile in {narrowed_to(across) for across in acrosses if across >= fewest}:
+            found |= {(tile, cuts) for cuts in _cuts(tile, problem, resident)}
+    return found
 
 
-def _cuts(tile: Tile, team: int, problem: GemmProblem, target: Target) -> Iterator[Tuning]:
+def _cuts(tile: Tile, problem: GemmProblem, resident: int) -> Iterator[Cuts]:
     """The last two waves in equal shares, or each tile of the last one in equal parts."""
-    if not problem.may_allocate:
-        return
-    yield dict(streamed_waves=2)
-    workers = max(resident_clusters(tile.cluster_size, target.multiprocessors) // team, 1)
+    team = _team(tile, problem)
+    yield Cuts(streamed_waves=2, team=team)
+    workers = max(resident // team, 1)
     left_over = tile.count_clusters(problem.m, problem.n) // team % workers
     if 0 < 2 * left_over <= workers:
-        yield dict(streamed_waves=1, parts=min(workers // left_over, MOST_PARTS))
+        yield Cuts(streamed_waves=1, parts=min(workers // left_over, MOST_PARTS), team=team)
+
+
+def _team(tile: Tile, problem: GemmProblem) -> int:
+    token_tiles = count_token_tiles(tile, problem)
+    return token_tiles if token_tiles <= _LARGEST_TEAM else 1

@@ -1,11 +1,12 @@
 """The tiles among which gemm/persistent and gemm/stream_k choose.
 
-One that fills the last wave is worth more than a large one, so there are many widths. But each is
-a build of its own, so these are only the ones that some shapes need.
+One that fills the last wave is worth more than a large one, so there are many widths. In
+gemm/persistent each is a build of its own, so it has only the ones that some shapes need.
 """
 
 from typing import NamedTuple
 
+from llmspeed_lab.core.stage import Tuning
 from llmspeed_lab.families.gemm.problem import GemmProblem
 from llmspeed_lab.jit.target import HOPPER, Target, architecture
 from llmspeed_lab.multiples import ceil_div, round_up
@@ -15,7 +16,9 @@ _ROW_BYTES = 2 * BLOCK_K
 _BARRIER_BYTES = 1024  # with the ring's alignment
 _RESERVED_BYTES = 1024  # which CUDA keeps for itself, of each block
 _MOST_STAGES = 12
-_SHARE_FOR_LARGE_CLUSTERS = 0.91  # of the multiprocessors: clusters above two leave some unused
+MOST_STREAM_K_STAGES = 16
+# A cluster lies in one group of 16 or 18 multiprocessors, so most sizes leave some unused.
+_SHARE_FOR_CLUSTERS = {1: 1.0, 2: 1.0, 3: 0.89, 4: 0.91, 6: 0.78, 8: 0.91}
 
 
 class Tile(NamedTuple):
@@ -25,6 +28,10 @@ class Tile(NamedTuple):
     multicast_a: int = 1
     split_k: int = 1
     swap: int = 0
+
+    @classmethod
+    def of(cls, tuning: Tuning) -> "Tile":
+        return cls(**{name: tuning[name] for name in cls._fields if name in tuning})
 
     @property
     def cluster_size(self) -> int:
@@ -50,38 +57,35 @@ WHOLE_TILES = (
 )
 # gemm/persistent's thin tiles. Blocks share a multiprocessor, and each takes only one tile.
 THIN_TILES = (
-    *_tiles(128, (16,), swap=1),
-    *_tiles(64, (32, 16), swap=1),
-    *_tiles(64, (48, 32, 16), swap=1, split_k=2),
-    *_tiles(64, (16,), swap=1, split_k=3),
-    *_tiles(64, (48, 32, 16), swap=1, split_k=4),
+    *_tiles(128, (32, 16), swap=1),
+    *_tiles(64, (64, 48, 32, 16), swap=1),
+    *_tiles(64, (96, 64, 48, 32, 16), swap=1, split_k=2),
+    *_tiles(64, (48, 32, 16), swap=1, split_k=3),
+    *_tiles(64, (96, 64, 48, 32, 16), swap=1, split_k=4),
+    *_tiles(64, (16,), swap=1, split_k=6),
     *_tiles(64, (64, 32, 16), swap=1, split_k=8),
     *_tiles(64, (64,), split_k=2),
     *_tiles(64, (64,), split_k=4),
 )
-STREAM_K_TILES = (
-    *_tiles(128, (256,), multicast=2),
-    *_tiles(128, (128,), multicast_a=2),
-    *_tiles(128, (128, 80), multicast_a=4),
-    *_tiles(64, (96, 64), multicast_a=4),
-    *_tiles(192, (160, 144, 112, 80), swap=1),
-    *_tiles(128, (224, 208, 176, 160, 144), swap=1, multicast=2),
-    *_tiles(128, (144, 112, 96, 80), swap=1, multicast_a=2),
-    *_tiles(128, (144, 96), swap=1, multicast=4),
-    *_tiles(64, (160, 128, 96), swap=1, multicast=4),
-    *_tiles(64, (112, 80, 64), swap=1, multicast=2, multicast_a=2),
+# gemm/stream_k takes each of these at any narrower width too, in steps of 8.
+WIDEST = {64: 256, 128: 256, 192: 192, 256: 192}  # by block_m
+STREAM_K_TILES = tuple(
+    Tile(block_m, width, *cluster, swap=swap)
+    for block_m, width in WIDEST.items()
+    for cluster in ((1, 1), (2, 1), (1, 2), (3, 1), (1, 3), (4, 1), (1, 4), (2, 2))
+    for swap in (0, 1)
 )
 
 
 def resident_clusters(size: int, multiprocessors: int) -> int:
     """Of blocks that take a multiprocessor each."""
-    return max(int(multiprocessors * (_SHARE_FOR_LARGE_CLUSTERS if size > 2 else 1)) // size, 1)
+    return max(int(multiprocessors * _SHARE_FOR_CLUSTERS[size]) // size, 1)
 
 
 def loaded_n(tile: Tile, problem: GemmProblem) -> int:
     """A tile's columns are loaded in whole panels, unless k is their contiguous direction."""
     along_k = problem.a_k_major if tile.swap else problem.b_k_major
-    return round_up(tile.block_n, 8 * tile.multicast if along_k else BLOCK_K)
+    return round_up(tile.block_n, 8 if along_k else BLOCK_K)
 
 
 def room_on_an_sm(tile: Tile, problem: GemmProblem, target: Target) -> int:
@@ -97,5 +101,14 @@ def count_stages(tile: Tile, problem: GemmProblem, target: Target) -> int:
     shared_bytes = architecture(HOPPER).max_shared_bytes + _RESERVED_BYTES
     room = shared_bytes // room_on_an_sm(tile, problem, target) - _RESERVED_BYTES - _BARRIER_BYTES
     boxes = 0 if tile in THIN_TILES else tile.block_m * _ROW_BYTES
-    slot_bytes = (tile.block_m + loaded_n(tile, problem)) * _ROW_BYTES
-    return min((room - boxes) // slot_bytes, _MOST_STAGES)
+    return min((room - boxes) // _slot_bytes(tile, problem), _MOST_STAGES)
+
+
+def count_stream_k_stages(tile: Tile, problem: GemmProblem) -> int:
+    """Its ring has all the shared memory."""
+    room = architecture(HOPPER).max_shared_bytes - _BARRIER_BYTES
+    return min(room // _slot_bytes(tile, problem), MOST_STREAM_K_STAGES)
+
+
+def _slot_bytes(tile: Tile, problem: GemmProblem) -> int:
+    return (tile.block_m + loaded_n(tile, problem)) * _ROW_BYTES

@@ -7,6 +7,7 @@ import torch
 from llmspeed_lab.core.stage import ON_CUDA_CORES, ON_HOPPER, ON_TENSOR_CORES, Overrides, Tuning
 from llmspeed_lab.families.gemm import hopper_rules
 from llmspeed_lab.families.gemm.call import GemmStage
+from llmspeed_lab.families.gemm.hopper_tiles import MOST_STREAM_K_STAGES
 from llmspeed_lab.families.gemm.problem import GemmProblem
 from llmspeed_lab.families.gemm.stream_k import MOST_PARTS, StreamKStage
 from llmspeed_lab.jit.target import Target
@@ -155,7 +156,7 @@ PERSISTENT = GemmStage(
         "block_n": tuple(range(16, 257, 16)),
         "stages": tuple(range(2, 17)),
         "multicast": (1, 2),
-        "split_k": (1, 2, 3, 4, 8),
+        "split_k": (1, 2, 3, 4, 6, 8),
         "swap": (0, 1),
         "band": (1, 2, 4, 8, 16),
         "persistent": (0, 1),
@@ -177,10 +178,10 @@ STREAM_K = StreamKStage(
     ON_HOPPER,
     tunables={
         "block_m": (64, 128, 192, 256),
-        "block_n": tuple(range(64, 257, 16)),
-        "stages": tuple(range(2, 13)),
-        "multicast": (1, 2, 4),
-        "multicast_a": (1, 2, 4),
+        "block_n": tuple(range(8, 257, 8)),
+        "stages": tuple(range(2, MOST_STREAM_K_STAGES + 1)),
+        "multicast": (1, 2, 3, 4),
+        "multicast_a": (1, 2, 3, 4),
         "swap": (0, 1),
         "streamed_waves": (0, 1, 2),
         "parts": tuple(range(2, MOST_PARTS + 1)),

@@ -1,0 +1,59 @@
+// Loads an OperandTile whose width, and whose sharers in the cluster, are known only at run time.
+// The sharers take turns to load a whole step's tile for all, so it need not divide among them.
+#pragma once
+#include "operand_tile.cuh"
+
+template <class Tile>
+class OperandLoader {
+ public:
+  static constexpr int DEPTH = Tile::DEPTH, PANEL_COLS = Tile::Tile::PANEL_COLS;
+
+  // On the host: the bytes of a tile. Unless its rows run along k, it takes whole panels.
+  static int bytes(int width) {
+    const int loaded = Tile::ALONG_K ? width : ceil_div(width, PANEL_COLS) * PANEL_COLS;
+    return loaded * DEPTH * sizeof(Element);
+  }
+
+  // On the host, for an operand of outers x depth.
+  static bool describe(CUtensorMap& map, const Element* data, int64_t outer_stride,
+                       int64_t k_stride, int outers, int depth, int width) {
+    if (!Tile::ALONG_K) return Tile::describe(map, data, outer_stride, k_stride, outers, depth);
+    return encode_tensor_map(map, data, depth, {{outers, outer_stride}}, width, DEPTH);
+  }
+
+  // `sharers` has a bit for each one's rank, and this block is number `own` among them.
+  __device__ __forceinline__ OperandLoader(const CUtensorMap& map, int width, int sharers, int own)
+      : map_(map), width_(width), sharers_(sharers), until_turn_(own) {}
+
+  // One thread of every sharer calls this in every step.
+  __device__ __forceinline__ void start_load(Tile& tile, int outer, int step, Mbarrier& full) {
+    if (until_turn_-- > 0) return;
+    until_turn_ = __popc(sharers_) - 1;
+    for_each_box(outer, step, [&](int panel, int row, int col) {
+      Element* box = tile.tile.panels[panel][0];
+      until_turn_ ? ptx::tma_multicast(box, map_, row, col, full, sharers_)
+                  : ptx::tma_load(box, map_, row, col, full);
+    });
+  }
+
+  __device__ __forceinline__ void prefetch(int outer, int step) const {
+    for_each_box(outer, step, [&](int, int row, int col) { ptx::tma_prefetch(map_, row, col); });
+  }
+
+ private:
+  template <class Visit>
+  __device__ __forceinline__ void for_each_box(int outer, int step, Visit visit) const {
+    if constexpr (Tile::ALONG_K) {
+      visit(0, outer, step * DEPTH);
+    } else {
+#pragma unroll 1
+      for (int panel = 0; panel * PANEL_COLS < width_; ++panel) {
+        visit(panel, step * DEPTH, outer + panel * PANEL_COLS);
+      }
+    }
+  }
+
+  const CUtensorMap& map_;
+  const int width_, sharers_;
+  int until_turn_;
+};
