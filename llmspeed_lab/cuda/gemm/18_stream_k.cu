@@ -94,31 +94,36 @@ struct Params : StreamKParams {
   }
 };
 
-// A whole warp finds the first tile while the barriers are being made, and then one lane goes on.
-__device__ __forceinline__ void produce(State state, const Params& p) {
+// A whole warp finds the block's first tile while the barriers are being made, and returns its
+// corner. The blocks that will want the same operands take turns to prefetch them.
+__device__ __forceinline__ TileCoord prefetch(const Params& p) {
+  Segment segment;
+  Segments(p.scheduler, p.worker()).next(segment);
+  const TileCoord tile = p.own_tile(segment.tile), corner = p.corner_of(tile);
+  const int first = segment.first_step, end = min(segment.end_step, first + p.prefetched_steps);
+  const int down = (SWAP ? p.order.across : p.order.down) * p.multicast;
+  const int across = (SWAP ? p.order.down : p.order.across) * p.multicast_a;
+  if (ptx::elect_one()) {
+#pragma unroll 1
+    for (int step = first + tile.col; step < end; step += across) {
+      OperandLoader<TileA>::prefetch(p.maps.a, BLOCK_M, corner.row, step);
+    }
+#pragma unroll 1
+    for (int step = first + tile.row; step < end; step += down) {
+      OperandLoader<TileB>::prefetch(p.maps.b, p.block_n, corner.col, step);
+    }
+  }
+  __syncwarp();
+  return corner;
+}
+
+__device__ __forceinline__ void produce(State state, const Params& p, TileCoord corner) {
   const int column_ranks = ((1 << p.multicast) - 1) << blockIdx.y * p.multicast;
   OperandLoader<TileA> a(p.maps.a, BLOCK_M, p.first_row_ranks << blockIdx.x, blockIdx.y);
   OperandLoader<TileB> b(p.maps.b, p.block_n, column_ranks, blockIdx.x);
   Segments segments(p.scheduler, p.worker());
   Segment segment;
   segments.next(segment);
-  const TileCoord tile = p.own_tile(segment.tile);
-  TileCoord corner = p.corner_of(tile);
-
-  // The blocks that will want the same tiles take turns to prefetch them.
-  if (ptx::elect_one()) {
-    const int first = segment.first_step, end = min(segment.end_step, first + p.prefetched_steps);
-    const int down = (SWAP ? p.order.across : p.order.down) * p.multicast;
-    const int across = (SWAP ? p.order.down : p.order.across) * p.multicast_a;
-#pragma unroll 1
-    for (int step = first + tile.col; step < end; step += across) a.prefetch(corner.row, step);
-#pragma unroll 1
-    for (int step = first + tile.row; step < end; step += down) b.prefetch(corner.col, step);
-  }
-  __syncwarp();
-  ptx::cluster_wait();
-  if (!ptx::elect_one()) return;
-
   while (true) {
     ptx::wait_for_previous_kernel();
 #pragma unroll 1
@@ -265,13 +270,15 @@ __global__ void __launch_bounds__(Roles::THREADS, 1)
   if (warp == 0) ring.init(p.ring, Roles::CONSUMER_WARPS);
   prefetch_maps<Roles>(p.maps, warp);
   ptx::cluster_arrive_relaxed();
+  const bool produces = warp == Roles::CONSUMER_WARPS;
+  const TileCoord first_corner = produces ? prefetch(p) : TileCoord{};
+  ptx::cluster_wait();  // the barriers exist, in every block
 
   if (warp >= Roles::CONSUMER_WARPS) {
     if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();
-    if (warp == Roles::CONSUMER_WARPS) produce(State(ring, p.ring), p);
+    if (produces && ptx::elect_one()) produce(State(ring, p.ring), p, first_corner);
   } else {
     if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<Roles::CONSUMER_REGISTERS>();
-    ptx::cluster_wait();  // the barriers exist, in every block
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
     consume(State(ring, p.ring), p, warp);

@@ -29,25 +29,27 @@ class OperandLoader {
   __device__ __forceinline__ void start_load(Tile& tile, int outer, int step, Mbarrier& full) {
     if (until_turn_-- > 0) return;
     until_turn_ = __popc(sharers_) - 1;
-    for_each_box(outer, step, [&](int panel, int row, int col) {
+    for_each_box(width_, outer, step, [&](int panel, int row, int col) {
       Element* box = tile.tile.panels[panel][0];
       until_turn_ ? ptx::tma_multicast(box, map_, row, col, full, sharers_)
                   : ptx::tma_load(box, map_, row, col, full);
     });
   }
 
-  __device__ __forceinline__ void prefetch(int outer, int step) const {
-    for_each_box(outer, step, [&](int, int row, int col) { ptx::tma_prefetch(map_, row, col); });
+  static __device__ __forceinline__ void prefetch(const CUtensorMap& map, int width, int outer,
+                                                  int step) {
+    for_each_box(width, outer, step,
+                 [&](int, int row, int col) { ptx::tma_prefetch(map, row, col); });
   }
 
  private:
   template <class Visit>
-  __device__ __forceinline__ void for_each_box(int outer, int step, Visit visit) const {
+  static __device__ __forceinline__ void for_each_box(int width, int outer, int step, Visit visit) {
     if constexpr (Tile::ALONG_K) {
       visit(0, outer, step * DEPTH);
     } else {
 #pragma unroll 1
-      for (int panel = 0; panel * PANEL_COLS < width_; ++panel) {
+      for (int panel = 0; panel * PANEL_COLS < width; ++panel) {
         visit(panel, step * DEPTH, outer + panel * PANEL_COLS);
       }
     }

@@ -14,12 +14,11 @@ struct PartialSums {
   __device__ __forceinline__ bool add_up(Sums (&sums)[BLOCKS], Mbarrier& received, int warp) {
     const unsigned rank = ptx::cluster_rank(), part = rank / RANK_STEP, owner = warp % PARTS;
     const int lane = threadIdx.x % WARP_SIZE;
-    if (warp == 0 && ptx::elect_one()) {
-      const int owned = ceil_div(WARPS - int(part), PARTS);
-      ptx::mbarrier_init(received, 1);
-      ptx::mbarrier_arrive_expecting(received, owned * sizeof inbox[0]);
-    }
+    if (warp == 0 && ptx::elect_one()) ptx::mbarrier_init(received, 1);
     ptx::cluster_meet();  // every block's wgmmas have finished with the memory under `inbox`
+    const int owned = ceil_div(WARPS - int(part), PARTS);
+    if (warp == 0 && ptx::elect_one())
+      ptx::mbarrier_arrive_expecting(received, owned * sizeof inbox[0]);
 #pragma unroll
     for (int j = 0; j < BLOCKS; ++j) {
       const float (&own)[4] = sums[j].at;

@@ -21,35 +21,37 @@ from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div
 
 # A step of the main loop.
-_OUTPUTS_PER_CYCLE = 38.8
-_EXTRA_COLUMNS = 7.3  # a wgmma takes as long as if it were this much wider
-_THROTTLING = 0.21  # how much longer it takes with every multiprocessor drawing power
-_ROW = 2.41  # to load 128 bytes
-_SHARED_PART = 0.485  # of that, which the blocks that multicast it divide among them
-_ROW_OF_ZEROS = 3.3  # more, where TMA reads past the edge
+_OUTPUTS_PER_CYCLE = 45.0
+_EXTRA_COLUMNS = 5.5  # a wgmma takes as long as if it were this much wider
+_THROTTLING = 0.38  # how much longer it takes with every multiprocessor drawing power
+_ROW = {1: 2.27, 2: 1.83, 3: 1.42, 4: 1.25}  # to load 128 bytes, by the blocks that share them
+_ROW_OF_ZEROS = 5.1  # more, where TMA reads past the edge
 _OFF_A_LINE, _OFF_A_SECTOR = 1.0, 2.8  # more, for a row that starts off 128 or 32 bytes
-_CONTENTION = 0.54  # loads slow down with this power of the share of busy multiprocessors
-_ALONE = 0.49  # times: multiprocessors load in pairs, so few lone blocks each have a path
-_LATENCY, _MULTICAST_LATENCY = 1430, 1990  # which the ring's other slots have to cover
-_SHORTEST_STEP = 217
-_IN_STEP = 1.055  # times: blocks that multicast wait for each other
-_DRIFTING = 1.04  # times: after an epilogue that stalls them, other blocks share less in L2
+_CONTENTION = 0.44  # loads slow down with this power of the share of busy multiprocessors
+_ALONE = 0.78  # times: multiprocessors load in pairs, so few lone blocks each have a path
+_LATENCY, _MULTICAST_LATENCY = 590, 2060  # which the ring's other slots have to cover
+_SHORTEST_STEP = 160
+_UNHIDDEN_LOADING = 0.084  # the share of the loads' time that is lost even under long matmuls
+_IN_STEP = 1.033  # times: blocks that multicast wait for each other
+_DRIFTING = 1.046  # times: the blocks of cut tiles that do not multicast share less in L2
 
 # The memory.
-_BYTES_PER_CYCLE = 1800
+_BYTES_PER_CYCLE = 1820
 _L2_BYTES = 20e6  # that all multiprocessors can share
-_SECOND_READER = 0.27  # of an operand, again, if many clusters read it: L2 has two halves
-_LATER_WAVE = 0.31  # of an operand that is not all in L2, again
-_IDLE_SLOWDOWN = 0.17  # by the share of the multiprocessors that load nothing
-_CROWDED = 0.085  # more, where some of them have two blocks
+_SECOND_READER = 0.37  # of an operand, again, if many clusters read it: L2 has two halves
+_LATER_WAVE = 1.5  # of an operand that is not all in L2, again
+_IDLE_SLOWDOWN = 0.27  # by the share of the multiprocessors that load nothing
+_CROWDED = 0.12  # more, where some of them have two blocks
+_WORKSPACE_TRAFFIC = 0.075  # more, where tiles are cut
 
 # A whole launch.
-_CLUSTER_START, _STREAM_K_START = 780, 1000
-_EARLY_START = 800  # saved where the next launch's blocks fit beside this one's
-_LAST_EPILOGUE, _STALLING_EPILOGUE, _OVERLAPPED_EPILOGUE = 0.124, 0.151, 0.063  # for each output
-_ADDING_UP, _FIX_UP_PER_PART = 0.22, 0.18  # likewise: in a cluster, and through the workspace
-_HANDING_ON = 2080
-_OUT_OF_STEP = 0.075  # of the streamed steps' time
+_CLUSTER_START, _THIN_CLUSTER_START, _STREAM_K_START = 1020, 370, 1100
+_EARLY_START = 580  # saved where the next launch's blocks fit beside this one's
+_LAST_EPILOGUE, _STALLING_EPILOGUE, _OVERLAPPED_EPILOGUE = 0.121, 0.127, 0.052  # for each output
+_FROM_REGISTERS = 0.16  # more, where they are stored one by one
+_ADDING_UP, _FIX_UP_PER_PART = 0.27, 0.181  # likewise: in a cluster, and through the workspace
+_HANDING_ON = 510
+_OUT_OF_STEP = 0.094  # of the streamed steps' time
 _SMALL_BYTES = 6 * 2**20  # as in persistent.cuh
 
 
@@ -64,8 +66,11 @@ def persistent_cycles(tile: Tile, problem: GemmProblem, target: Target) -> float
     memory = _memory(tile, problem, busy, waves) * (1 + _CROWDED * (per_sm > 1))
     overlaps = _overlaps(tile, problem) and room == 1
     per_output = (waves - 1) * (_OVERLAPPED_EPILOGUE if overlaps else _STALLING_EPILOGUE)
-    per_output += _ADDING_UP * (tile.split_k > 1)
-    return _launch(tile, main_loop, memory, per_output) - _EARLY_START * (per_sm < room)
+    start = _CLUSTER_START * (tile.cluster_size > 1)
+    if room > 1:
+        per_output += _FROM_REGISTERS / tile.split_k + _ADDING_UP * (tile.split_k > 1)
+        start = _THIN_CLUSTER_START * (tile.split_k > 1) - _EARLY_START * (per_sm < room)
+    return start + _run(tile, main_loop, memory, per_output)
 
 
 def stream_k_cycles(tile: Tile, schedule: Schedule, problem: GemmProblem, target: Target) -> float:
@@ -82,12 +87,13 @@ def stream_k_cycles(tile: Tile, schedule: Schedule, problem: GemmProblem, target
         share *= 1 + _OUT_OF_STEP * (is_apart and _operand_bytes(problem) > _L2_BYTES)
 
     step = _step(tile, problem, busy, count_stream_k_stages(tile, problem))
-    step *= _DRIFTING if waves > 1 and tile.cluster_size == 1 else 1
+    step *= _DRIFTING if streamed and tile.cluster_size == 1 else 1
     main_loop = (ceil_div(whole_tiles, workers) * steps + share) * step
-    if tile.swap and problem.out_dtype.itemsize > 2:  # such results are stored one by one
-        per_output += 2 * waves * _STALLING_EPILOGUE
-    launch = _launch(tile, main_loop, _memory(tile, problem, busy, waves), per_output)
-    return launch + _STREAM_K_START + _HANDING_ON * bool(streamed)
+    memory = _memory(tile, problem, busy, waves) * (1 + _WORKSPACE_TRAFFIC * bool(streamed))
+    if tile.swap and problem.out_dtype.itemsize > 2:
+        per_output += waves * _FROM_REGISTERS
+    start = _STREAM_K_START + _CLUSTER_START * (tile.cluster_size > 1)
+    return start + _run(tile, main_loop, memory, per_output) + _HANDING_ON * bool(streamed)
 
 
 def is_small(problem: GemmProblem) -> bool:
@@ -108,14 +114,13 @@ def _step(tile: Tile, problem: GemmProblem, busy: float, stages: int, per_sm: in
     multicasts = tile.multicast * tile.multicast_a > 1
     latency = (_MULTICAST_LATENCY if multicasts else _LATENCY) / (stages - 1)
     step = _soft_max(12, multiplying, loading, latency, _SHORTEST_STEP)
-    return step * (_IN_STEP if multicasts else 1)
+    return step * (_IN_STEP if multicasts else 1) + _UNHIDDEN_LOADING * loading / per_sm
 
 
 def _loading(tile: Tile, problem: GemmProblem, busy: float) -> float:
     sides = (tile.block_m, tile.multicast_a), (loaded_n(tile, problem), tile.multicast)
     (tokens, sharing_tokens), (weights, sharing_weights) = sides[::-1] if tile.swap else sides
-    own_tokens, own_weights = tokens / sharing_tokens, weights / sharing_weights
-    rows = (1 - _SHARED_PART) * (tokens + weights) + _SHARED_PART * (own_tokens + own_weights)
+    rows = tokens * _ROW[sharing_tokens] + weights * _ROW[sharing_weights]
     zeros = max(tokens - problem.m, 0) / sharing_tokens
     is_alone = busy <= 0.5 and tile.cluster_size == 1
     contention = math.pow(busy, _CONTENTION) * (_ALONE if is_alone else 1)
@@ -125,8 +130,8 @@ def _loading(tile: Tile, problem: GemmProblem, busy: float) -> float:
     if tile.block_n % BLOCK_K:  # it is no whole panels
         a_detour = _OFF_A_SECTOR if tile.swap and not problem.a_k_major else a_detour
         b_detour = _OFF_A_SECTOR if not (tile.swap or problem.b_k_major) else b_detour
-    detours = own_tokens * a_detour + own_weights * b_detour
-    return (rows * _ROW + zeros * _ROW_OF_ZEROS) * contention + detours
+    detours = tokens * a_detour / sharing_tokens + weights * b_detour / sharing_weights
+    return (rows + zeros * _ROW_OF_ZEROS) * contention + detours
 
 
 def _memory(tile: Tile, problem: GemmProblem, busy: float, waves: int) -> float:
@@ -151,10 +156,10 @@ def _overlaps(tile: Tile, problem: GemmProblem) -> bool:
     return problem.out_dtype.itemsize == 2 and tile.block_n <= widest
 
 
-def _launch(tile: Tile, main_loop: float, memory: float, per_output: float) -> float:
+def _run(tile: Tile, main_loop: float, memory: float, per_output: float) -> float:
     """For each of a tile's outputs the tensor cores stall so long, before the last epilogue."""
     stalls = (per_output + _LAST_EPILOGUE) * tile.block_m * tile.block_n
-    return _soft_max(4, main_loop, memory) + stalls + _CLUSTER_START * (tile.cluster_size > 1)
+    return _soft_max(4, main_loop, memory) + stalls
 
 
 def _operand_bytes(problem: GemmProblem) -> int:
