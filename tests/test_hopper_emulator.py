@@ -38,6 +38,7 @@ REPORTS = {
     "NEIGHBOUR_ENDED": ("used after that block has ended", "NEIGHBOUR"),
     "RELAXED_ARRIVAL": ("a relaxed arrival may overtake", "RELAXED"),
     "NEIGHBOUR_RACE": (r"race: thread 0 of block \([01], 0, 0\) writes", "NEIGHBOUR"),
+    "MAIL_NOT_AWAITED": ("st.async at .* has not been waited for", "MAIL"),
     "SHORT_NAMED_BARRIER": ("deadlock", "NAMED"),
     "ODD_CLUSTER": ("cannot launch clusters of 9 blocks", "LAUNCH"),
 }

@@ -25,6 +25,7 @@ enum Bug {
   NEIGHBOUR_ENDED,
   NEIGHBOUR_RACE,
   RELAXED_ARRIVAL,
+  MAIL_NOT_AWAITED,
   SHORT_NAMED_BARRIER,
   ODD_CLUSTER,
 };
@@ -36,6 +37,7 @@ struct Shared {
   Tile tile;
   Mbarrier full, empty;
   int note;
+  float4 mail;
 };
 
 struct Call {
@@ -109,6 +111,12 @@ __global__ void pipeline(const __grid_constant__ Params p) {
   if (p.bug == RELAXED_ARRIVAL) {
     ptx::cluster_sync();
     if (ptx::in_block(1 - blockIdx.x, shared.note) == 1) ptx::cluster_meet();  // RELAXED
+  }
+  if (p.bug == MAIL_NOT_AWAITED) {
+    ptx::cluster_sync();
+    if (threadIdx.x == 0) ptx::store_in_block(1 - blockIdx.x, shared.mail, {}, shared.full);
+    ptx::cluster_sync();
+    if (threadIdx.x == 0) shared.note = shared.mail.x;  // MAIL
   }
   ptx::cluster_sync();
 }

@@ -34,6 +34,8 @@
 constexpr int STRIPS = BLOCK_M == 256 ? 2 : 1, CONSUMERS = BLOCK_M / WARPGROUP_M / STRIPS;
 constexpr int WIDEST = BLOCK_M <= 128 ? 256 : 192, BLOCKS = WIDEST / 8;
 using Roles = WarpRoles<CONSUMERS>;
+constexpr int PRODUCER_REGISTERS = STRIPS > 1 ? 24 : Roles::PRODUCER_REGISTERS;
+constexpr int CONSUMER_REGISTERS = STRIPS > 1 ? 240 : Roles::CONSUMER_REGISTERS;
 using Accumulators = Sums[STRIPS][BLOCKS];  // those past the tile's width are never stored
 
 // From here on, a, b and out are the matrices after any swap.
@@ -148,7 +150,7 @@ __device__ __forceinline__ void multiply(Accumulators& sums, State& state, State
   const uint32_t to_next_strip = TileA::distance_to(CONSUMERS * WARPGROUP_M);
   auto operands = state.slot->descriptors(warp);
 #pragma unroll 1
-  for (int step = 0; step == 0 || step < steps; ++step) {
+  for (int step = 0; step < steps; ++step) {
     state.consumer_wait();
     ptx::wgmma_fence(first_strip);
 #pragma unroll
@@ -199,7 +201,7 @@ __device__ __forceinline__ void take_over(Sums (&sums)[BLOCKS], const Params& p,
 
 // A tile's n-th 16 rows. Two tiles that overlap may have been cut differently, and round
 // differently. So only the last one writes what they share.
-template <int BLOCKS>
+template <int BLOCKS>  // only so that `if constexpr` can leave out what would not compile
 __device__ __forceinline__ void store(Sums (&sums)[BLOCKS], Slot& slot, const Params& p,
                                       TileCoord tile, int nth) {
   GemmParams own = p.gemm;
@@ -229,37 +231,44 @@ __device__ __forceinline__ void store(Sums (&sums)[BLOCKS], Slot& slot, const Pa
   }
 }
 
+// What follows a segment's main loop, for each of the warp's strips.
+__device__ __forceinline__ void finish(Accumulators& sums, Slot& slot, const Params& p,
+                                       Segment segment, TileCoord tile, int warp) {
+  const int others = segment.first_step ? p.scheduler.others_in(segment.tile, p.worker()) : 0;
+#pragma unroll
+  for (int strip = 0; strip < STRIPS; ++strip) {
+    const int nth = strip * Roles::CONSUMER_WARPS + warp;
+    if (segment.end_step < p.schedule.steps) {
+      hand_on(sums[strip], p, p.place(nth));
+    } else {
+#pragma unroll 1
+      for (int before = 1; before <= others; ++before) {
+        take_over(sums[strip], p, p.place(nth, before));
+      }
+      store(sums[strip], slot, p, tile, nth);
+    }
+  }
+  ptx::tma_store_wait<0>();
+  __syncwarp();
+}
+
+// The very last slot is never released, so that no block has to wait for another's epilogue.
 __device__ __forceinline__ void consume(State state, const Params& p, int warp) {
   Segments segments(p.scheduler, p.worker());
+  State last = state;
+  int steps = 0;
   for (Segment segment; segments.next(segment);) {
+    if (steps > 0) last.consumer_release();  // the previous segment's
+    __syncwarp();  // tells ptxas that the lanes have met again (TmaEpilogue::store)
     const TileCoord tile = p.own_tile(segment.tile);
-    const int steps = segment.end_step - segment.first_step;
+    steps = segment.end_step - segment.first_step;
     Accumulators sums;
-    State last = state;
     if (steps > 0) {
       with_width<8, WIDEST>(p.block_n, [&](auto width) {
         multiply<decltype(width)::COLS>(sums, state, last, steps, warp);
       });
     }
-    const bool is_unfinished = segment.end_step < p.schedule.steps;
-    const int others = segment.first_step ? p.scheduler.others_in(segment.tile, p.worker()) : 0;
-#pragma unroll
-    for (int strip = 0; strip < STRIPS; ++strip) {
-      const int nth = strip * Roles::CONSUMER_WARPS + warp;
-      if (is_unfinished) {
-        hand_on(sums[strip], p, p.place(nth));
-      } else {
-#pragma unroll 1
-        for (int before = 1; before <= others; ++before) {
-          take_over(sums[strip], p, p.place(nth, before));
-        }
-        store(sums[strip], *last.slot, p, tile, nth);
-      }
-    }
-    ptx::tma_store_wait<0>();
-    __syncwarp();
-    if (steps > 0) last.consumer_release();
-    __syncwarp();  // tells ptxas that the lanes have met again (TmaEpilogue::store)
+    finish(sums, *last.slot, p, segment, tile, warp);
   }
 }
 
@@ -275,10 +284,10 @@ __global__ void __launch_bounds__(Roles::THREADS, 1)
   ptx::cluster_wait();  // the barriers exist, in every block
 
   if (warp >= Roles::CONSUMER_WARPS) {
-    if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<Roles::PRODUCER_REGISTERS>();
+    if constexpr (Roles::MOVES_REGISTERS) ptx::give_up_registers<PRODUCER_REGISTERS>();
     if (produces && ptx::elect_one()) produce(State(ring, p.ring), p, first_corner);
   } else {
-    if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<Roles::CONSUMER_REGISTERS>();
+    if constexpr (Roles::MOVES_REGISTERS) ptx::claim_registers<CONSUMER_REGISTERS>();
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
     consume(State(ring, p.ring), p, warp);

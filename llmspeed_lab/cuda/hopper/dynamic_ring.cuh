@@ -56,8 +56,9 @@ struct DynamicPipelineState {
     return barriers->full;
   }
 
+  // But it does not wait for the slot that was filled last, which consumers must not release.
   __device__ __forceinline__ void producer_tail() {
-    for (int i = 0; shape.sharers > 1 && i < shape.slots; ++i, advance()) producer_acquire();
+    for (int i = 1; shape.sharers > 1 && i < shape.slots; ++i, advance()) producer_acquire();
   }
 
   __device__ __forceinline__ void consumer_wait() const {

@@ -15,10 +15,10 @@ from llmspeed_lab.families.gemm.eight_bit.ops import (
 from llmspeed_lab.families.gemm.family import GEMM
 from llmspeed_lab.families.gemm.ops import gemm, linear_workspace_bytes, tensor_core_gemm
 from llmspeed_lab.families.gemm.steps import (
-    CLUSTER_STEPS,
     MMA_STEPS,
     PERSISTENT_STEPS,
     REGISTER_STEPS,
+    STREAM_K_STEPS,
     THIN_STEPS,
     Steps,
 )
@@ -41,7 +41,6 @@ __all__ = [
 __all__ += ["linear_workspace_bytes"]
 # For the lessons on this subject, and for nothing else.
 __all__ += [
-    "CLUSTER_STEPS",
     "CUBLAS",
     "E4M3",
     "LLAMA_LAYERS",
@@ -50,6 +49,7 @@ __all__ += [
     "PERSISTENT_STEPS",
     "REGISTER_STEPS",
     "STEP_K",
+    "STREAM_K_STEPS",
     "THIN_STEPS",
     "GemmCase",
     "GroupedCase",

@@ -1,6 +1,6 @@
 """How long gemm/persistent and gemm/stream_k take with a tile, in clock cycles.
 
-The constants are fitted to the times of 1,000 linear layers on an H100, each with its likeliest
+The constants are fitted to the times of 1,500 linear layers on an H100, each with its likeliest
 tiles. They are for ranking tiles: an estimate itself can be a tenth off.
 """
 
@@ -21,38 +21,37 @@ from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div
 
 # A step of the main loop.
-_OUTPUTS_PER_CYCLE = 45.0
-_EXTRA_COLUMNS = 5.5  # a wgmma takes as long as if it were this much wider
-_THROTTLING = 0.38  # how much longer it takes with every multiprocessor drawing power
-_ROW = {1: 2.27, 2: 1.83, 3: 1.42, 4: 1.25}  # to load 128 bytes, by the blocks that share them
-_ROW_OF_ZEROS = 5.1  # more, where TMA reads past the edge
-_OFF_A_LINE, _OFF_A_SECTOR = 1.0, 2.8  # more, for a row that starts off 128 or 32 bytes
-_CONTENTION = 0.44  # loads slow down with this power of the share of busy multiprocessors
-_ALONE = 0.78  # times: multiprocessors load in pairs, so few lone blocks each have a path
-_LATENCY, _MULTICAST_LATENCY = 590, 2060  # which the ring's other slots have to cover
-_SHORTEST_STEP = 160
-_UNHIDDEN_LOADING = 0.084  # the share of the loads' time that is lost even under long matmuls
+_OUTPUTS_PER_CYCLE = 43.8
+_EXTRA_COLUMNS = 6.9  # a wgmma takes as long as if it were this much wider
+_THROTTLING = 0.31  # how much longer it takes with every multiprocessor drawing power
+_ROW = {1: 2.32, 2: 1.85, 3: 1.4, 4: 1.21}  # to load 128 bytes, by the blocks that share them
+_ROW_OF_ZEROS = 5.3  # more, where TMA reads past the edge
+_ON_A_LINE, _OFF_A_LINE, _OFF_A_SECTOR = 2.3, 3.2, 4.7  # for TMA to ask for a row, by its start
+_CONTENTION = 0.5  # loads slow down with this power of the share of busy multiprocessors
+_ALONE = 0.76  # times: multiprocessors load in pairs, so few lone blocks each have a path
+_LATENCY, _MULTICAST_LATENCY = 1020, 2080  # which the ring's other slots have to cover
+_SHORTEST_STEP = 180
+_UNHIDDEN_LOADING = 0.083  # the share of the loads' time that is lost even under long matmuls
 _IN_STEP = 1.033  # times: blocks that multicast wait for each other
-_DRIFTING = 1.046  # times: the blocks of cut tiles that do not multicast share less in L2
+_DRIFTING = 1.052  # times: the blocks of cut tiles that do not multicast share less in L2
 
 # The memory.
-_BYTES_PER_CYCLE = 1820
+_BYTES_PER_CYCLE = 1840
 _L2_BYTES = 20e6  # that all multiprocessors can share
-_SECOND_READER = 0.37  # of an operand, again, if many clusters read it: L2 has two halves
-_LATER_WAVE = 1.5  # of an operand that is not all in L2, again
-_IDLE_SLOWDOWN = 0.27  # by the share of the multiprocessors that load nothing
-_CROWDED = 0.12  # more, where some of them have two blocks
-_WORKSPACE_TRAFFIC = 0.075  # more, where tiles are cut
+_SECOND_READER = 0.4  # of an operand, again, if many clusters read it: L2 has two halves
+_LATER_WAVE = 1.3  # of an operand that is not all in L2, again
+_IDLE_SLOWDOWN = 0.31  # by the share of the multiprocessors that load nothing
+_CROWDED = 0.13  # more, where some of them have two blocks
+_WORKSPACE_TRAFFIC = 0.093  # more, where tiles are cut
 
 # A whole launch.
-_CLUSTER_START, _THIN_CLUSTER_START, _STREAM_K_START = 1020, 370, 1100
-_EARLY_START = 580  # saved where the next launch's blocks fit beside this one's
-_LAST_EPILOGUE, _STALLING_EPILOGUE, _OVERLAPPED_EPILOGUE = 0.121, 0.127, 0.052  # for each output
-_FROM_REGISTERS = 0.16  # more, where they are stored one by one
-_ADDING_UP, _FIX_UP_PER_PART = 0.27, 0.181  # likewise: in a cluster, and through the workspace
-_HANDING_ON = 510
-_OUT_OF_STEP = 0.094  # of the streamed steps' time
-_SMALL_BYTES = 6 * 2**20  # as in persistent.cuh
+_CLUSTER_START, _THIN_CLUSTER_START, _STREAM_K_START = 970, 470, 1080
+_EARLY_START = 560  # saved where the next launch's blocks fit beside this one's
+_LAST_EPILOGUE, _STALLING_EPILOGUE, _OVERLAPPED_EPILOGUE = 0.132, 0.131, 0.051  # for each output
+_FROM_REGISTERS = 0.18  # more, where they are stored one by one
+_ADDING_UP, _FIX_UP_PER_PART = 0.31, 0.18  # likewise: in a cluster, and through the workspace
+_HANDING_ON = 180
+_OUT_OF_STEP = 0.1  # of the streamed steps' time
 
 
 def persistent_cycles(tile: Tile, problem: GemmProblem, target: Target) -> float:
@@ -96,11 +95,6 @@ def stream_k_cycles(tile: Tile, schedule: Schedule, problem: GemmProblem, target
     return start + _run(tile, main_loop, memory, per_output) + _HANDING_ON * bool(streamed)
 
 
-def is_small(problem: GemmProblem) -> bool:
-    """Whether gemm/persistent prefetches the operands whole, which gemm/stream_k cannot make up."""
-    return _operand_bytes(problem) <= _SMALL_BYTES
-
-
 def count_token_tiles(tile: Tile, problem: GemmProblem) -> int:
     """Of whole clusters."""
     return tile.count_clusters(problem.m, 1)
@@ -124,14 +118,16 @@ def _loading(tile: Tile, problem: GemmProblem, busy: float) -> float:
     zeros = max(tokens - problem.m, 0) / sharing_tokens
     is_alone = busy <= 0.5 and tile.cluster_size == 1
     contention = math.pow(busy, _CONTENTION) * (_ALONE if is_alone else 1)
+    loading = (rows + zeros * _ROW_OF_ZEROS) * contention
 
-    a_detour = _detour(problem.k if problem.a_k_major else problem.m)
-    b_detour = _detour(problem.k if problem.b_k_major else problem.n)
+    a_row = _asking(problem.k if problem.a_k_major else problem.m)
+    b_row = _asking(problem.k if problem.b_k_major else problem.n)
     if tile.block_n % BLOCK_K:  # it is no whole panels
-        a_detour = _OFF_A_SECTOR if tile.swap and not problem.a_k_major else a_detour
-        b_detour = _OFF_A_SECTOR if not (tile.swap or problem.b_k_major) else b_detour
-    detours = tokens * a_detour / sharing_tokens + weights * b_detour / sharing_weights
-    return (rows + zeros * _ROW_OF_ZEROS) * contention + detours
+        a_row = _OFF_A_SECTOR if tile.swap and not problem.a_k_major else a_row
+        b_row = _OFF_A_SECTOR if not (tile.swap or problem.b_k_major) else b_row
+    if a_row == b_row == _ON_A_LINE:
+        return loading
+    return max(loading, tokens * a_row / sharing_tokens + weights * b_row / sharing_weights)
 
 
 def _memory(tile: Tile, problem: GemmProblem, busy: float, waves: int) -> float:
@@ -146,8 +142,8 @@ def _memory(tile: Tile, problem: GemmProblem, busy: float, waves: int) -> float:
     return read * problem.k * problem.dtype.itemsize / _BYTES_PER_CYCLE * slowdown
 
 
-def _detour(pitch: int) -> float:
-    return _OFF_A_SECTOR if pitch % 16 else _OFF_A_LINE if pitch % 64 else 0
+def _asking(pitch: int) -> float:
+    return _OFF_A_SECTOR if pitch % 16 else _OFF_A_LINE if pitch % 64 else _ON_A_LINE
 
 
 def _overlaps(tile: Tile, problem: GemmProblem) -> bool:

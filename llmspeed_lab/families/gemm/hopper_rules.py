@@ -7,7 +7,6 @@ from typing import NamedTuple
 from llmspeed_lab.core.stage import Tuning
 from llmspeed_lab.families.gemm.hopper_costs import (
     count_token_tiles,
-    is_small,
     persistent_cycles,
     stream_k_cycles,
 )
@@ -65,7 +64,7 @@ def tune_stream_k(problem: GemmProblem, target: Target) -> Tuning:
 
 
 def prefers_stream_k(problem: GemmProblem, target: Target) -> bool:
-    if target.emulated or problem.m <= FEW_TOKENS or not problem.n or is_small(problem):
+    if target.emulated or problem.m <= FEW_TOKENS or not problem.n:
         return False
     if _is_power_bound(problem, target):
         return False
@@ -109,12 +108,15 @@ def _is_power_bound(problem: GemmProblem, target: Target) -> bool:
 
 
 def _suits_thin(tile: Tile, problem: GemmProblem, target: Target) -> bool:
-    token_tiles = count_token_tiles(tile, problem)
-    suits_tokens = problem.a_k_major and token_tiles <= (4 if tile.block_n >= 48 else 1)
+    if tile.swap:
+        most_tokens = tile.block_n * (4 if tile.block_n >= 48 else 1)
+        suits_tokens = problem.a_k_major and problem.m <= most_tokens
+    else:
+        suits_tokens = not problem.a_k_major or problem.m > 4 * tile.block_n
     has_steps = problem.k >= 2 * BLOCK_K * (tile.split_k - 1)
     blocks = tile.count_clusters(problem.m, problem.n) * tile.split_k
     needs_parts = tile.split_k == 1 or blocks <= 3 * target.multiprocessors
-    return (suits_tokens or not tile.swap) and has_steps and needs_parts
+    return suits_tokens and has_steps and needs_parts
 
 
 def stream_k_choices(problem: GemmProblem, target: Target) -> Iterator[Choice]:

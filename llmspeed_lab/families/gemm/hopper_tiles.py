@@ -74,6 +74,7 @@ STREAM_K_TILES = tuple(
     for block_m, width in WIDEST.items()
     for cluster in ((1, 1), (2, 1), (1, 2), (3, 1), (1, 3), (4, 1), (1, 4), (2, 2))
     for swap in (0, 1)
+    if block_m <= 128 or sum(cluster) <= 3  # large tiles gain too little from large clusters
 )
 
 

@@ -234,20 +234,23 @@ THIN_STEPS = Steps(
     },
 )
 
-_TOKENS_WIDE = dict(block_m=64, block_n=160, stages=7, multicast_a=1, swap=1, streamed_waves=0)
+_TOKENS_WIDE = dict(block_m=64, block_n=136, multicast=1, multicast_a=1, swap=1, streamed_waves=0)
 
-CLUSTER_STEPS = Steps(
-    "cluster_steps_us",
+
+def _stream_k(case: GemmCase, name: str, values: tuple[int, ...], **others: int) -> Step:
+    tunings = {f"{name}={value}": _TOKENS_WIDE | others | {name: value} for value in values}
+    return Step(case, {label: Contender.of(STREAM_K, each) for label, each in tunings.items()})
+
+
+STREAM_K_STEPS = Steps(
+    "stream_k_steps_us",
     STREAM_K,
     HOPPER,
     {
-        "cluster": Step(
-            GemmCase(129, 4864, 2008, linear=True),
-            {
-                f"multicast={n}": Contender.of(STREAM_K, _TOKENS_WIDE | dict(multicast=n))
-                for n in (1, 2, 4)
-            },
-        )
+        "width": _stream_k(
+            GemmCase(264, 2560, 6144, linear=True), "block_n", (128, 96, 88), multicast=4
+        ),
+        "cluster": _stream_k(GemmCase(129, 4864, 2008, linear=True), "multicast", (1, 2, 4)),
     },
 )
 
@@ -268,8 +271,8 @@ def thin_steps_us(device: torch.device) -> dict[str, float]:
     return THIN_STEPS.microseconds(device)
 
 
-def cluster_steps_us(device: torch.device) -> dict[str, float]:
-    return CLUSTER_STEPS.microseconds(device)
+def stream_k_steps_us(device: torch.device) -> dict[str, float]:
+    return STREAM_K_STEPS.microseconds(device)
 
 
 EXPERIMENTS = (
@@ -277,5 +280,5 @@ EXPERIMENTS = (
     mma_steps_us,
     persistent_steps_us,
     thin_steps_us,
-    cluster_steps_us,
+    stream_k_steps_us,
 )

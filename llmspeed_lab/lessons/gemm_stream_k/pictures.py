@@ -6,7 +6,7 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmspeed_lab.families.gemm import CLUSTER_STEPS, GemmCase, Schedule
+from llmspeed_lab.families.gemm import STREAM_K_STEPS, GemmCase, Schedule
 from llmspeed_lab.lessons.drawing.shapes import arrow, box, label
 from llmspeed_lab.lessons.drawing.steps import Gain, gain_pictures
 from llmspeed_lab.multiples import ceil_div
@@ -118,10 +118,13 @@ def _draw_workers(axes: Axes, schedule: Schedule) -> int:
     return int(max(time for places in ends.values() for time, _ in places))
 
 
-GAINS = {"cluster": Gain("Sharing the tokens in a cluster", ("sectors loaded",))}
+GAINS = {
+    "width": Gain("Tiles that fit the tokens"),
+    "cluster": Gain("Sharing the tokens in a cluster", ("sectors loaded",)),
+}
 
 PICTURES = {
-    **gain_pictures(CLUSTER_STEPS, GAINS, GemmCase(160, 256, 128, linear=True)),
+    **gain_pictures(STREAM_K_STEPS, GAINS, GemmCase(136, 256, 128, linear=True)),
     "idle_sms": idle_sms,
     "stream_k_shares": stream_k_shares,
 }
