@@ -33,12 +33,12 @@ def every_tuning(problem, target):
     [
         ((4096, 4096, 4096), PERSISTENT, Tile(128, 256)),
         ((2040, 2040, 2040), PERSISTENT, Tile(128, 256, multicast=2)),  # its rows cost more to load
-        ((1100, 4096, 4096), PERSISTENT, Tile(192, 192)),  # one wave, exactly full
         ((128, 6144, 4096), PERSISTENT, Tile(64, 96, multicast=2)),
-        ((16, 28672, 4096), PERSISTENT, Tile(128, 16, swap=1)),
-        ((1, 1024, 14336), PERSISTENT, Tile(64, 16, split_k=4, swap=1)),
-        ((275, 11008, 5120), STREAM_K, Tile(192, 144, swap=1)),  # two tiles fit the tokens
-        ((320, 576, 14336), STREAM_K, Tile(64, 80, multicast=2, multicast_a=2, swap=1)),
+        ((16, 6144, 4096), PERSISTENT, Tile(64, 16, swap=1)),
+        ((1, 1024, 14336), PERSISTENT, Tile(64, 16, split_k=6, swap=1)),
+        ((1100, 4096, 4096), STREAM_K, Tile(192, 184, swap=1)),  # one wave, exactly full
+        ((264, 2560, 6144), STREAM_K, Tile(64, 88, multicast=4, swap=1)),  # three fit the tokens
+        ((320, 576, 14336), STREAM_K, Tile(64, 80, multicast_a=4, swap=1)),
     ],
 )
 def test_the_tile_for_a_linear_layer(sizes, stage, tile):

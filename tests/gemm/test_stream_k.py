@@ -73,6 +73,24 @@ def test_every_width_writes_every_column(linear, hopper):
         assert_wrote_only(out)
 
 
+@given(
+    st.tuples(st.integers(1, 300), st.integers(1, 300), st.integers(0, 400)),
+    st.sampled_from([FORMS["plain"], FORMS["swapped"]]),
+    st.fixed_dictionaries(
+        {name: st.sampled_from(STREAM_K.tunables[name]) for name in ("block_n", *Cuts._fields)}
+    ),
+    st.sampled_from([(1, 1), (2, 1), (1, 2), (3, 1), (1, 4), (2, 3)]),
+)
+def test_any_arguments_on_any_sizes(hopper, sizes, form, arguments, cluster):
+    case = GemmCase(*sizes, linear=True)
+    tuning = form | arguments | dict(zip(("multicast", "multicast_a"), cluster, strict=True))
+    inputs = case.make_inputs(hopper)
+    out = blank(sizes[:2], "padded", case.out_dtype, hopper)
+    checked(STREAM_K, *inputs, out=out, **tuning)
+    assert_right(out, case.expected(*inputs))
+    assert_wrote_only(out)
+
+
 @pytest.mark.parametrize(
     ("tunables", "complaint"),
     [
