@@ -130,7 +130,7 @@ def test_other_gpus_are_told_of_the_emulator(arch, imitated):
     [
         (64, 90, "gemm/persistent"),
         (63, 90, "gemm/wmma"),
-        (1023, 90, "gemm/persistent"),
+        (1023, 90, "gemm/stream_k"),
         (1024, 86, "gemm/mma"),
         (1024, 120, "gemm/mma"),
     ],

@@ -30,6 +30,7 @@ _SWITCHES = dict(persistent=1, tma_store=1, overlap=1, early_launch=1)
 _LARGEST_TEAM = 4
 _MANY_WAVES = 10
 _LEAST_K_TO_CUT = 2048
+_LEAST_ENERGY = Tile(128, 256, multicast=2)
 
 # With the usual squares, these reach most forms of tile on an H100, in one width each.
 PERSISTENT_SAMPLES = (
@@ -56,9 +57,8 @@ def tune_persistent(problem: GemmProblem, target: Target) -> Tuning:
 
 def tune_stream_k(problem: GemmProblem, target: Target) -> Tuning:
     if target.emulated:
-        tile = Tile(128, 256, multicast=2)
-        cuts = Cuts(2 * problem.may_allocate, team=_team(tile, problem))
-        return stream_k_tuning(tile, cuts, problem)
+        cuts = Cuts(2 * problem.may_allocate, team=_team(_LEAST_ENERGY, problem))
+        return stream_k_tuning(_LEAST_ENERGY, cuts, problem)
     _, tile, cuts = _best_stream_k(problem, target)
     return stream_k_tuning(tile, cuts, problem)
 
@@ -120,7 +120,7 @@ def _suits_thin(tile: Tile, problem: GemmProblem, target: Target) -> bool:
 
 
 def stream_k_choices(problem: GemmProblem, target: Target) -> Iterator[Choice]:
-    for widest in STREAM_K_TILES:
+    for widest in [_LEAST_ENERGY] if _is_power_bound(problem, target) else STREAM_K_TILES:
         for tile, cuts in _narrowed(widest, problem, target):
             schedule = schedule_of(problem, tile, cuts, target.multiprocessors)
             yield Choice(stream_k_cycles(tile, schedule, problem, target), tile, cuts)
