@@ -1,14 +1,17 @@
 """gemm/persistent in each of its forms, and how tensor_core_gemm comes to use it."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
 
 import llmspeed_lab as lab
+from llmspeed_lab.core.stage import Edit
 from llmspeed_lab.families.gemm.case import GemmCase, expected_gemm
 from llmspeed_lab.families.gemm.ladder import PERSISTENT, fastest_on_tensor_cores
 from llmspeed_lab.jit.target import Target
+from llmspeed_lab.jit.variant import SHIPPED
 from tests.gemm.hopper import H100, check_200_launches, check_each_layout_of_the_output
 from tests.support import (
     assert_right,
@@ -141,3 +144,14 @@ def test_the_stage_that_tensor_core_gemm_takes(size, arch, name):
         fastest_on_tensor_cores(GemmCase(size, size, size).problem, size % 8 > 0, target).name
         == name
     )
+
+
+def test_split_k_without_st_async_as_nvcc_12_0_builds_it(tmp_path):
+    source = tmp_path / "oldest.cu"
+    switch = "#undef __CUDACC_VER_MINOR__\n#define __CUDACC_VER_MINOR__ 0\n"
+    source.write_text(f'{switch}#include "{PERSISTENT.source}"\nstatic_assert(!HAS_ST_ASYNC);\n')
+    stage = replace(PERSISTENT, edit=Edit(PERSISTENT, source, SHIPPED))
+    case = GemmCase(9, 130, 520, linear=True)
+    inputs = case.make_inputs("cpu")
+    thin = dict(block_m=64, block_n=16, stages=4, multicast=1, swap=1, split_k=3)
+    assert_right(checked(stage, *inputs, **thin), case.expected(*inputs))

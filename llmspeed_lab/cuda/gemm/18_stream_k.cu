@@ -148,6 +148,13 @@ __device__ __forceinline__ void multiply(Accumulators& sums, State& state, State
   auto& first_strip = reinterpret_cast<Sums(&)[WIDTH / 8]>(sums[0]);
   auto& last_strip = reinterpret_cast<Sums(&)[WIDTH / 8]>(sums[STRIPS - 1]);
   const uint32_t to_next_strip = TileA::distance_to(CONSUMERS * WARPGROUP_M);
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+  // The first wgmma overwrites them, but these versions of ptxas serialise it unless they are set.
+#pragma unroll
+  for (int j = 0; j < WIDTH / 8; ++j) first_strip[j] = last_strip[j] = {};
+  ptx::pin(last_strip);
+  ptx::wgmma_fence(first_strip);
+#endif
   auto operands = state.slot->descriptors(warp);
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {

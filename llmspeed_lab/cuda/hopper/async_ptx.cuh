@@ -92,7 +92,7 @@ __device__ __forceinline__ void mbarrier_arrive_in_block(int rank, Mbarrier& bar
 }
 
 // Starts a store to the counterpart of `own` in block `rank`, and tells `barrier`'s counterpart of
-// its bytes, as TMA would. So the data needs no fence and no flag behind it.
+// its bytes, as TMA would. So the data needs no fence and no flag behind it. From nvcc 12.1.
 __device__ __forceinline__ void store_in_block(int rank, float4& own, float4 value,
                                                Mbarrier& barrier) {
   asm volatile(
