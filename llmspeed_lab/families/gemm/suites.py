@@ -44,7 +44,7 @@ TOKEN_RANGES = ((1, 32), (33, 256), (257, 2048), (2049, 8192))
 
 
 def drawn_layers(least: int, most: int) -> list[GemmCase]:
-    """Eight for each doubling of the tokens, the same on every call. No rule is fitted to them."""
+    """Eight for each doubling of the tokens, the same on every call. No cost is fitted to them."""
     draw, count = random.Random(least), round(8 * math.log2(most / least))
     tokens = (round(least * (most / least) ** draw.random()) for _ in range(count))
     width = functools.partial(draw.choice, MODEL_WIDTHS)
