@@ -50,3 +50,9 @@ def test_each_helper_is_in_its_header_and_is_public(header):
     for name in HELPERS[header]:
         assert re.search(rf"\b{name} ?[({{=]", text), name
         assert f"`{name}`" in row
+
+
+@pytest.mark.parametrize("offset", ["", "(.text+0x28c):"], ids=["binutils 2.40", "binutils 2.42"])
+def test_the_linkers_complaint_has_only_a_line(offset):
+    output = f"/usr/bin/ld: /a/kernel.cu:7:{offset} undefined reference to `elsewhere(int)'"
+    assert first_error(output, []) == "kernel.cu:7: undefined reference to `elsewhere(int)'"

@@ -13,7 +13,7 @@ _COMPLAINT = re.compile(
     re.M,
 )
 _WARNING = re.compile(r"^.*: warning\b.*\n(?:.*: note: .*\n)*", re.M)
-_LINKER = re.compile(r"^\S*\bld: ")
+_LINKER = re.compile(r"^\S*\bld: |\(\.\w+\S*\+0x\w+\): ")  # its name, and a place in a section
 _NINJA = re.compile(r"ninja|FAILED|\[\d+/\d+\]")
 _INCLUDED_FROM = re.compile(r"^(?:In file included| +) from .*", re.M)
 _PLACE = re.compile(
