@@ -204,7 +204,7 @@ inline bool describe(TensorMaps& maps, const GemmParams& gemm) {
 // loads, their prefetches keep the memory busy from one kernel to the next. That saves half a
 // microsecond. But late blocks are spread less evenly, which costs a long product more.
 inline void plan_early_start(Params& p) {
-  constexpr int LATE_BYTES = 48 << 20, BRIDGING_BYTES = 9 << 19;
+  constexpr int LATE_BYTES = 24 << 20, BRIDGING_BYTES = 9 << 19;
   const int64_t step_bytes = (int64_t(p.gemm.m) + p.gemm.n) * BLOCK_K * sizeof(Element);
   const int steps = p.problem.steps;
   if (!THIN || steps <= SMALL_BYTES / step_bytes) {

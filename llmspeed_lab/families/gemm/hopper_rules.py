@@ -25,7 +25,7 @@ from llmspeed_lab.families.gemm.stream_k import MOST_PARTS, Cuts, schedule_of
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.multiples import ceil_div, round_up
 
-FEW_TOKENS = 32
+FEW_TOKENS, _NARROWEST = 32, 16
 _SWITCHES = dict(persistent=1, tma_store=1, overlap=1, early_launch=1)
 _LARGEST_TEAM = 4
 _MANY_WAVES = 10
@@ -95,7 +95,9 @@ def _best_stream_k(problem: GemmProblem, target: Target) -> Choice:
 
 
 def persistent_choices(problem: GemmProblem, target: Target) -> Iterator[Choice]:
-    tiles = [*WHOLE_TILES, *(tile for tile in THIN_TILES if _suits_thin(tile, problem, target))]
+    tiles = [tile for tile in THIN_TILES if _suits_thin(tile, problem, target)]
+    if problem.m > _NARROWEST or not problem.a_k_major:  # or they would be mostly rows of zeros
+        tiles += WHOLE_TILES
     if _is_power_bound(problem, target):
         tiles = [tile for tile in tiles if tile.block_n == 256]
     return (Choice(persistent_cycles(tile, problem, target), tile) for tile in tiles)
@@ -148,13 +150,16 @@ def _narrowed(widest: Tile, problem: GemmProblem, target: Target) -> set[tuple[T
 
 
 def _cuts(tile: Tile, problem: GemmProblem, resident: int) -> Iterator[Cuts]:
-    """The last two waves in equal shares, or each tile of the last one in equal parts."""
+    """Each tile of the last wave in equal parts, or the last two waves in equal shares.
+
+    Shares of less than a tile are slow, for most both hand a part on and take one over.
+    """
     team = _team(tile, problem)
-    yield Cuts(streamed_waves=2, team=team)
-    workers = max(resident // team, 1)
-    left_over = tile.count_clusters(problem.m, problem.n) // team % workers
-    if 0 < 2 * left_over <= workers:
+    workers, tiles = max(resident // team, 1), tile.count_clusters(problem.m, problem.n) // team
+    if 0 < 2 * (left_over := tiles % workers) <= workers:
         yield Cuts(streamed_waves=1, parts=min(workers // left_over, MOST_PARTS), team=team)
+    if tiles > workers:
+        yield Cuts(streamed_waves=2, team=team)
 
 
 def _team(tile: Tile, problem: GemmProblem) -> int:
