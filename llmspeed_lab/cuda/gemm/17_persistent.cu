@@ -67,21 +67,16 @@ struct Params {
 
 constexpr int STEPS_AFTER_TRIGGER = 6;
 
-// The blocks that will want the same tiles take turns, so that each is asked for once.
 __device__ __forceinline__ void prefetch(const Params& p) {
   const Scheduler::Order& order = p.problem.order;
   const int tile = Scheduler(order.count()).first;
   const WorkTile work = Scheduler::work_for(p.problem, tile);
   const int down = order[tile].row / (MULTICAST * BLOCK_M), across = order[tile].col / BLOCK_N;
-  const int end_step = work.first_step + min(work.steps, p.prefetched_steps);
-#pragma unroll 1
-  for (int step = work.first_step + across; step < end_step; step += order.across) {
-    TileA::prefetch(p.maps.a, work.a_row, step * BLOCK_K);
-  }
-#pragma unroll 1
-  for (int step = work.first_step + down; step < end_step; step += order.down) {
-    TileB::prefetch(p.maps.b, work.b_row, step * BLOCK_K);
-  }
+  const int first = work.first_step, end = first + min(work.steps, p.prefetched_steps);
+  prefetch_in_turns(first, end, across, order.across,
+                    [&](int step) { TileA::prefetch(p.maps.a, work.a_row, step * BLOCK_K); });
+  prefetch_in_turns(first, end, down, order.down,
+                    [&](int step) { TileB::prefetch(p.maps.b, work.b_row, step * BLOCK_K); });
 }
 
 __device__ __forceinline__ void produce(State state, const Params& p) {

@@ -23,6 +23,7 @@
 #include "../hopper/dynamic_ring.cuh"
 #include "../hopper/wgmma_any_width.cuh"
 #include "borrowing_epilogue.cuh"
+#include "cluster_tiling.cuh"
 #include "linear_combination.cuh"
 #include "operand_loader.cuh"
 #include "params.cuh"
@@ -44,6 +45,7 @@ using TileB = OperandTile<WIDEST, SWAP ? A_K_MAJOR : B_K_MAJOR>;
 using Slot = TilePair<TileA, TileB>;
 using Shared = DynamicRing<Slot>;
 using State = DynamicPipelineState<Slot>;
+using Tiling = ClusterTiling<BLOCK_M, SWAP>;
 
 // families/gemm/stream_k.py packs the same fields.
 struct StreamKParams {
@@ -60,28 +62,19 @@ struct StreamKParams {
   int block_n, stages, multicast, multicast_a;
 };
 
-// The grid is one cluster high (x) and wide (y), and z counts the clusters.
+// With what `launch` works out from those.
 struct Params : StreamKParams {
   StreamKScheduler scheduler = {schedule};
   FastDivisor by_team = FastDivisor::of(team);
-  TileOrder<1, 1, 8> order;  // of the clusters' tiles: along the tokens first, swapped or not
-  TileCoord last;            // the last tiles are moved back to here (last_start)
+  Tiling tiling;
   RingShape ring;
-  int first_row_ranks;  // a bit for each block in the top row of a cluster
   int prefetched_steps;
   TensorMaps maps;
 
   __device__ __forceinline__ int worker() const { return blockIdx.z / by_team; }
 
-  // This block's tile of its worker's, counted in tiles down and across.
-  __device__ __forceinline__ TileCoord own_tile(int tile) const {
-    const TileCoord cluster = order[(tile - worker()) * team + blockIdx.z];
-    return {(SWAP ? cluster.col : cluster.row) * multicast + int(blockIdx.x),
-            (SWAP ? cluster.row : cluster.col) * multicast_a + int(blockIdx.y)};
-  }
-
-  __device__ __forceinline__ TileCoord corner_of(TileCoord tile) const {
-    return {min(tile.row * BLOCK_M, last.row), min(tile.col * block_n, last.col)};
+  __device__ __forceinline__ TileCoord own_tile(Segment segment) const {
+    return tiling.own_tile((segment.tile - worker()) * team + blockIdx.z);
   }
 
   // The place in the workspace of a block's n-th 16 rows: this one, or so many workers before.
@@ -96,33 +89,28 @@ struct Params : StreamKParams {
   }
 };
 
-// A whole warp finds the block's first tile while the barriers are being made, and returns its
-// corner. The blocks that will want the same operands take turns to prefetch them.
+// A whole warp finds the block's first tile while the barriers are being made. Returns its corner.
 __device__ __forceinline__ TileCoord prefetch(const Params& p) {
   Segment segment;
   Segments(p.scheduler, p.worker()).next(segment);
-  const TileCoord tile = p.own_tile(segment.tile), corner = p.corner_of(tile);
+  const TileCoord tile = p.own_tile(segment), corner = p.tiling.corner_of(tile);
   const int first = segment.first_step, end = min(segment.end_step, first + p.prefetched_steps);
-  const int down = (SWAP ? p.order.across : p.order.down) * p.multicast;
-  const int across = (SWAP ? p.order.down : p.order.across) * p.multicast_a;
+  const int down = p.tiling.tiles_down(), across = p.tiling.tiles_across();
   if (ptx::elect_one()) {
-#pragma unroll 1
-    for (int step = first + tile.col; step < end; step += across) {
+    prefetch_in_turns(first, end, tile.col, across, [&](int step) {
       OperandLoader<TileA>::prefetch(p.maps.a, BLOCK_M, corner.row, step);
-    }
-#pragma unroll 1
-    for (int step = first + tile.row; step < end; step += down) {
+    });
+    prefetch_in_turns(first, end, tile.row, down, [&](int step) {
       OperandLoader<TileB>::prefetch(p.maps.b, p.block_n, corner.col, step);
-    }
+    });
   }
   __syncwarp();
   return corner;
 }
 
 __device__ __forceinline__ void produce(State state, const Params& p, TileCoord corner) {
-  const int column_ranks = ((1 << p.multicast) - 1) << blockIdx.y * p.multicast;
-  OperandLoader<TileA> a(p.maps.a, BLOCK_M, p.first_row_ranks << blockIdx.x, blockIdx.y);
-  OperandLoader<TileB> b(p.maps.b, p.block_n, column_ranks, blockIdx.x);
+  OperandLoader<TileA> a(p.maps.a, BLOCK_M, p.tiling.row_ranks(), blockIdx.y);
+  OperandLoader<TileB> b(p.maps.b, p.block_n, p.tiling.column_ranks(), blockIdx.x);
   Segments segments(p.scheduler, p.worker());
   Segment segment;
   segments.next(segment);
@@ -131,12 +119,12 @@ __device__ __forceinline__ void produce(State state, const Params& p, TileCoord 
 #pragma unroll 1
     for (int step = segment.first_step; step < segment.end_step; ++step, state.advance()) {
       Slot& slot = state.producer_acquire();
-      Mbarrier& full = state.producer_expect();
+      Mbarrier& full = state.producer_expect(state.shape.slot_bytes);
       a.start_load(slot.a, corner.row, step, full);
       b.start_load(slot.b, corner.col, step, full);
     }
     if (!segments.next(segment)) break;
-    corner = p.corner_of(p.own_tile(segment.tile));
+    corner = p.tiling.corner_of(p.own_tile(segment));
   }
   state.producer_tail();
 }
@@ -213,9 +201,10 @@ __device__ __forceinline__ void store(Sums (&sums)[BLOCKS], Slot& slot, const Pa
                                       TileCoord tile, int nth) {
   GemmParams own = p.gemm;
   if (tile.row * BLOCK_M >= own.m || tile.col * p.block_n >= own.n) return;  // a cluster overhangs
-  const auto [top, col] = p.corner_of(tile);
-  if (top < p.last.row) own.m = p.last.row;
-  if (col < p.last.col) own.n = min(col + p.block_n, p.last.col);
+  const auto [top, col] = p.tiling.corner_of(tile);
+  const TileCoord last = p.tiling.last;
+  if (top < last.row) own.m = last.row;
+  if (col < last.col) own.n = min(col + p.block_n, last.col);
   if (own.alpha != 1 || own.beta != 0 || own.k == 0) {
 #pragma unroll
     for (int j = 0; j < BLOCKS; j += 8) {  // or the loads of c would want too many registers
@@ -267,7 +256,7 @@ __device__ __forceinline__ void consume(State state, const Params& p, int warp) 
   for (Segment segment; segments.next(segment);) {
     if (steps > 0) last.consumer_release();  // the previous segment's
     __syncwarp();  // tells ptxas that the lanes have met again (TmaEpilogue::store)
-    const TileCoord tile = p.own_tile(segment.tile);
+    const TileCoord tile = p.own_tile(segment);
     steps = segment.end_step - segment.first_step;
     Accumulators sums;
     if (steps > 0) {
@@ -314,28 +303,20 @@ inline bool describe(Params& p, const Matrix<Output>& out) {
          (!maps.has_out || Box<Output>::describe(maps.out, out.data, out.row_stride, rows, cols));
 }
 
-// last_start(), but never forwards, which would leave a gap before the last tile.
-inline int last_corner(int length, int tile, int multiple_of) {
-  return min(last_start(length, tile, multiple_of), (length - 1) / tile * tile);
-}
-
 EXPORT int launch(const StreamKParams* given, cudaStream_t stream) {
   Params p = {*given};
   if (SWAP) p.gemm = transposed(given->gemm);
-  if (!describe(p, given->gemm.out)) return cudaErrorInvalidValue;
+  if (p.block_n > WIDEST || !describe(p, given->gemm.out)) return cudaErrorInvalidValue;
 
   const int m = p.gemm.m, n = p.gemm.n;
-  const int down = ceil_div(m, BLOCK_M * p.multicast);
-  const int across = ceil_div(n, p.block_n * p.multicast_a);
-  p.order = p.order.covering(SWAP ? across : down, SWAP ? down : across);
-  p.last = {last_corner(m, BLOCK_M, TileA::ALIGNMENT),
-            last_corner(n, p.block_n, SWAP && TileB::ALONG_K ? 1 : TileB::ALIGNMENT)};
+  const dim3 cluster(p.multicast, p.multicast_a);
+  const TileCoord alignment = {TileA::ALIGNMENT, SWAP && TileB::ALONG_K ? 1 : TileB::ALIGNMENT};
+  p.tiling = Tiling::covering(m, n, p.block_n, cluster, alignment);
   const int slot_bytes = sizeof(TileA) + OperandLoader<TileB>::bytes(p.block_n);
   p.ring = {p.stages, slot_bytes, p.multicast * p.multicast_a};
-  for (int i = 0; i < p.multicast_a; ++i) p.first_row_ranks |= 1 << i * p.multicast;
   const int64_t step_bytes = (int64_t(m) + n) * TileA::DEPTH * sizeof(Element);
   p.prefetched_steps = steps_to_prefetch(step_bytes, p.schedule.steps);
 
-  const dim3 clusters(1, 1, p.schedule.workers * p.team), cluster(p.multicast, p.multicast_a);
+  const dim3 clusters(1, 1, p.schedule.workers * p.team);
   return launch_clusters<Shared>(gemm_stream_k, clusters, cluster, Roles::THREADS, true, stream, p);
 }

@@ -12,7 +12,7 @@
 struct TensorMaps {
   CUtensorMap a, b, out;
   bool has_operands;  // k may be 0
-  bool has_out;       // TMA writes only whole, aligned 16-byte chunks
+  bool has_out;       // the output suits TMA
 };
 
 // TMA writes only whole, aligned 16-byte chunks.
@@ -41,6 +41,15 @@ constexpr int SMALL_BYTES = 6 << 20, MOST_PREFETCHED_STEPS = 16, FIRST_HELPING_B
 inline int steps_to_prefetch(int64_t step_bytes, int steps) {
   if (steps <= SMALL_BYTES / step_bytes) return MOST_PREFETCHED_STEPS;
   return min(max(int(FIRST_HELPING_BYTES / step_bytes), 2), MOST_PREFETCHED_STEPS);
+}
+
+// The blocks that will want the same operand take turns, so that each step's is asked for once.
+// This one is number `own` of `readers`.
+template <class Prefetch>
+__device__ __forceinline__ void prefetch_in_turns(int first_step, int end_step, int own,
+                                                  int readers, Prefetch prefetch) {
+#pragma unroll 1
+  for (int step = first_step + own; step < end_step; step += readers) prefetch(step);
 }
 
 // One step's operands.

@@ -8,8 +8,10 @@ struct TileCoord {
 
 // TMA takes three times as long to fill a row with zeros as to load a real one. So a tile that
 // would reach past the edge starts here instead, and writes some of its neighbour's rows again.
+// It never moves forwards to be aligned, which would leave a gap.
 __host__ __device__ __forceinline__ int last_start(int length, int tile, int multiple_of) {
-  return length > tile ? ceil_div(length - tile, multiple_of) * multiple_of : 0;
+  if (length <= tile) return 0;
+  return min(ceil_div(length - tile, multiple_of) * multiple_of, (length - 1) / tile * tile);
 }
 
 // The fewest workers that need no more waves than `most` would. The rest would only draw power.

@@ -22,20 +22,15 @@ struct DynamicRing {
   }
 };
 
-// Its operations are PipelineState's.
 template <class Slot>
-struct DynamicPipelineState {
+struct DynamicPipelineState : RingPosition<Slot> {
+  using Position = RingPosition<Slot>;
+  using Position::slot, Position::barriers, Position::slots_left, Position::phase;
   RingShape shape;
-  Slot* slot;
-  SlotBarriers* barriers;
-  int slots_left;
-  unsigned phase = 0;
 
   __device__ __forceinline__ DynamicPipelineState(DynamicRing<Slot>& ring, RingShape shape)
-      : shape(shape),
-        slot(reinterpret_cast<Slot*>(ring.slots)),
-        barriers(ring.barriers),
-        slots_left(shape.slots) {}
+      : Position{reinterpret_cast<Slot*>(ring.slots), ring.barriers, shape.slots, 0},
+        shape(shape) {}
 
   __device__ __forceinline__ void advance() {
     const bool wraps = --slots_left == 0;
@@ -46,23 +41,9 @@ struct DynamicPipelineState {
     if (wraps) slots_left = shape.slots;
   }
 
-  __device__ __forceinline__ Slot& producer_acquire() const {
-    ptx::mbarrier_wait(barriers->empty, phase - 1);
-    return *slot;
-  }
-
-  __device__ __forceinline__ Mbarrier& producer_expect() const {
-    ptx::mbarrier_arrive_expecting(barriers->full, shape.slot_bytes);
-    return barriers->full;
-  }
-
-  // But it does not wait for the slot that was filled last, which consumers must not release.
+  // Unlike PipelineState's, it leaves out the slot that was filled last, which is never released.
   __device__ __forceinline__ void producer_tail() {
-    for (int i = 1; shape.sharers > 1 && i < shape.slots; ++i, advance()) producer_acquire();
-  }
-
-  __device__ __forceinline__ void consumer_wait() const {
-    ptx::mbarrier_wait(barriers->full, phase);
+    for (int i = 1; shape.sharers > 1 && i < shape.slots; ++i, advance()) this->producer_acquire();
   }
 
   __device__ __forceinline__ void consumer_release() const {

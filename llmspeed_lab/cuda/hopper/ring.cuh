@@ -28,28 +28,12 @@ struct Ring {
 
 // The slot that a thread has come to, and the phase of its barriers. It keeps pointers, and not a
 // count to work them out from, because the tensor cores would stand still during that arithmetic.
-template <class Slot, int SLOTS, int SHARERS = 1>
-struct PipelineState {
+template <class Slot>
+struct RingPosition {
   Slot* slot;
   SlotBarriers* barriers;
   int slots_left;
   unsigned phase;  // the laps so far
-
-  // Where it would be after advancing `turns` times.
-  __device__ __forceinline__ explicit PipelineState(Ring<Slot, SLOTS, SHARERS>& ring,
-                                                    unsigned turns = 0)
-      : slot(&ring.slots[turns % SLOTS]),
-        barriers(&ring.barriers[turns % SLOTS]),
-        slots_left(SLOTS - turns % SLOTS),
-        phase(turns / SLOTS) {}
-
-  __device__ __forceinline__ void advance() {
-    const bool wraps = --slots_left == 0;
-    slot += wraps ? 1 - SLOTS : 1;
-    barriers += wraps ? 1 - SLOTS : 1;
-    phase += wraps;
-    if (wraps) slots_left = SLOTS;
-  }
 
   // Waits until the consumers have released this pipeline stage.
   __device__ __forceinline__ Slot& producer_acquire() const {
@@ -63,15 +47,35 @@ struct PipelineState {
     return barriers->full;
   }
 
-  // The producer's last act. A block must not end while others have yet to arrive at its barriers.
-  __device__ __forceinline__ void producer_tail() {
-    for (int i = 0; SHARERS > 1 && i < SLOTS; ++i, advance()) producer_acquire();
-  }
-
   // Waits for the slot's bytes.
   __device__ __forceinline__ Slot& consumer_wait() const {
     ptx::mbarrier_wait(barriers->full, phase);
     return *slot;
+  }
+};
+
+template <class Slot, int SLOTS, int SHARERS = 1>
+struct PipelineState : RingPosition<Slot> {
+  using Position = RingPosition<Slot>;
+  using Position::slot, Position::barriers, Position::slots_left, Position::phase;
+
+  // Where it would be after advancing `turns` times.
+  __device__ __forceinline__ explicit PipelineState(Ring<Slot, SLOTS, SHARERS>& ring,
+                                                    unsigned turns = 0)
+      : Position{&ring.slots[turns % SLOTS], &ring.barriers[turns % SLOTS],
+                 int(SLOTS - turns % SLOTS), turns / SLOTS} {}
+
+  __device__ __forceinline__ void advance() {
+    const bool wraps = --slots_left == 0;
+    slot += wraps ? 1 - SLOTS : 1;
+    barriers += wraps ? 1 - SLOTS : 1;
+    phase += wraps;
+    if (wraps) slots_left = SLOTS;
+  }
+
+  // The producer's last act. A block must not end while others have yet to arrive at its barriers.
+  __device__ __forceinline__ void producer_tail() {
+    for (int i = 0; SHARERS > 1 && i < SLOTS; ++i, advance()) this->producer_acquire();
   }
 
   // A warp has finished with this pipeline stage. One lane tells each block that shares it.
