@@ -1,3 +1,4 @@
+import atexit
 import gc
 import shlex
 import shutil
@@ -6,6 +7,8 @@ import sys
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 import llmspeed_lab as lab
 from llmspeed_lab.core.plan import forget_plans
@@ -88,6 +91,17 @@ def cache(tmp_path, monkeypatch):
     shutil.copytree(runtime, folder / runtime.name)
     monkeypatch.setenv("LLMSPEED_LAB_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    """IPython, with the lab's magics."""
+    monkeypatch.delenv("LLMSPEED_LAB_DRIVE_CONTROLS")
+    no_history = Config(HistoryManager={"enabled": False})
+    shell = InteractiveShell(ipython_dir=str(tmp_path), user_ns={}, config=no_history)
+    atexit.unregister(shell.atexit_operations)  # a whole garbage collection for each shell
+    lab.load_ipython_extension(shell)
+    return shell
 
 
 @pytest.fixture

@@ -4,21 +4,12 @@ import re
 
 import pytest
 import torch
-from IPython.core.interactiveshell import InteractiveShell
 
 import llmspeed_lab as lab
 from llmspeed_lab.core.registry import cuda_stages
 from llmspeed_lab.exercises.catalogue import exercise_for
 from tests.support import case_for, normal
 from tests.test_own_kernels import FILL
-
-
-@pytest.fixture
-def shell(tmp_path, monkeypatch):
-    monkeypatch.delenv("LLMSPEED_LAB_DRIVE_CONTROLS")
-    shell = InteractiveShell(ipython_dir=str(tmp_path), user_ns={})
-    lab.load_ipython_extension(shell)
-    return shell
 
 
 def test_a_cell_defines_a_module_or_its_launchers(shell, device):

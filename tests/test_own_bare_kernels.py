@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from IPython.core.interactiveshell import InteractiveShell
 
 import llmspeed_lab as lab
 
@@ -182,8 +181,7 @@ def test_bad_settings(settings, message):
         lab.compile_kernel(SOURCE, **settings)
 
 
-def test_a_cells_kernels_take_only_names_that_are_free(tmp_path):
-    shell = InteractiveShell(ipython_dir=str(tmp_path), user_ns={"saxpy": "mine"})
-    lab.load_ipython_extension(shell)
+def test_a_cells_kernels_take_only_names_that_are_free(shell):
+    shell.user_ns["saxpy"] = "mine"
     compiled = shell.run_cell_magic("cuda", "-D N=7", SOURCE.removeprefix("\n"))
     assert (shell.user_ns["saxpy"], shell.user_ns["many"]) == ("mine", compiled.many)

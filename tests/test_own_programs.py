@@ -5,7 +5,6 @@ import signal
 
 import pytest
 import torch
-from IPython.core.interactiveshell import InteractiveShell
 
 import llmspeed_lab as lab
 from llmspeed_lab.cli import main
@@ -116,9 +115,7 @@ def test_what_cannot_be_run(tmp_path, capfd, text, flags, message):
 
 
 @pytest.fixture
-def cell(folder, tmp_path):
-    shell = InteractiveShell(ipython_dir=str(tmp_path), user_ns={})
-    lab.load_ipython_extension(shell)
+def cell(folder, shell):
     flags = f"-I '{folder}/headers' -DT=float -D STRIDE=2"
     return lambda rest: shell.run_cell_magic("cuda", f"{flags} {rest}", PROGRAM)
 

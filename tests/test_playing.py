@@ -2,10 +2,7 @@
 
 import nbformat
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
 
-import llmspeed_lab as lab
 from tests.support import ROOT
 
 # For each lesson: edits to its code, and lines that it then has to print.
@@ -125,13 +122,8 @@ def is_a_panel_or_an_exercise(source):
 
 @pytest.mark.full
 @pytest.mark.parametrize("lesson", PLAYS)
-def test_an_edited_lesson_stays_true(lesson, tmp_path, monkeypatch, capsys):
-    monkeypatch.delenv("LLMSPEED_LAB_DRIVE_CONTROLS")
+def test_an_edited_lesson_stays_true(lesson, shell, monkeypatch, capsys):
     monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
-    no_history = Config(HistoryManager={"enabled": False})  # or it is written as Python exits
-    shell = InteractiveShell(ipython_dir=str(tmp_path), user_ns={}, config=no_history)
-    lab.load_ipython_extension(shell)
-
     edits, lines = PLAYS[lesson]
     cells = nbformat.read(ROOT / f"notebooks/{lesson}.ipynb", as_version=4).cells
     sources = [cell.source for cell in cells if cell.cell_type == "code"]

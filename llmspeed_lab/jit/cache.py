@@ -4,6 +4,7 @@ The manifest's checksums tell a whole entry from a damaged or unfinished one, wh
 It is also the proof of what `clear_cache` may remove, since the cache can be any folder.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -39,8 +40,7 @@ def cache_directory() -> Path:
 
 def entry_for(name: str, description: str) -> Path:
     """The folder for what is made from `description`, which holds all that decides the result."""
-    digest = _checksum(description.encode(errors="backslashreplace"))[:16]
-    return cache_directory() / f"{re.sub(r'[^A-Za-z0-9]', '_', name)}-{digest}"
+    return cache_directory() / f"{re.sub(r'[^A-Za-z0-9]', '_', name)}-{_digest_of(description)}"
 
 
 def fill(entry: Path, make: Callable[[Path], Iterable[Path]], message: str) -> None:
@@ -165,6 +165,11 @@ def _has_checksum(file: Path, checksum: str) -> bool:
         return _checksum(file.read_bytes()) == checksum
     except OSError:
         return False
+
+
+@functools.lru_cache(maxsize=16)  # every build asks for the runtime's, which is long
+def _digest_of(description: str) -> str:
+    return _checksum(description.encode(errors="backslashreplace"))[:16]
 
 
 def _checksum(content: bytes) -> str:

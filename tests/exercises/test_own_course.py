@@ -7,7 +7,6 @@ import shutil
 import nbformat
 import pytest
 import torch
-from IPython.core.interactiveshell import InteractiveShell
 
 import llmspeed_lab as lab
 from llmspeed_lab.cli import main
@@ -38,10 +37,8 @@ def handout(course):
 
 
 @pytest.fixture
-def shell(tmp_path, monkeypatch):
+def shell(shell, monkeypatch):
     monkeypatch.setenv("LLMSPEED_LAB_SOLUTIONS", "1")
-    shell = InteractiveShell(ipython_dir=str(tmp_path), user_ns={})
-    lab.load_ipython_extension(shell)
     return shell
 
 
