@@ -37,6 +37,15 @@ def test_other_compilers_get_the_header_too(output):
     assert '#include "common/launch.cuh"' in first_error(output, [])
 
 
+@pytest.mark.parametrize(("types", "explained"), [("float *, float", True), ("int *", False)])
+def test_nvccs_refusal_of_an_atomic_is_explained_if_it_is_on_floats(types, explained):
+    output = (
+        '/k.cu(2): error: no instance of overloaded function "atomicMax" matches the argument list'
+        f"\n            argument types are: ({types})\n"
+    )
+    assert ("only for integers" in first_error(output, [])) == explained
+
+
 def test_a_name_that_is_only_suggested_gets_no_header():
     output = "/k.cu:2:6: error: 'ceil_dv' was not declared in this scope; did you mean 'ceil_div'?"
     assert first_error(output, []).endswith("did you mean 'ceil_div'?")

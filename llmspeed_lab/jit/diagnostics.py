@@ -23,10 +23,14 @@ _PLACE = re.compile(
 )
 # What the front end has had the compiler say, in the words of g++ and of clang.
 _PASSED_ON = re.compile(r"(?:is deprecated|attribute error|'error' attribute): (.*?)(?: \[-W.*)?$")
+_ONLY_FOR_INTEGERS = "CUDA has this atomic only for integers: floats have atomicAdd and atomicExch"
+# nvcc's complaint, with the note that follows it.
+_ATOMIC_ON_FLOATS = re.compile(
+    r'.*overloaded function "atomic(?:Min|Max|Sub|Inc|Dec|And|Or|Xor|CAS)".*\n'
+    r" *argument types are: \((?:float|double) \*"
+)
 _MEANINGS = {
-    r"device_atomics\.h.*invalid operands": (
-        "CUDA has this atomic only for integers: floats have atomicAdd and atomicExch"
-    ),
+    r"device_atomics\.h.*invalid operands": _ONLY_FOR_INTEGERS,
     r"\[-W.*vla[\w-]*\]": "the size of an array in device code has to be a constant",
     r"invalid template-argument-list": (
         "in C++20, a function's name before `<` starts a template's arguments: if a variable was "
@@ -115,6 +119,8 @@ def first_error(
     place, message = _place_of(named), complaint[named.end() :].lstrip(": ")
     if advice := _missing_include(message):
         message = advice
+    elif _ATOMIC_ON_FLOATS.match(output, found.start()):
+        message = f"error: {_ONLY_FOR_INTEGERS}"
     elif emulated:
         message = _for_the_emulator(message, complaint)
     if place.file.suffix != ".cu" and (user := _user_of(place, output, found)):

@@ -183,7 +183,8 @@ def test_a_fault_is_reported_with_its_line(name, message):
         ('asm("mov.b32 %0, %1;" : "=r"(*x) : "r"(1.5f))', "'r' takes a 32-bit integer"),
     ],
 )
-def test_a_statement_that_cannot_be_built_is_named_with_its_line(statement, message):
+def test_a_statement_that_cannot_be_built_is_named_with_its_line(statement, message, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # nvcc has its own words
     source = f"__global__ void k(int* x) {{\n{statement};\n}}\n"
     source += 'extern "C" void run(int* x) { k<<<1, 1>>>(x); }'
     with pytest.raises(lab.BuildError, match=f"your_kernel.cu:2: .*{message}"):
