@@ -14,6 +14,8 @@ _COMPLAINT = re.compile(
 )
 _WARNING = re.compile(r"^.*: warning\b.*\n(?:.*: note: .*\n)*", re.M)
 _LINKER = re.compile(r"^\S*\bld: |\(\.\w+\S*\+0x\w+\): ")  # its name, and a place in a section
+# Its place is of no use, since nvcc deletes that file.
+_IN_TEMPORARY_PTX = re.compile(r"ptxas .*\.ptx, line \d+; (?:error|fatal) *: (.*)")
 _NINJA = re.compile(r"ninja|FAILED|\[\d+/\d+\]")
 _INCLUDED_FROM = re.compile(r"^(?:In file included| +) from .*", re.M)
 _PLACE = re.compile(
@@ -112,6 +114,9 @@ def first_error(
         return shortage
     if files and CHECKS_HEADER in files and (check := _FAILED_CHECK.match(complaint)):
         return explain_mismatch(files[CHECKS_HEADER], int(check[1]))
+
+    if in_ptx := _IN_TEMPORARY_PTX.match(complaint):
+        return f"ptxas refuses an instruction, as may be in an asm statement: {in_ptx[1]}"
 
     named = _PLACE.match(complaint)
     if named is None:
