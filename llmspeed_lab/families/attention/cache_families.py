@@ -5,7 +5,7 @@ import functools
 from llmspeed_lab.core.case import Case
 from llmspeed_lab.core.family import Family, Unit
 from llmspeed_lab.core.suites import Samples, Suite, Variants
-from llmspeed_lab.core.tracer_notes import BROADCAST, CP_ASYNC
+from llmspeed_lab.core.tracer_notes import BROADCAST, CP_ASYNC, UNEXPLAINED
 from llmspeed_lab.core.views import Breakdown, Checks, Climb, Sizes, Speed, Spotlight
 from llmspeed_lab.families.attention.cache_memory import cache_bars, decode_bars, paged_bars
 from llmspeed_lab.families.attention.decode.case import DecodeCase
@@ -112,7 +112,7 @@ DECODING = Family(
     ),
     climb=Climb(_PLOT, "One query, "),
     samples=_samples(DecodeCase(2, 301, 64, "fp16", heads=6, kv_heads=2)),
-    tracer_notes={"attention/decode": _TRACER_NOTE},
+    tracer_notes={"attention/decode": f"{_TRACER_NOTE} {UNEXPLAINED}"},
 )
 
 PAGING = Family(

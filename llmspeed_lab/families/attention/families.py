@@ -5,7 +5,14 @@ from dataclasses import asdict, replace
 
 from llmspeed_lab.core.family import Family, QuickCall
 from llmspeed_lab.core.suites import Command, Samples, Suite, Variants
-from llmspeed_lab.core.tracer_notes import BROADCAST, CONTENTION, CP_ASYNC, MBARRIERS, TMA
+from llmspeed_lab.core.tracer_notes import (
+    BROADCAST,
+    CONTENTION,
+    CP_ASYNC,
+    MBARRIERS,
+    TMA,
+    UNEXPLAINED,
+)
 from llmspeed_lab.core.views import Checks, Climb, Growth, Recognition, Sizes, Speed
 from llmspeed_lab.families.attention.backward.case import BackwardCase
 from llmspeed_lab.families.attention.backward.ladder import BACKWARD
@@ -79,7 +86,7 @@ ATTENTION = Family(
     quick_call=QuickCall("attention", flash_attention, AttentionCase(1, 2, 100, 64, causal=True)),
     tracer_notes={
         "attention/tiled": BROADCAST,
-        "attention/flash": BROADCAST,
+        "attention/flash": f"{BROADCAST} {UNEXPLAINED}",
         "attention/flash_mma": CP_ASYNC,
         "attention/flash_hopper": f"{TMA} {BROADCAST} {MBARRIERS}",
     },

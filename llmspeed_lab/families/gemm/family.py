@@ -2,7 +2,7 @@
 
 from llmspeed_lab.core.family import Family, QuickCall
 from llmspeed_lab.core.suites import Command, Samples
-from llmspeed_lab.core.tracer_notes import BROADCAST, CLASHES, CP_ASYNC, TMA
+from llmspeed_lab.core.tracer_notes import BROADCAST, CP_ASYNC, TMA
 from llmspeed_lab.core.views import Checks, Climb, Recognition, Sizes
 from llmspeed_lab.families.gemm import steps
 from llmspeed_lab.families.gemm.case import CUBLAS, GemmCase
@@ -64,7 +64,7 @@ GEMM = Family(
     tracer_notes={
         "gemm/tiled": "nvcc merges four reads of the tile of `a` into one.",
         "gemm/register": BROADCAST,
-        "gemm/mma": f"{CP_ASYNC} {CLASHES}",
+        "gemm/mma": CP_ASYNC,
         "gemm/wgmma": TMA,
         "gemm/persistent": TMA,
         "gemm/stream_k": TMA,

@@ -195,10 +195,7 @@ FAMILIES = (
             )
         ),
         tracer_notes={
-            SAMPLE.name: (
-                "nvcc moves a `Race` word by word, where the tracer sees one access. "
-                "The further sectors are unexplained."
-            )
+            SAMPLE.name: "nvcc moves a `Race` word by word, where the tracer sees one access."
         },
     ),
 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from llmspeed_lab.core.family import Family, Unit
 from llmspeed_lab.core.suites import Suite
-from llmspeed_lab.core.tracer_notes import CP_ASYNC, TMA
+from llmspeed_lab.core.tracer_notes import CONTENTION, CP_ASYNC, TMA
 from llmspeed_lab.core.views import (
     TRACING,
     Breakdown,
@@ -82,6 +82,6 @@ FAMILY = Family(
     parts=(CONVERT,),
     tracer_notes={
         MMA.name: f"{_FOUR_AT_ONCE} {CP_ASYNC}",
-        WGMMA.name: f"{_FOUR_AT_ONCE} {TMA} {CP_ASYNC}",
+        WGMMA.name: f"{_FOUR_AT_ONCE} {TMA} {CP_ASYNC} {CONTENTION}",
     },
 )

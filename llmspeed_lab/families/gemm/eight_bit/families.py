@@ -72,7 +72,7 @@ INT8 = Family(
     speed=_SPEED,
     climb=GEMM.climb,
     samples=_samples(lambda m, n, k: Int8Case(m, n, k, row_major_b=True)),
-    tracer_notes={"gemm/int8": TMA},
+    tracer_notes={"gemm/int8": f"{TMA} {CONTENTION}"},
 )
 
 FP8 = Family(
