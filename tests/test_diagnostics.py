@@ -46,9 +46,12 @@ def test_nvccs_refusal_of_an_atomic_is_explained_if_it_is_on_floats(types, expla
     assert ("only for integers" in first_error(output, [])) == explained
 
 
-def test_a_fault_in_ptx_names_no_file_that_is_gone():
-    output = "ptxas /tmp/tmpxft_1-6_kernel.ptx, line 28; error   : Unknown modifier '.x'"
-    assert first_error(output, []).endswith("in an asm statement: Unknown modifier '.x'")
+@pytest.mark.parametrize(
+    ("kind", "fault"), [("error", "Unknown modifier '.x'"), ("fatal", "Unsupported .version 9.0")]
+)
+def test_a_fault_in_ptx_names_no_file_that_is_gone(kind, fault):
+    output = f"ptxas /tmp/tmpxft_1-6_kernel.ptx, line 28; {kind}   : {fault}"
+    assert first_error(output, []) == f"ptxas refuses the PTX: {fault}"
 
 
 def test_a_name_that_is_only_suggested_gets_no_header():

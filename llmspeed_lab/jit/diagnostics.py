@@ -116,7 +116,7 @@ def first_error(
         return explain_mismatch(files[CHECKS_HEADER], int(check[1]))
 
     if in_ptx := _IN_TEMPORARY_PTX.match(complaint):
-        return f"ptxas refuses an instruction, as may be in an asm statement: {in_ptx[1]}"
+        return f"ptxas refuses the PTX: {in_ptx[1]}"
 
     named = _PLACE.match(complaint)
     if named is None:

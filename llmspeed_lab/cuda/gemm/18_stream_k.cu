@@ -119,7 +119,7 @@ __device__ __forceinline__ void produce(State state, const Params& p, TileCoord 
 #pragma unroll 1
     for (int step = segment.first_step; step < segment.end_step; ++step, state.advance()) {
       Slot& slot = state.producer_acquire();
-      Mbarrier& full = state.producer_expect(state.shape.slot_bytes);
+      Mbarrier& full = state.producer_expect();
       a.start_load(slot.a, corner.row, step, full);
       b.start_load(slot.b, corner.col, step, full);
     }

@@ -41,6 +41,10 @@ struct DynamicPipelineState : RingPosition<Slot> {
     if (wraps) slots_left = shape.slots;
   }
 
+  __device__ __forceinline__ Mbarrier& producer_expect() const {
+    return Position::producer_expect(shape.slot_bytes);
+  }
+
   // Unlike PipelineState's, it leaves out the slot that was filled last, which is never released.
   __device__ __forceinline__ void producer_tail() {
     for (int i = 1; shape.sharers > 1 && i < shape.slots; ++i, advance()) this->producer_acquire();
