@@ -9,6 +9,7 @@ import llmspeed_lab as lab
 from llmspeed_lab.bench.profiles import load_profiles, recorded_profiles, save_profiles
 from llmspeed_lab.bench.results import load_results, recorded, save_results
 from llmspeed_lab.bench.speeds import is_stale
+from llmspeed_lab.lessons.triton import record as triton
 from llmspeed_lab.measure.contender import Contender
 from tools.carry_record import carry
 
@@ -32,13 +33,18 @@ def test_only_an_edit_that_changes_the_machine_code_makes_figures_stale(
     measurement = recorded().find(Contender.of(stage), profile.job.case)
     save_results(replace(recorded(), measurements=[measurement], machine_code={}), record)
     save_profiles(replace(recorded_profiles(), stages=[profile]), profiles)
-    assert carry(record, profiles) == {}
+    races = tmp_path / "triton.json"
+    triton.save_record(
+        replace(triton.recorded(), source_digests={NAME: stage.source_digest}), races
+    )
+    assert carry(record, profiles, races) == {}
 
     for edit, (old, new, makes_stale) in EDITS.items():
         assert old in original
         copy.write_text(original.replace(old, new))
         assert is_stale(load_results(record), Contender.of(stage))
-        carry(record, profiles)
+        carry(record, profiles, races)
         assert is_stale(load_results(record), Contender.of(stage)) == makes_stale, edit
         (carried,) = load_profiles(profiles).stages
         assert (carried.source_digest != Contender.of(stage).source_digest) == makes_stale
+        assert triton.load_record(races).source_digests == {NAME: carried.source_digest}

@@ -21,6 +21,7 @@ from llmspeed_lab.core.stage import CudaStage
 from llmspeed_lab.errors import SetupError
 from llmspeed_lab.jit.target import Target
 from llmspeed_lab.jit.toolkit_choice import toolkit_to_compile
+from llmspeed_lab.lessons.triton import record as triton
 from llmspeed_lab.measure.contender import Contender
 from tools.machine_code import machine_code_digest
 
@@ -33,9 +34,10 @@ def code_of(jobs: list[Job], gpu: Target) -> str:
     return hashlib.sha256(in_order.encode()).hexdigest()[:12]
 
 
-def carry(record_path: Path, profiles_path: Path) -> dict[str, str]:
+def carry(record_path: Path, profiles_path: Path, triton_path: Path) -> dict[str, str]:
     """Returns what has become of each stage whose source is not the recorded one."""
     results, profiles = load_results(record_path), load_profiles(profiles_path)
+    races = triton.load_record(triton_path)
     gpu = Target(torch.device("cuda", 0), results.machine.arch, results.machine.multiprocessors)
     toolkit = toolkit_to_compile(gpu.arch)
     compilers = f"{toolkit}, {toolkit.compiler}"
@@ -69,14 +71,17 @@ def carry(record_path: Path, profiles_path: Path) -> dict[str, str]:
                 else each
                 for each in profiles.stages
             ]
+            if races.source_digests.get(name) == then:
+                races.source_digests[name] = now
     save_results(replace(results, machine_code=known), record_path)
     save_profiles(profiles, profiles_path)
+    triton.save_record(races, triton_path)
     return outcomes
 
 
 if __name__ == "__main__":
     try:
-        for name, outcome in carry(RECORDED_PATH, PROFILES_PATH).items():
+        for name, outcome in carry(RECORDED_PATH, PROFILES_PATH, triton.RECORD).items():
             print(f"{name}: {outcome}")
     except SetupError as error:
         print(f"{RECORDED_PATH.name} is left as it is: {error}")

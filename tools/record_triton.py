@@ -3,12 +3,9 @@
 import tempfile
 from pathlib import Path
 
-import msgspec
-
 from llmspeed_lab.bench.contest import require_gpu
-from llmspeed_lab.lessons.triton.record import RECORD
+from llmspeed_lab.lessons.triton.record import RECORD, save_record
 from llmspeed_lab.lessons.triton.recording import code_of, measure
-from llmspeed_lab.stored import write_whole
 
 LESSON = Path(__file__).resolve().parents[1] / "notebooks" / "53_triton.ipynb"
 
@@ -16,7 +13,7 @@ LESSON = Path(__file__).resolve().parents[1] / "notebooks" / "53_triton.ipynb"
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         record = measure(code_of(LESSON), Path(folder), require_gpu())
-    write_whole(RECORD, msgspec.json.format(msgspec.json.encode(record), indent=1).decode() + "\n")
+    save_record(record, RECORD)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import llmspeed_lab as lab
 from llmspeed_lab.lessons.triton.record import LOOPED, TRITON, recorded
-from llmspeed_lab.lessons.triton.recording import code_of, digest_of, load
+from llmspeed_lab.lessons.triton.recording import code_of, digest_of, load, source_digests
 from tests.support import normal
 from tools.record_triton import LESSON
 
@@ -16,7 +16,8 @@ def names(tmp_path_factory):
     return load(code_of(LESSON), tmp_path_factory.mktemp("kernels"))
 
 
-def test_the_record_is_of_the_notebooks_kernels():
+def test_the_record_is_of_the_notebooks_kernels_and_todays_stages():
+    assert recorded().source_digests == source_digests(), "run tools/record_triton.py"
     assert recorded().code_digest == digest_of(code_of(LESSON)), "run tools/record_triton.py"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from llmspeed_lab.bench.results import Machine
+from llmspeed_lab.stored import write_whole
 
 RECORD = Path(__file__).with_name("record.json")
 TRITON, LOOPED = "Triton", "Triton, in a loop"
@@ -35,6 +36,7 @@ class Record:
     machine: Machine
     triton: str
     code_digest: str  # of the notebook's kernels
+    source_digests: dict[str, str]  # of the stages that they race
     softmax: dict[int, Race]  # by the length of a row
     attention: dict[str, Race]  # by case
     configurations: dict[str, Race]  # of attention, on the first of those cases
@@ -46,6 +48,14 @@ class Record:
         return f"Recorded on an {self.machine}, with Triton {self.triton}."
 
 
+def load_record(path: Path) -> Record:
+    return msgspec.json.decode(path.read_bytes(), type=Record)
+
+
+def save_record(record: Record, path: Path) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(record), indent=1).decode() + "\n")
+
+
 @functools.cache
 def recorded() -> Record:
-    return msgspec.json.decode(RECORD.read_bytes(), type=Record)
+    return load_record(RECORD)

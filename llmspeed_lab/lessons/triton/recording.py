@@ -63,6 +63,10 @@ def digest_of(code: str) -> str:
     return hashlib.sha256(ast.unparse(ast.parse(code)).encode()).hexdigest()[:16]
 
 
+def source_digests() -> dict[str, str]:
+    return {stage.name: stage.source_digest for stage in (_SOFTMAX_STAGE, *_FLASH_STAGES)}
+
+
 def load(code: str, folder: Path) -> Names:
     """Triton reads a kernel's source from its file."""
     (file := folder / "lesson_kernels.py").write_text(code, encoding="utf-8")
@@ -77,6 +81,7 @@ def measure(code: str, folder: Path, gpu: Target) -> Record:
         describe_machine(gpu),
         triton.__version__,
         digest_of(code),
+        source_digests(),
         softmax={cols: _race_softmax(names, case, gpu) for cols, case in _SOFTMAX.items()},
         attention={name: _race_attention(names, c, ours, gpu) for name, c in _ATTENTION.items()},
         configurations=dict(_try_configuration(names, first, c, gpu) for c in _CONFIGURATIONS),
