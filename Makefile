@@ -10,7 +10,7 @@ ALONE := $(if $(GPU),$(BIN)/pytest tests -m alone)
 # A GPU with no toolkit gets nvcc from NVIDIA's wheels.
 WITH_NVCC := $(shell command -v nvidia-smi >/dev/null && ! command -v nvcc >/dev/null && echo ,cuda)
 # mypy takes the time in which the tests wait. Either can fail the target.
-beside_mypy = nice $(BIN)/mypy & $(1); status=$$?; wait $$! && exit $$status
+beside_mypy = nice -n 19 $(BIN)/mypy & $(1); status=$$?; wait $$! && exit $$status
 # Some fifty processes import the package, and each would compile it.
 unexport PYTHONDONTWRITEBYTECODE
 # Or glibc gives each large buffer back when it is freed, and the next one has to fault it in again.

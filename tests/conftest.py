@@ -32,13 +32,18 @@ def pytest_configure(config):
     settings.load_profile("seeded")
 
 
+def pytest_sessionstart():
+    gc.freeze()  # for xdist's controller, which collects no tests
+
+
 def pytest_collection_finish():
     """torch, transformers and matplotlib are a million objects, for every collection to visit."""
     gc.freeze()
 
 
-def pytest_unconfigure():
-    if "triton" in sys.modules:  # which at exit reports its frozen objects as leaks
+@atexit.register  # and so after pytest's last collections, and those of later imports
+def thaw_for_triton():
+    if "triton" in sys.modules:  # which would report its frozen objects as leaks
         gc.unfreeze()
 
 

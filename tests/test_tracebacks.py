@@ -1,5 +1,6 @@
 """What a notebook shows when a cell raises."""
 
+import atexit
 import re
 
 import pytest
@@ -17,6 +18,7 @@ def shown(tmp_path):
     """Runs a cell, and returns the lines of its error as a front end would get them."""
     no_history = Config(HistoryManager={"enabled": False})  # or it is written as Python exits
     shell = InteractiveShell.instance(ipython_dir=str(tmp_path), user_ns={}, config=no_history)
+    atexit.unregister(shell.atexit_operations)  # a whole garbage collection for each shell
     lab.load_ipython_extension(shell)
     sent = []
     shell._showtraceback = lambda kind, error, parts: sent.extend(parts)

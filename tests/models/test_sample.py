@@ -1,5 +1,6 @@
 """`load_sample_model`, on folders and against a hub that is out of reach."""
 
+import logging
 import socket
 from pathlib import Path
 
@@ -45,12 +46,14 @@ def downloaded(name):
     return saved(repository / "snapshots" / (40 * "a"))
 
 
-def test_without_a_network_a_random_llama_stands_in_at_once(connections, capfd, caplog):
+def test_without_a_network_a_random_llama_stands_in_at_once(connections, capfd, monkeypatch):
+    logged = []
+    monkeypatch.setattr(logging.Logger, "callHandlers", lambda _, record: logged.append(record))
     model, tokenizer, origin = lab.load_sample_model()
     assert "cannot be reached" in origin
     assert "random weights" in origin
     assert len(connections) <= 2  # the hub's client may also ask for a list of its own
-    assert (capfd.readouterr().err, caplog.messages) == ("", [])
+    assert (capfd.readouterr().err, logged) == ("", [])
     ids = model.generate(**tokenizer("Hi", return_tensors="pt").to(model.device), max_new_tokens=2)
     assert tokenizer.decode(ids[0]).startswith("Hi")
 
