@@ -149,7 +149,7 @@ PAGING = Family(
     ),
     memory=Breakdown(PagedCase(16, 4096), _LONG_CACHES, {"page_size": (16, 64, 256)}, paged_bars),
     speed=Speed(
-        peer_lines={CONTIGUOUS: ("#4B6A88", "-"), **SDPA_LINES},
+        peer_lines={CONTIGUOUS: ("#666666", "-"), **SDPA_LINES},
         spotlight=Spotlight(
             "Batch × length, bf16",
             "in shuffled pages of 16",
