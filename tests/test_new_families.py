@@ -100,6 +100,7 @@ def test_a_python_stages_digest_follows_its_code_and_its_parts(tmp_path, monkeyp
     helper.write_text('"""A\nremark."""\n\ndef f(x):  # another\n    return x + \'# 1\'\n')
     assert stage.source_digest == digest
     assert replace(stage, parts=(lab.stage("gemm/naive"),)).source_digest != digest
+    assert replace(stage, relies_on=(lab.stage("gemm/naive"),)).source_digest != digest
     helper.write_text("def f(x):\n    return x + '# 2'\n")
     assert stage.source_digest != digest
 

@@ -22,6 +22,7 @@ class ComposedStage(Stage[Problem]):
 
     parts: tuple[Stage[Any], ...]  # they need not be registered
     modules: tuple[ModuleType, ...] = ()  # further Python on which its speed depends
+    relies_on: tuple[Stage[Any], ...] = ()  # likewise, stages that an op picks for it on some GPUs
 
     @property
     def source(self) -> Path:
@@ -31,7 +32,8 @@ class ComposedStage(Stage[Problem]):
     def source_digest(self) -> str:
         files = [self.source, *(Path(inspect.getfile(module)) for module in self.modules)]
         code = [_code_only(file.read_text(encoding="utf-8")) for file in files]
-        everything = "\n".join([*code, *(part.source_digest for part in self.parts)])
+        digests = (each.source_digest for each in (*self.parts, *self.relies_on))
+        everything = "\n".join([*code, *digests])
         return hashlib.sha256(everything.encode()).hexdigest()[:12]
 
     def kernels(self, problem: Problem, target: Target, overrides: Overrides = ()) -> list[Kernel]:

@@ -7,14 +7,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llmspeed_lab.emulator.tracing import Observation
 from llmspeed_lab.families.gemm.case import GemmCase
 from llmspeed_lab.families.gemm.hopper_rules import persistent_tuning, stream_k_tuning
-from llmspeed_lab.families.gemm.hopper_tiles import STREAM_K_TILES, THIN_TILES, WHOLE_TILES, Tile
+from llmspeed_lab.families.gemm.hopper_tiles import (
+    STREAM_K_TILES,
+    THIN_TILES,
+    WHOLE_TILES,
+    Tile,
+    resident_clusters,
+)
 from llmspeed_lab.families.gemm.ladder import PERSISTENT, STREAM_K, fastest_on_tensor_cores
 from llmspeed_lab.families.gemm.problem import GemmProblem
 from llmspeed_lab.families.gemm.stream_k import Cuts
 from llmspeed_lab.jit.batch import build_all
 from llmspeed_lab.jit.target import Target, target_for
+from llmspeed_lab.measure.blind_spots import observed
 from tests.gemm.hopper import H100
 from tests.support import assert_right, require_hopper
 from tests.test_architectures import assert_fits
@@ -36,6 +44,8 @@ def every_tuning(problem, target):
         ((128, 6144, 4096), PERSISTENT, Tile(64, 96, multicast=2)),
         ((16, 6144, 4096), PERSISTENT, Tile(64, 16, swap=1)),
         ((1, 1024, 14336), PERSISTENT, Tile(64, 16, split_k=6, swap=1)),
+        ((160, 576, 5120), PERSISTENT, Tile(64, 64, split_k=4, swap=1)),
+        ((272, 1024, 8192), STREAM_K, Tile(64, 96, multicast=4, swap=1)),  # too long a k for that
         ((1100, 4096, 4096), STREAM_K, Tile(192, 184, swap=1)),  # one wave, exactly full
         ((264, 2560, 6144), STREAM_K, Tile(64, 88, multicast=4, swap=1)),  # three fit the tokens
         ((320, 576, 14336), STREAM_K, Tile(64, 80, multicast_a=4, swap=1)),
@@ -61,6 +71,28 @@ def test_any_problem_gets_a_valid_tuning(sizes, out_dtype, flags, multiprocessor
         tuning = stage.tuning_rule(problem, target)
         assert dict(stage.check_tunables(tuning)).keys() == stage.tunables.keys()
         assert problem.may_allocate or not stage.workspace_bytes(problem, target)
+
+
+def thin_tiles_and_their_room():
+    """These two have a slot that would fit but for a barrier's kilobyte, and stand for all."""
+    tight = Tile(64, 48, swap=1), Tile(64, 64, split_k=2, swap=1)
+    for tile, room in itertools.product(THIN_TILES, (2, 3)):
+        yield pytest.param(tile, room, marks=[pytest.mark.full] * (tile not in tight or room == 3))
+
+
+@pytest.mark.parametrize(("tile", "room"), list(thin_tiles_and_their_room()), ids=str)
+def test_thin_blocks_fit_on_an_sm_as_the_rule_expects(tile, room):
+    """Or the next launch could not start early, which costs a small product a fifth of its time."""
+    clusters = resident_clusters(tile.split_k, H100.multiprocessors) + (room == 3)
+    problem = GemmCase(16, clusters * tile.block_m, 1024, linear=True).problem
+    tuning = persistent_tuning(tile, problem, H100)
+    inputs = GemmCase(8, 8, 8, linear=True).make_inputs("cpu")
+    with observed(Observation(counted=False)) as seen:
+        PERSISTENT(*inputs, **tuning)
+    (block,) = seen.blocks
+    block_bytes = block.dynamic_shared_bytes + 1024
+    slot_bytes = 128 * (tile.block_m + tile.block_n)
+    assert 0 <= 228 * 1024 // room - block_bytes <= slot_bytes
 
 
 @pytest.mark.gpu

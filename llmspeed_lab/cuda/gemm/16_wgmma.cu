@@ -5,12 +5,12 @@
 // the matrix's edge. Four warps then issue one wgmma, which reads its operands from shared memory.
 //
 // Tunables: BLOCK_M, BLOCK_N, STAGES. A_K_MAJOR and B_K_MAJOR are as in gemm/mma.
-// Shared memory: STAGES pairs of 16-bit tiles, 96 KB for three of 128x128x64.
+// Shared memory: STAGES pairs of 16-bit tiles, 64 KB for two of 128x128x64.
 // Registers: BLOCK_N / 2 accumulators per thread, and none for operands.
 /* To compile it alone:
    nvcc -std=c++20 -O3 --expt-relaxed-constexpr -gencode=arch=compute_90a,code=sm_90a -c \
      16_wgmma.cu -DARCH=90 -DMAX_SHARED_BYTES=232448 -DELEMENT=fp16 -DOUTPUT=fp16 -DA_K_MAJOR=1 \
-     -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=128 -DSTAGES=3
+     -DB_K_MAJOR=0 -DBLOCK_M=128 -DBLOCK_N=128 -DSTAGES=2
 */
 #include "../hopper/cluster_launch.cuh"
 #include "operand_tile.cuh"

@@ -41,19 +41,26 @@ using SlotRing = Ring<Slot, STAGES, MULTICAST>;
 using State = PipelineState<Slot, STAGES, MULTICAST>;
 
 // With a short ring two blocks share a multiprocessor, each with 1 KB that CUDA keeps for itself.
+// A thin block has one more barrier, which the tiles' alignment rounds up to 1 KB.
 constexpr int HALF_SHARED_BYTES = (MAX_SHARED_BYTES - 1024) / 2;
 constexpr int LEAST_BYTES =
-    sizeof(SlotRing) + (THIN ? 0 : Roles::CONSUMER_WARPS * sizeof(Box<Output>));
+    sizeof(SlotRing) + (THIN ? 1024 : Roles::CONSUMER_WARPS * sizeof(Box<Output>));
 constexpr int RESIDENT = !Roles::MOVES_REGISTERS && LEAST_BYTES <= HALF_SHARED_BYTES ? 2 : 1;
+constexpr int BUDGET = RESIDENT == 2 ? HALF_SHARED_BYTES : MAX_SHARED_BYTES;
+
+// Split-K's sums have memory of their own if there is room. Or they take the ring's, and then wait
+// until the whole cluster has finished with it.
+using Partials = PartialSums<Roles::CONSUMER_WARPS, BLOCK_N / 8, SPLIT_K, MULTICAST>;
+constexpr bool PARTIALS_FIT = SPLIT_K > 1 && LEAST_BYTES + sizeof(Partials) <= BUDGET;
 
 template <bool IS_THIN>
-struct Storage : SharedStorage<SlotRing, Roles, Output, BLOCK_N,
-                               RESIDENT == 2 ? HALF_SHARED_BYTES : MAX_SHARED_BYTES> {};
+struct Storage : SharedStorage<SlotRing, Roles, Output, BLOCK_N, BUDGET> {};
 
 template <>
 struct Storage<true> {
-  SlotRing ring;  // its slots end up holding the PartialSums
+  SlotRing ring;
   Mbarrier partials_received;
+  float4 partials[PARTIALS_FIT ? sizeof(Partials) / sizeof(float4) : 1];
 };
 using Shared = Storage<THIN>;
 
@@ -65,7 +72,9 @@ struct Params {
   bool triggers_late;  // the producer lets the next kernel start, shortly before its last loads
 };
 
-constexpr int STEPS_AFTER_TRIGGER = 6;
+// The producer's last lap of the ring. With fewer steps some sizes are erratic, and up to a third
+// slower. With more, the early start gains less.
+constexpr int STEPS_AFTER_TRIGGER = STAGES;
 
 __device__ __forceinline__ void prefetch(const Params& p) {
   const Scheduler::Order& order = p.problem.order;
@@ -156,15 +165,20 @@ __device__ __forceinline__ void consume(Storage<true>& shared, const Params& p, 
   Sums sums[BLOCK_N / 8] = {};
   multiply_tile(sums, state, work.steps, warp, [] {});
 
-  if constexpr (SPLIT_K > 1) {
-    using Partials = PartialSums<Roles::CONSUMER_WARPS, BLOCK_N / 8, SPLIT_K, MULTICAST>;
-    static_assert(SPLIT_K == 1 || sizeof(Partials) <= sizeof shared.ring.slots, "too few STAGES");
-    Partials& partials = reinterpret_cast<Partials&>(shared.ring.slots);
-    if (!partials.add_up(sums, shared.partials_received, warp)) return;
+  const auto store = [&](auto& results, int first_col) {
+    const int row = work.row + 16 * warp, col = work.col + first_col;
+    scale_and_add<Output>(results, p.gemm, row, col);
+    store_from_registers(results, p.gemm.out, p.gemm.m, p.gemm.n, row, col);
+  };
+  if constexpr (SPLIT_K == 1) {
+    store(sums, 0);
+  } else {
+    static_assert(SPLIT_K == 1 || PARTIALS_FIT || sizeof(Partials) <= sizeof shared.ring.slots,
+                  "too few STAGES");
+    void* place = PARTIALS_FIT ? static_cast<void*>(shared.partials) : shared.ring.slots;
+    if (!PARTIALS_FIT) ptx::cluster_meet();
+    static_cast<Partials*>(place)->add_up(sums, shared.partials_received, warp, store);
   }
-  const GemmParams& gemm = p.gemm;
-  scale_and_add<Output>(sums, gemm, work.row + 16 * warp, work.col);
-  store_from_registers(sums, gemm.out, gemm.m, gemm.n, work.row + 16 * warp, work.col);
 }
 
 __global__ void __launch_bounds__(Roles::THREADS, RESIDENT)
@@ -173,6 +187,13 @@ __global__ void __launch_bounds__(Roles::THREADS, RESIDENT)
   Shared& shared = tma_shared_memory<Shared>();
   const int warp = warp_index();
   start_pipeline<Roles>(shared.ring, p.maps, warp);
+#if SPLIT_K > 1
+  // The blocks meet now, while the previous kernel still runs, so that each can send its sums as
+  // soon as it has them.
+  if (warp == 2 && ptx::elect_one()) ptx::mbarrier_init(shared.partials_received, 1);
+  ptx::cluster_meet();
+  if (warp == 2 && ptx::elect_one()) Partials::expect(shared.partials_received);
+#endif
   if (p.prefetched_steps && warp == 1 && ptx::elect_one()) prefetch(p);
 
   if (warp >= Roles::CONSUMER_WARPS) {
@@ -197,14 +218,17 @@ inline bool describe(TensorMaps& maps, const GemmParams& gemm) {
 
 // A thin product's blocks fit beside the previous one's. If they start only as that runs out of
 // loads, their prefetches keep the memory busy from one kernel to the next. That saves half a
-// microsecond. But late blocks are spread less evenly, which costs a long product more.
-inline void plan_early_start(Params& p) {
-  constexpr int LATE_BYTES = 24 << 20, BRIDGING_BYTES = 9 << 19;
+// microsecond. But late blocks are spread less evenly, which costs a long product more, and
+// above all one with more blocks than multiprocessors.
+inline void plan_early_start(Params& p, int multiprocessors) {
+  constexpr int BRIDGING_BYTES = 9 << 19;
+  const bool is_crowded = p.problem.order.count() * Scheduler::CLUSTER_BLOCKS > multiprocessors;
+  const int late_bytes = is_crowded ? 24 << 20 : 32 << 20;
   const int64_t step_bytes = (int64_t(p.gemm.m) + p.gemm.n) * BLOCK_K * sizeof(Element);
   const int steps = p.problem.steps;
   if (!THIN || steps <= SMALL_BYTES / step_bytes) {
     p.prefetched_steps = steps_to_prefetch(step_bytes, steps);
-  } else if (steps <= LATE_BYTES / step_bytes) {
+  } else if (steps <= late_bytes / step_bytes) {
     p.prefetched_steps = ceil_div(BRIDGING_BYTES / step_bytes + 1, SPLIT_K);
     p.triggers_late = true;
   }
@@ -219,9 +243,10 @@ EXPORT int launch(const GemmParams* given, cudaStream_t stream) {
     p.problem.last = {last_start(m, BLOCK_M, TileA::ALIGNMENT),
                       last_start(n, BLOCK_N, TileB::ALIGNMENT)};
   }
-  if (EARLY_LAUNCH) plan_early_start(p);
+  const int multiprocessors = count_multiprocessors();
+  if (EARLY_LAUNCH) plan_early_start(p, multiprocessors);
 
-  const int tiles = p.problem.order.count(), resident = count_multiprocessors() * RESIDENT;
+  const int tiles = p.problem.order.count(), resident = multiprocessors * RESIDENT;
   const int clusters = PERSISTENT && !THIN ? Scheduler::count_workers(tiles, resident) : tiles;
   return launch_clusters<Shared>(gemm_persistent, clusters, Scheduler::CLUSTER_BLOCKS,
                                  Roles::THREADS, EARLY_LAUNCH, stream, p);

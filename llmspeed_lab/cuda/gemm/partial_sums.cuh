@@ -12,45 +12,61 @@ constexpr bool HAS_ST_ASYNC = false;
 constexpr bool HAS_ST_ASYNC = true;
 #endif
 
-// The PARTS blocks, whose ranks are RANK_STEP apart, take turns to own a warp's 16 rows.
+// A reduce-scatter. Each of WARPS warps has BLOCKS fragments, and the PARTS blocks, whose ranks are
+// RANK_STEP apart, take turns to own one. So all of them share the adding and the storing.
 template <int WARPS, int BLOCKS, int PARTS, int RANK_STEP>
 struct PartialSums {
-  float4 inbox[ceil_div(WARPS, PARTS)][PARTS][BLOCKS][WARP_SIZE];
+  static constexpr int FRAGMENTS = WARPS * BLOCKS, SENDERS = PARTS > 1 ? PARTS - 1 : 1;
 
-  // A block's first WARPS warps call this, and the others must end. It is true in the owners, whose
-  // sums are then the totals. Nobody reads another block's memory, so the rest may end at once.
-  __device__ __forceinline__ bool add_up(Sums (&sums)[BLOCKS], Mbarrier& received, int warp) {
-    const unsigned rank = ptx::cluster_rank(), part = rank / RANK_STEP, owner = warp % PARTS;
-    const int lane = threadIdx.x % WARP_SIZE, owners_rank = owner * RANK_STEP + rank % RANK_STEP;
-    if (warp == 0 && ptx::elect_one()) ptx::mbarrier_init(received, 1);
-    ptx::cluster_meet();  // every block's wgmmas have finished with the memory under `inbox`
-    const int expected_bytes = ceil_div(WARPS - int(part), PARTS) * sizeof inbox[0];
-    if (warp == 0 && ptx::elect_one()) ptx::mbarrier_arrive_expecting(received, expected_bytes);
+  float4 inbox[ceil_div(FRAGMENTS, PARTS)][SENDERS][WARP_SIZE];
+
+  // One thread calls this, once the cluster has met. `received` expects just this arrival.
+  static __device__ __forceinline__ void expect(Mbarrier& received) {
+    const int owned = ceil_div(FRAGMENTS - ptx::cluster_rank() / RANK_STEP, PARTS);
+    ptx::mbarrier_arrive_expecting(received, owned * sizeof inbox[0]);
+  }
+
+  // A block's first WARPS warps call this, and the others must end. It calls store(total, column)
+  // for each fragment that the block owns. Nobody reads another block's memory, so it may then end.
+  template <class Store>
+  __device__ __forceinline__ void add_up(const Sums (&sums)[BLOCKS], Mbarrier& received, int warp,
+                                         Store store) {
+    const unsigned rank = ptx::cluster_rank(), part = rank / RANK_STEP;
+    const int lane = threadIdx.x % WARP_SIZE;
 #pragma unroll
     for (int j = 0; j < BLOCKS; ++j) {
-      const float4 own = {sums[j].at[0], sums[j].at[1], sums[j].at[2], sums[j].at[3]};
-      float4& place = inbox[warp / PARTS][part][j][lane];
+      const unsigned fragment = warp * BLOCKS + j, owner = fragment % PARTS;
+      if (owner == part) continue;
+      const int owners_rank = owner * RANK_STEP + rank % RANK_STEP;
+      float4& place = inbox[fragment / PARTS][part - (part > owner)][lane];
       if constexpr (HAS_ST_ASYNC) {
-        ptx::store_in_block(owners_rank, place, own, received);
+        ptx::store_in_block(owners_rank, place, as_float4(sums[j]), received);
       } else {
-        ptx::in_block(owners_rank, place) = own;
+        ptx::in_block(owners_rank, place) = as_float4(sums[j]);
       }
-      sums[j] = {};
     }
-    if constexpr (!HAS_ST_ASYNC) ptx::cluster_arrive();
-    if (part != owner) return false;
-    HAS_ST_ASYNC ? ptx::mbarrier_wait(received, 0) : ptx::cluster_wait();
+    if constexpr (!HAS_ST_ASYNC) ptx::cluster_sync();
 
-    // The order is the same whoever the owner is, since two tiles may overlap (last_start).
 #pragma unroll
-    for (int each = 0; each < PARTS; ++each) {
+    for (int j = 0; j < BLOCKS; ++j) {
+      const unsigned fragment = warp * BLOCKS + j;
+      if (fragment % PARTS != part) continue;
+      if constexpr (HAS_ST_ASYNC) ptx::mbarrier_wait(received, 0);
+      // The order is the same whoever the owner is, since two tiles may overlap (last_start).
+      Sums total[1] = {};
 #pragma unroll
-      for (int j = 0; j < BLOCKS; ++j) {
-        const float4 theirs = inbox[warp / PARTS][each][j][lane];
-        float (&own)[4] = sums[j].at;
-        own[0] += theirs.x, own[1] += theirs.y, own[2] += theirs.z, own[3] += theirs.w;
+      for (unsigned each = 0; each < PARTS; ++each) {
+        const float4 term =
+            each == part ? as_float4(sums[j]) : inbox[fragment / PARTS][each - (each > part)][lane];
+        float (&sum)[4] = total[0].at;
+        sum[0] += term.x, sum[1] += term.y, sum[2] += term.z, sum[3] += term.w;
       }
+      store(total, 8 * j);
     }
-    return true;
+  }
+
+ private:
+  static __device__ __forceinline__ float4 as_float4(const Sums& sums) {
+    return {sums.at[0], sums.at[1], sums.at[2], sums.at[3]};
   }
 };

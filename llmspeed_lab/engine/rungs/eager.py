@@ -40,4 +40,5 @@ EAGER = Eager(
     ON_TENSOR_CORES,
     parts=(EMBED, ADD_NORM, ROPE, ADVANCE, *map(stage, _OPS)),
     modules=(forward,),
+    relies_on=(stage("gemm/persistent"),),
 )

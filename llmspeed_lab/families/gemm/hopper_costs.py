@@ -1,7 +1,7 @@
 """How long gemm/persistent and gemm/stream_k take with a tile, in clock cycles.
 
-The constants are fitted to the times of 1,500 linear layers on an H100, each with its likeliest
-tiles. They are for ranking tiles: an estimate itself can be a tenth off.
+The constants are fitted to the times of over 2,000 linear layers on an H100, each with its
+likeliest tiles. They are for ranking tiles: an estimate itself can be a tenth off.
 """
 
 import math
@@ -41,15 +41,15 @@ _L2_BYTES = 20e6  # that all multiprocessors can share
 _SECOND_READER = 0.4  # of an operand, again, if many clusters read it: L2 has two halves
 _LATER_WAVE = 1.3  # of an operand that is not all in L2, again
 _IDLE_SLOWDOWN = 0.31  # by the share of the multiprocessors that load nothing
-_CROWDED = 0.13  # more, where some of them have two blocks
+_CROWDED = 0.09  # more, where some of them have two blocks
 _WORKSPACE_TRAFFIC = 0.093  # more, where tiles are cut
 
 # A whole launch.
-_CLUSTER_START, _THIN_CLUSTER_START, _STREAM_K_START = 970, 470, 1080
+_CLUSTER_START, _THIN_CLUSTER_START, _STREAM_K_START = 970, 500, 1080
 _EARLY_START = 560  # saved where the next launch's blocks fit beside this one's
 _LAST_EPILOGUE, _STALLING_EPILOGUE, _OVERLAPPED_EPILOGUE = 0.132, 0.131, 0.051  # for each output
 _FROM_REGISTERS = 0.18  # more, where they are stored one by one
-_ADDING_UP, _FIX_UP_PER_PART = 0.31, 0.18  # likewise: in a cluster, and through the workspace
+_ADDING_UP, _FIX_UP_PER_PART = 0.06, 0.18  # likewise: in a cluster, and through the workspace
 _HANDING_ON = 180
 _OUT_OF_STEP = 0.1  # of the streamed steps' time
 

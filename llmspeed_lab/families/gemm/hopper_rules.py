@@ -30,6 +30,7 @@ _SWITCHES = dict(persistent=1, tma_store=1, overlap=1, early_launch=1)
 _LARGEST_TEAM = 4
 _MANY_WAVES = 10
 _LEAST_K_TO_CUT = 2048
+_MOST_STEPS_OF_MANY_TILES = 48
 _LEAST_ENERGY = Tile(128, 256, multicast=2)
 
 # With the usual squares, these reach most forms of tile on an H100, in one width each.
@@ -117,6 +118,10 @@ def _suits_thin(tile: Tile, problem: GemmProblem, target: Target) -> bool:
         suits_tokens = not problem.a_k_major or problem.m > 4 * tile.block_n
     has_steps = problem.k >= 2 * BLOCK_K * (tile.split_k - 1)
     blocks = tile.count_clusters(problem.m, problem.n) * tile.split_k
+    if tile.swap and problem.m > 2 * tile.block_n:
+        # Over a longer k, three tiles of tokens gain nothing, and at some sizes lose a third.
+        is_short = problem.k <= _MOST_STEPS_OF_MANY_TILES * BLOCK_K * tile.split_k
+        suits_tokens = suits_tokens and is_short and blocks <= target.multiprocessors
     needs_parts = tile.split_k == 1 or blocks <= 3 * target.multiprocessors
     return suits_tokens and has_steps and needs_parts
 

@@ -15,6 +15,7 @@ BLOCK_K = 64
 _ROW_BYTES = 2 * BLOCK_K
 _BARRIER_BYTES = 1024  # with the ring's alignment
 _RESERVED_BYTES = 1024  # which CUDA keeps for itself, of each block
+_FRAGMENT_BYTES = 16 * 8 * 4
 _MOST_STAGES = 12
 MOST_STREAM_K_STAGES = 16
 # A cluster lies in one group of 16 or 18 multiprocessors, so most sizes leave some unused.
@@ -59,10 +60,10 @@ WHOLE_TILES = (
 THIN_TILES = (
     *_tiles(128, (32, 16), swap=1),
     *_tiles(64, (64, 48, 32, 16), swap=1),
-    *_tiles(64, (96, 64, 48, 32, 16), swap=1, split_k=2),
+    *_tiles(64, (80, 64, 48, 32, 16), swap=1, split_k=2),
     *_tiles(64, (48, 32, 16), swap=1, split_k=3),
-    *_tiles(64, (96, 64, 48, 32, 16), swap=1, split_k=4),
-    *_tiles(64, (16,), swap=1, split_k=6),
+    *_tiles(64, (64, 48, 32, 16), swap=1, split_k=4),
+    *_tiles(64, (48, 32, 16), swap=1, split_k=6),
     *_tiles(64, (64, 32, 16), swap=1, split_k=8),
     *_tiles(64, (64,), split_k=2),
     *_tiles(64, (64,), split_k=4),
@@ -93,16 +94,23 @@ def room_on_an_sm(tile: Tile, problem: GemmProblem, target: Target) -> int:
     """In blocks. A thin tile leaves room for the next launch's, so that they can start early."""
     if tile not in THIN_TILES:
         return 1
-    per_sm = tile.count_clusters(problem.m, problem.n) / target.multiprocessors
-    return 3 if tile.split_k == 1 and 1 < per_sm <= 1.5 else 2
+    resident = resident_clusters(tile.split_k, target.multiprocessors)
+    return 3 if 1 < tile.count_clusters(problem.m, problem.n) / resident <= 1.5 else 2
 
 
 def count_stages(tile: Tile, problem: GemmProblem, target: Target) -> int:
-    """As many as fit beside the results' boxes, one for each 16 rows. A thin tile has none."""
+    """As many as fit in a block's share of the multiprocessor."""
     shared_bytes = architecture(HOPPER).max_shared_bytes + _RESERVED_BYTES
     room = shared_bytes // room_on_an_sm(tile, problem, target) - _RESERVED_BYTES - _BARRIER_BYTES
-    boxes = 0 if tile in THIN_TILES else tile.block_m * _ROW_BYTES
-    return min((room - boxes) // _slot_bytes(tile, problem), _MOST_STAGES)
+    return min((room - _bytes_beside_the_ring(tile)) // _slot_bytes(tile, problem), _MOST_STAGES)
+
+
+def _bytes_beside_the_ring(tile: Tile) -> int:
+    """The results' boxes, one for each 16 rows, or a thin tile's partial sums and their barrier."""
+    if tile not in THIN_TILES:
+        return tile.block_m * _ROW_BYTES
+    owned = ceil_div(tile.block_m // 16 * tile.block_n // 8, tile.split_k)
+    return owned * (tile.split_k - 1) * _FRAGMENT_BYTES + _BARRIER_BYTES
 
 
 def count_stream_k_stages(tile: Tile, problem: GemmProblem) -> int:

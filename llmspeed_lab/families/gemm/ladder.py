@@ -72,7 +72,7 @@ def _tune_mma(problem: GemmProblem, target: Target) -> Tuning:
 
 def _tune_wgmma(problem: GemmProblem, target: Target) -> Tuning:
     """Two blocks fit on a multiprocessor, so that one multiplies while the other is held up."""
-    tiles = [dict(block_m=128, block_n=128, stages=3), dict(block_m=64, block_n=64, stages=4)]
+    tiles = [dict(block_m=128, block_n=128, stages=2), dict(block_m=64, block_n=64, stages=4)]
     return _largest_that_fills(tiles, problem, target)
 
 
