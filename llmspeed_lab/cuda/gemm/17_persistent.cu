@@ -48,20 +48,13 @@ constexpr int LEAST_BYTES =
 constexpr int RESIDENT = !Roles::MOVES_REGISTERS && LEAST_BYTES <= HALF_SHARED_BYTES ? 2 : 1;
 constexpr int BUDGET = RESIDENT == 2 ? HALF_SHARED_BYTES : MAX_SHARED_BYTES;
 
-// Split-K's sums have memory of their own if there is room. Or they take the ring's, and then wait
-// until the whole cluster has finished with it.
 using Partials = PartialSums<Roles::CONSUMER_WARPS, BLOCK_N / 8, SPLIT_K, MULTICAST>;
-constexpr bool PARTIALS_FIT = SPLIT_K > 1 && LEAST_BYTES + sizeof(Partials) <= BUDGET;
 
 template <bool IS_THIN>
 struct Storage : SharedStorage<SlotRing, Roles, Output, BLOCK_N, BUDGET> {};
 
 template <>
-struct Storage<true> {
-  SlotRing ring;
-  Mbarrier partials_received;
-  float4 partials[PARTIALS_FIT ? sizeof(Partials) / sizeof(float4) : 1];
-};
+struct Storage<true> : SplitKStorage<SlotRing, Partials, BUDGET - LEAST_BYTES> {};
 using Shared = Storage<THIN>;
 
 struct Params {
@@ -173,11 +166,7 @@ __device__ __forceinline__ void consume(Storage<true>& shared, const Params& p, 
   if constexpr (SPLIT_K == 1) {
     store(sums, 0);
   } else {
-    static_assert(SPLIT_K == 1 || PARTIALS_FIT || sizeof(Partials) <= sizeof shared.ring.slots,
-                  "too few STAGES");
-    void* place = PARTIALS_FIT ? static_cast<void*>(shared.partials) : shared.ring.slots;
-    if (!PARTIALS_FIT) ptx::cluster_meet();
-    static_cast<Partials*>(place)->add_up(sums, shared.partials_received, warp, store);
+    shared.claim_partials().add_up(sums, shared.partials_received, warp, store);
   }
 }
 

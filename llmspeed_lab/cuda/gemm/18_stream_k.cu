@@ -108,9 +108,10 @@ __device__ __forceinline__ TileCoord prefetch(const Params& p) {
   return corner;
 }
 
-__device__ __forceinline__ void produce(State state, const Params& p, TileCoord corner) {
-  OperandLoader<TileA> a(p.maps.a, BLOCK_M, p.tiling.row_ranks(), blockIdx.y);
-  OperandLoader<TileB> b(p.maps.b, p.block_n, p.tiling.column_ranks(), blockIdx.x);
+template <bool SHARES_A, bool SHARES_B>
+__device__ __forceinline__ void load_segments(State state, const Params& p, TileCoord corner) {
+  OperandLoader<TileA, SHARES_A> a(p.maps.a, BLOCK_M, p.tiling.row_ranks(), blockIdx.y);
+  OperandLoader<TileB, SHARES_B> b(p.maps.b, p.block_n, p.tiling.column_ranks(), blockIdx.x);
   Segments segments(p.scheduler, p.worker());
   Segment segment;
   segments.next(segment);
@@ -127,6 +128,15 @@ __device__ __forceinline__ void produce(State state, const Params& p, TileCoord 
     corner = p.tiling.corner_of(p.own_tile(segment));
   }
   state.producer_tail();
+}
+
+// A small tile's step is so short that the producer's branches would hold it up. So its loop is
+// compiled once for each way of sharing.
+__device__ __forceinline__ void produce(State state, const Params& p, TileCoord corner) {
+  if (p.multicast_a > 1 && p.multicast > 1) return load_segments<true, true>(state, p, corner);
+  if (p.multicast_a > 1) return load_segments<true, false>(state, p, corner);
+  if (p.multicast > 1) return load_segments<false, true>(state, p, corner);
+  load_segments<false, false>(state, p, corner);
 }
 
 // gemm/persistent's main loop, for one width. But it keeps its `last` slot, for the epilogue.

@@ -1,9 +1,9 @@
 // Loads an OperandTile whose width, and whose sharers in the cluster, are known only at run time.
-// The sharers take turns to load a whole step's tile for all, so it need not divide among them.
+// If it is SHARED, they take turns to load a whole step's tile, so it need not divide among them.
 #pragma once
 #include "operand_tile.cuh"
 
-template <class Tile>
+template <class Tile, bool SHARED = false>
 class OperandLoader {
  public:
   static constexpr int DEPTH = Tile::DEPTH, PANEL_COLS = Tile::Tile::PANEL_COLS;
@@ -27,12 +27,12 @@ class OperandLoader {
 
   // One thread of every sharer calls this in every step.
   __device__ __forceinline__ void start_load(Tile& tile, int outer, int step, Mbarrier& full) {
-    if (until_turn_-- > 0) return;
+    if (SHARED && until_turn_-- > 0) return;
     until_turn_ = __popc(sharers_) - 1;
     for_each_box(width_, outer, step, [&](int panel, int row, int col) {
       Element* box = tile.tile.panels[panel][0];
-      until_turn_ ? ptx::tma_multicast(box, map_, row, col, full, sharers_)
-                  : ptx::tma_load(box, map_, row, col, full);
+      SHARED ? ptx::tma_multicast(box, map_, row, col, full, sharers_)
+             : ptx::tma_load(box, map_, row, col, full);
     });
   }
 

@@ -16,7 +16,8 @@ constexpr bool HAS_ST_ASYNC = true;
 // RANK_STEP apart, take turns to own one. So all of them share the adding and the storing.
 template <int WARPS, int BLOCKS, int PARTS, int RANK_STEP>
 struct PartialSums {
-  static constexpr int FRAGMENTS = WARPS * BLOCKS, SENDERS = PARTS > 1 ? PARTS - 1 : 1;
+  static constexpr bool IS_SPLIT = PARTS > 1;
+  static constexpr int FRAGMENTS = WARPS * BLOCKS, SENDERS = IS_SPLIT ? PARTS - 1 : 1;
 
   float4 inbox[ceil_div(FRAGMENTS, PARTS)][SENDERS][WARP_SIZE];
 
@@ -68,5 +69,25 @@ struct PartialSums {
  private:
   static __device__ __forceinline__ float4 as_float4(const Sums& sums) {
     return {sums.at[0], sums.at[1], sums.at[2], sums.at[3]};
+  }
+};
+
+// A thin block's shared memory. The partial sums get their own, if SPARE_BYTES are enough. A large
+// tile's take the ring's place.
+template <class SlotRing, class Partials, int SPARE_BYTES>
+struct SplitKStorage {
+  static constexpr bool HAS_ROOM = Partials::IS_SPLIT && int(sizeof(Partials)) <= SPARE_BYTES;
+  static_assert(!Partials::IS_SPLIT || HAS_ROOM || sizeof(Partials) <= sizeof(SlotRing::slots),
+                "too few STAGES");
+
+  SlotRing ring;
+  Mbarrier partials_received;
+  float4 room[HAS_ROOM ? sizeof(Partials) / sizeof(float4) : 1];
+
+  // Every consumer calls this after its last wgmma.
+  __device__ __forceinline__ Partials& claim_partials() {
+    if (HAS_ROOM) return reinterpret_cast<Partials&>(room);
+    ptx::cluster_meet();  // the whole cluster has finished with its rings
+    return reinterpret_cast<Partials&>(ring.slots);
   }
 };
