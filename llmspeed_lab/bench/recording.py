@@ -103,8 +103,11 @@ def updated(earlier: Results, newer: Results, stages: Collection[str]) -> Result
     order = {case: place for place, case in enumerate(dict.fromkeys(placed))}
     measurements.sort(key=lambda each: (order[each.case], each.stage))
     timelines = {name: each for name, each in earlier.timelines.items() if name not in stages}
+    # A digest covers the variants that were measured, and those may be others now.
+    machine_code = {name: each for name, each in earlier.machine_code.items() if name not in stages}
     return replace(
         earlier,
+        machine_code=machine_code,
         measurements=measurements,
         experiments=earlier.experiments | newer.experiments,
         timelines=timelines | newer.timelines,
