@@ -163,10 +163,11 @@ def _draw_curve(axes: Axes, part: str, share: float, speedups: dict[str, float])
     along = np.geomspace(1 / 50, 50)
     axes.plot(along, [amdahl(share, each) for each in along], color=style.MUTED)
     axes.axhline(1 / (1 - share), color=style.MUTED, ls=":", label=f"free: {1 / (1 - share):.2f}×")
-    for name, speedup in reversed(speedups.items()):
+    for place, (name, speedup) in enumerate(reversed(speedups.items())):
+        size = 8 if place else 13  # the last stage may be as fast as the one before
         whole = amdahl(share, speedup)
         text = f"{name.partition('/')[2]}: {speedup:.2f}× → {whole:.2f}×"
-        axes.plot(speedup, whole, "o", ms=8, color=style.color_of(name), label=text)
+        axes.plot(speedup, whole, "o", ms=size, color=style.color_of(name), label=text)
     style.log_axis(axes, "", which="x")
     axes.set_title(f"{part.capitalize()}: {share:.0%} of the time")
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, columnspacing=0.8)

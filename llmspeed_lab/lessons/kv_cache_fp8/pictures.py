@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from matplotlib.axes import Axes
@@ -143,8 +144,10 @@ def _draw_errors(figure: Figure) -> None:
         for name, color in _COLORS.items():
             found = [errors(pattern, size)[name] for size in DISTURBANCES]
             line = "o--" if name == INT8 else "o-"
-            keys.plot(DISTURBANCES, [e for e, _ in found], line, color=color, label=name)
-            output.plot(DISTURBANCES, [100 * e for _, e in found], line, color=color)
+            width = 3.5 if name == SHIFTED else 1.5  # it often lies under the symmetric one
+            look: dict[str, Any] = dict(color=color, lw=width, ms=3 + 1.5 * width)
+            keys.plot(DISTURBANCES, [e for e, _ in found], line, label=name, **look)
+            output.plot(DISTURBANCES, [100 * e for _, e in found], line, **look)
         keys.set_title(pattern.capitalize())
         style.size_axis(output, DISTURBANCES, "size of the disturbance")
         style.log_axis(keys, "error in the keys")
