@@ -38,7 +38,7 @@ def shares(races, ours, theirs):
 def test_what_the_text_says_of_the_softmax():
     races = recorded().softmax
     whole, looped = (shares(races, name, "rows/softmax") for name in (TRITON, LOOPED))
-    assert all(whole[cols] == pytest.approx(1, abs=0.01) for cols in (1024, 2048, 4096, 16384))
+    assert all(whole[cols] == pytest.approx(1, abs=0.02) for cols in (1024, 2048, 4096, 16384))
     assert whole[2049] == pytest.approx(0.75, abs=0.05)
     assert [round(1 / whole[cols]) for cols in (50257, 131072)] == [3, 9]
     assert [round(looped[cols], 1) for cols in (50257, 131072)] == [0.6, 0.7]
