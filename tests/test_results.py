@@ -101,7 +101,9 @@ def test_redoing_one_stage_keeps_the_rest(remeasure):
         replace(m, ms=1.0) if m.stage == "gemm/tiled" else m for m in recorded().measurements
     ]
     experiments = {name: {} for name in all_experiments()} | recorded().experiments
-    after = replace(recorded(), measurements=expected, experiments=experiments)
+    code = dict(recorded().machine_code)
+    del code["gemm/tiled"]  # its digest was of the variants that were measured before
+    after = replace(recorded(), measurements=expected, experiments=experiments, machine_code=code)
     assert remeasure(recorded().machine) == after
 
 

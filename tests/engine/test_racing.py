@@ -8,7 +8,7 @@ import torch
 import llmspeed_lab as lab
 from llmspeed_lab.bench import recording, whole_calls
 from llmspeed_lab.bench.contest import measure_case
-from llmspeed_lab.bench.results import MachineCode, Results, load_results, recorded, save_results
+from llmspeed_lab.bench.results import Results, load_results, recorded, save_results
 from llmspeed_lab.core.family import Unit
 from llmspeed_lab.core.peers import LIMIT
 from llmspeed_lab.engine.judging.case import STOCK, GenerationCase
@@ -92,13 +92,6 @@ def test_a_timeline_is_the_step_of_median_length():
     timeline = median_step(kernels, [Span("cudaGraphLaunch", 57, 61)], "last")
     assert timeline == Timeline(step(0, 10), [Span("cudaGraphLaunch", 0, 2)])
     assert (timeline.length, timeline.idle) == (10, 1 + 3)
-
-
-def test_a_new_record_of_a_stage_drops_only_its_own_machine_code():
-    code = MachineCode("source", "compilers", "digest")
-    earlier = replace(recorded(), machine_code={"gemm/mma": code, "gemm/wgmma": code})
-    found = recording.updated(earlier, Results(earlier.machine, []), ["gemm/wgmma"])
-    assert found.machine_code == {"gemm/mma": code}
 
 
 def test_a_new_record_of_a_stage_replaces_its_timeline_and_keeps_the_rest(tmp_path):
